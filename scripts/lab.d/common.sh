@@ -1,0 +1,56 @@
+# shellcheck shell=bash
+# What the scripts that build the lab share.
+
+# shellcheck disable=SC2034 # used by the scripts that source this file
+SUITE=forky
+LINUX=${LINUX:-7.2}
+
+say() { echo "lab: $*" >&2; }
+
+die() {
+	say "$*"
+	exit 1
+}
+
+digest() { sha256sum | cut -c1-12; }
+
+# need_space FOLDER GIB
+need_space() {
+	local free
+	free=$(df --output=avail --block-size=1G "$1" | tail -n 1)
+	[ "$free" -ge "$2" ] ||
+		die "this step needs $2 GiB free in the cache folder, which has $((free)); free some, or set LAB_CACHE"
+}
+
+# once RESULT LOCK COMMAND...: runs COMMAND unless RESULT exists, in one process at a time.
+once() {
+	local result=$1 lock=$2
+	shift 2
+	[ ! -e "$result" ] || return 0
+	(
+		trap 'die "interrupted; run the same command again to go on"' INT TERM
+		flock --nonblock 9 || { say "waiting for another run that is building the lab" && flock 9; }
+		[ -e "$result" ] || "$@"
+	) 9>"$lock"
+}
+
+# step TITLE LOG COMMAND...: runs a long command, and shows its latest line every 20 seconds.
+step() {
+	local title=$1 log=$2 start=$SECONDS ticker status=0
+	shift 2
+	say "$title"
+	(
+		while sleep 20 && kill -0 $$; do
+			say "  $((SECONDS - start)) s: $(tail -n 1 "$log" | tr -s ' ' | cut -c1-90)"
+		done
+	) 2>&2 9>&- >/dev/null &
+	ticker=$!
+	"$@" >"$log" 2>&1 || status=$?
+	kill "$ticker"
+	if [ "$status" != 0 ]; then
+		tail -n 20 "$log" >&2
+		need_space "$(dirname "$log")" 1
+		die "failed while $title; the whole log is $(basename "$log") in the cache folder"
+	fi
+	say "  done in $((SECONDS - start)) s"
+}
