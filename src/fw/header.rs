@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Header templates: the Ethernet, IP and UDP headers that the card puts in front of each packet.
+//!
+//! The card fills in lengths and checksums.
+
+/// The UDP port of RoCEv2.
+pub(crate) const ROCE_PORT: u16 = 4791;
+
+codes! {
+    /// Which headers a template has, so that the card finds the fields that it fills in.
+    Profile {
+        Ipv4 = 0,
+        VlanIpv4 = 1,
+        Ipv6 = 2,
+        VlanIpv6 = 3,
+    }
+}
+
+/// Where packets go, and how they are marked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Path {
+    pub(crate) source_mac: [u8; 6],
+    pub(crate) dest_mac: [u8; 6],
+    /// The whole tag, priority included.
+    pub(crate) vlan_tag: Option<u16>,
+    /// The addresses are IPv4, in their last four bytes.
+    pub(crate) ipv4: bool,
+    pub(crate) source_ip: [u8; 16],
+    pub(crate) dest_ip: [u8; 16],
+    pub(crate) traffic_class: u8,
+    pub(crate) flow_label: u32,
+    pub(crate) hop_limit: u8,
+    pub(crate) source_port: u16,
+}
+
+/// The headers for one [`Path`].
+pub(crate) struct Template {
+    bytes: [u8; Self::MAX_LEN],
+    len: usize,
+    profile: Profile,
+}
+
+impl Template {
+    /// Ethernet, VLAN, IPv6 and UDP.
+    pub(crate) const MAX_LEN: usize = 14 + 4 + 40 + 8;
+
+    /// Builds the headers.
+    pub(crate) fn new(path: &Path) -> Self {
+        const UDP: u8 = 17;
+        const DONT_FRAGMENT: u8 = 0x40;
+
+        let mut template = Self {
+            bytes: [0; Self::MAX_LEN],
+            len: 0,
+            profile: match (path.ipv4, path.vlan_tag) {
+                (true, None) => Profile::Ipv4,
+                (true, Some(_)) => Profile::VlanIpv4,
+                (false, None) => Profile::Ipv6,
+                (false, Some(_)) => Profile::VlanIpv6,
+            },
+        };
+        template.put(&path.dest_mac).put(&path.source_mac);
+        if let Some(tag) = path.vlan_tag {
+            template.put(&[0x81, 0x00]).put(&tag.to_be_bytes());
+        }
+        // The lengths are placeholders, with the values that the card gets from the C driver.
+        if path.ipv4 {
+            template
+                .put(&[0x08, 0x00])
+                .put(&[0x45, path.traffic_class, 0xff, 0xff])
+                .put(&[0, 0, DONT_FRAGMENT, 0])
+                .put(&[path.hop_limit, UDP, 0, 0])
+                .put(&path.source_ip[12..])
+                .put(&path.dest_ip[12..]);
+        } else {
+            let first = 6 << 28 | u32::from(path.traffic_class) << 20 | path.flow_label & 0xf_ffff;
+            template
+                .put(&[0x86, 0xdd])
+                .put(&first.to_be_bytes())
+                .put(&[0, EMPTY_DATAGRAM, UDP, path.hop_limit])
+                .put(&path.source_ip)
+                .put(&path.dest_ip);
+        }
+        template
+            .put(&path.source_port.to_be_bytes())
+            .put(&ROCE_PORT.to_be_bytes())
+            .put(&[0, EMPTY_DATAGRAM, 0, 0]);
+        template
+    }
+
+    fn put(&mut self, bytes: &[u8]) -> &mut Self {
+        self.bytes[self.len..][..bytes.len()].copy_from_slice(bytes);
+        self.len += bytes.len();
+        self
+    }
+
+    /// The headers.
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+
+    /// Which headers they are.
+    pub(crate) fn profile(&self) -> Profile {
+        self.profile
+    }
+}
+
+/// The bytes of UDP header, BTH, DETH and ICRC.
+const EMPTY_DATAGRAM: u8 = 8 + 12 + 8 + 4;

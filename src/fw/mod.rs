@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The card's wire layouts and typed commands. No I/O.
+//!
+//! The card mixes both byte orders, so each field's type names its own. The model of the card and
+//! the host tests build this module too, so it uses only `core` and `zerocopy`.
+
+#![forbid(unsafe_code)]
+
+use zerocopy::byteorder::{
+    big_endian as be,
+    little_endian as le, //
+};
+
+/// Declares a layout without padding, and asserts its size in bytes.
+macro_rules! layout {
+    ($(#[$doc:meta])* $name:ident[$size:literal] {
+        $($(#[$field_doc:meta])* $field:ident: $type:ty,)*
+    }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[derive(
+            zerocopy_derive::FromBytes,
+            zerocopy_derive::IntoBytes,
+            zerocopy_derive::Immutable,
+            zerocopy_derive::KnownLayout,
+            zerocopy_derive::Unaligned,
+        )]
+        #[repr(C)]
+        pub(crate) struct $name {
+            $($(#[$field_doc])* pub(crate) $field: $type,)*
+        }
+
+        const _: () = assert!(core::mem::size_of::<$name>() == $size);
+    };
+}
+
+/// Declares the codes of a one-byte field.
+macro_rules! codes {
+    ($(#[$doc:meta])* $name:ident { $($(#[$code_doc:meta])* $code:ident = $value:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[repr(u8)]
+        pub(crate) enum $name {
+            $($(#[$code_doc])* $code = $value,)*
+        }
+
+        impl $name {
+            /// The code with this value, if there is one.
+            pub(crate) fn from_raw(raw: impl Into<u32>) -> Option<Self> {
+                match raw.into() {
+                    $($value => Some(Self::$code),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+pub(crate) mod admin;
+pub(crate) mod cqe;
+pub(crate) mod doorbell;
+pub(crate) mod eqe;
+pub(crate) mod header;
+pub(crate) mod identity;
+pub(crate) mod mr;
+pub(crate) mod qp;
+pub(crate) mod stats;
+pub(crate) mod wqe;
