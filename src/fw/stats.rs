@@ -98,3 +98,51 @@ impl Descriptor {
         self.type_and_offset.get() & Self::OFFSET_MASK
     }
 }
+
+/// Bytes in the buffer of descriptors and in the buffer of values.
+pub(crate) const BUFFER_SIZE: usize = 4096;
+
+/// Bytes in `struct ionic_lif_stats`, the block that firmware writes unasked.
+pub(crate) const PUSHED_SIZE: usize = 1024;
+
+/// The offset and name of each RDMA field of that block. All are little-endian and 64 bits wide.
+pub(crate) const PUSHED: [(usize, &str); 38] = [
+    (384, "tx_rdma_ucast_bytes"),
+    (392, "tx_rdma_ucast_packets"),
+    (400, "tx_rdma_mcast_bytes"),
+    (408, "tx_rdma_mcast_packets"),
+    (416, "tx_rdma_cnp_packets"),
+    (448, "rx_rdma_ucast_bytes"),
+    (456, "rx_rdma_ucast_packets"),
+    (464, "rx_rdma_mcast_bytes"),
+    (472, "rx_rdma_mcast_packets"),
+    (480, "rx_rdma_cnp_packets"),
+    (488, "rx_rdma_ecn_packets"),
+    (768, "rdma_req_rx_pkt_seq_err"),
+    (776, "rdma_req_rx_rnr_retry_err"),
+    (784, "rdma_req_rx_remote_access_err"),
+    (792, "rdma_req_rx_remote_inv_req_err"),
+    (800, "rdma_req_rx_remote_oper_err"),
+    (808, "rdma_req_rx_implied_nak_seq_err"),
+    (816, "rdma_req_rx_cqe_err"),
+    (824, "rdma_req_rx_cqe_flush_err"),
+    (832, "rdma_req_rx_dup_responses"),
+    (840, "rdma_req_rx_invalid_packets"),
+    (848, "rdma_req_tx_local_access_err"),
+    (856, "rdma_req_tx_local_oper_err"),
+    (864, "rdma_req_tx_memory_mgmt_err"),
+    (896, "rdma_resp_rx_dup_requests"),
+    (904, "rdma_resp_rx_out_of_buffer"),
+    (912, "rdma_resp_rx_out_of_seq_pkts"),
+    (920, "rdma_resp_rx_cqe_err"),
+    (928, "rdma_resp_rx_cqe_flush_err"),
+    (936, "rdma_resp_rx_local_len_err"),
+    (944, "rdma_resp_rx_inv_request_err"),
+    (952, "rdma_resp_rx_local_qp_oper_err"),
+    (960, "rdma_resp_rx_out_of_atomic_resource"),
+    (968, "rdma_resp_tx_pkt_seq_err"),
+    (976, "rdma_resp_tx_remote_inv_req_err"),
+    (984, "rdma_resp_tx_remote_access_err"),
+    (992, "rdma_resp_tx_remote_oper_err"),
+    (1000, "rdma_resp_tx_rnr_retry_err"),
+];

@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reads the firmware's description of its counters. No I/O, so the host's tests build it too.
+
+use zerocopy::FromBytes;
+
+use crate::{
+    counters::{
+        Field,
+        Misfit,
+        Order,
+        Width, //
+    },
+    fw::stats::{
+        Descriptor,
+        ValueType,
+        BUFFER_SIZE, //
+    },
+};
+
+/// Why a descriptor is left out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Flaw {
+    UnknownType,
+    Misfit(Misfit),
+}
+
+impl Flaw {
+    /// Returns words for the log.
+    pub(crate) fn reason(self) -> &'static str {
+        match self {
+            Self::UnknownType => "its type is unknown",
+            Self::Misfit(Misfit::Outside) => "its value ends beyond the buffer",
+            Self::Misfit(Misfit::Misaligned) => "its value is misaligned",
+        }
+    }
+}
+
+/// One counter as the firmware describes it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Described<'a> {
+    /// Any bytes but NUL.
+    pub(crate) text: &'a [u8],
+    pub(crate) field: Result<Field, Flaw>,
+}
+
+/// Returns the counters that `buffer` describes, in its order.
+pub(crate) fn parse(buffer: &[u8]) -> impl Iterator<Item = Described<'_>> + Clone {
+    buffer
+        .chunks_exact(size_of::<Descriptor>())
+        .map_while(|bytes| describe(Descriptor::ref_from_bytes(bytes).ok()?))
+}
+
+/// Returns `None` for the descriptor that ends the list.
+fn describe(descriptor: &Descriptor) -> Option<Described<'_>> {
+    let place = |width, order| {
+        Field::new(descriptor.offset() as usize, width, order, BUFFER_SIZE).map_err(Flaw::Misfit)
+    };
+    let field = match ValueType::from_raw(descriptor.value_type()) {
+        Some(ValueType::End) => return None,
+        Some(ValueType::U8) => place(Width::Bits8, Order::Little),
+        Some(ValueType::Le16) => place(Width::Bits16, Order::Little),
+        Some(ValueType::Le32) => place(Width::Bits32, Order::Little),
+        Some(ValueType::Le64) => place(Width::Bits64, Order::Little),
+        Some(ValueType::Be16) => place(Width::Bits16, Order::Big),
+        Some(ValueType::Be32) => place(Width::Bits32, Order::Big),
+        Some(ValueType::Be64) => place(Width::Bits64, Order::Big),
+        None => Err(Flaw::UnknownType),
+    };
+    let text = descriptor.name.split(|&byte| byte == 0).next()?;
+    Some(Described { text, field })
+}

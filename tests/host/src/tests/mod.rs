@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: GPL-2.0
+
+mod arithmetic;
+mod card;
+mod descriptors;
+mod histories;
+mod names;
+mod netlink;
+mod pace;
+
+use fastrand::Rng;
+
+/// Runs `property` on `count` seeds, or on the one in `$SEED`, and names the seed that fails.
+fn for_seeds(count: u64, property: impl Fn(&mut Rng) + std::panic::RefUnwindSafe) {
+    let seeds = match std::env::var("SEED") {
+        Ok(seed) => seed.parse().map(|seed| seed..=seed).expect("SEED"),
+        Err(_) => 1..=count,
+    };
+    for seed in seeds {
+        let outcome = std::panic::catch_unwind(|| property(&mut Rng::with_seed(seed)));
+        assert!(outcome.is_ok(), "to repeat this failure, set SEED={seed}");
+    }
+}
