@@ -14,12 +14,24 @@ die() {
 
 digest() { sha256sum | cut -c1-12; }
 
-# need_space FOLDER GIB
+# need_space FOLDER GIB [VARIABLE that moves the folder]
 need_space() {
 	local free
 	free=$(df --output=avail --block-size=1G "$1" | tail -n 1)
 	[ "$free" -ge "$2" ] ||
-		die "this step needs $2 GiB free in the cache folder, which has $((free)); free some, or set LAB_CACHE"
+		die "this step needs $2 GiB free in $1, which has $((free)); free some, or set ${3:-LAB_CACHE}"
+}
+
+# forget_unused CACHE KIND: each run touches what it uses, so no checkout needs the rest.
+forget_unused() {
+	local entry
+	find "$1" -maxdepth 1 -type d -name "$2-*" -mtime +30 | while read -r entry; do
+		say "removing $(basename "$entry"), which nothing has used for 30 days"
+		# Renamed first, so that half of an entry is never taken for a whole one.
+		rm -rf "$1/$2.unused"
+		mv "$entry" "$1/$2.unused"
+		rm -rf "$1/$2.unused"
+	done
 }
 
 # once RESULT LOCK COMMAND...: runs COMMAND unless RESULT exists, in one process at a time.

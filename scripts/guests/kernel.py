@@ -1,0 +1,58 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The guests' kernel: where it is, which modules it can load, and whether KVM can run it."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+OUR_MODULES = (Path("/src/ionic_rdma_rs.ko"), Path("/src/tests/guest/kverbs/kverbs.ko"))
+QEMU = ("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot")
+KVM = ("-accel", "kvm", "-cpu", "host")
+# Emulating the vector and paging extensions of `-cpu max` costs more than they gain.
+TCG = ("-accel", "tcg,thread=multi", "-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand")
+# Emulation gets this far in about 2 seconds, so a KVM that needs longer is of no use.
+KVM_TRIAL_SECONDS = 5
+
+
+class Kernel:
+    def __init__(self) -> None:
+        built = subprocess.run("/src/scripts/build-kernel", stdout=subprocess.PIPE, text=True)
+        if built.returncode != 0:
+            raise SystemExit(built.returncode)
+        self.build = Path(built.stdout.strip())
+        self.image = self.build / "arch/x86/boot/bzImage"
+
+    def install_modules(self, base: Path) -> Path:
+        """Makes a module folder under `base` with the kernel's modules and ours."""
+        modules = base / "lib/modules"
+        shutil.copytree(self.build / "installed/lib/modules", modules, symlinks=True)
+        (release,) = modules.iterdir()
+        (release / "updates").mkdir()
+        for module in filter(Path.exists, OUR_MODULES):
+            shutil.copy(module, release / "updates")
+        subprocess.run(["depmod", "--basedir", base, release.name], check=True)
+        # The guest's root is read-only, so its mount point is made here.
+        Path("/usr/lib/modules").mkdir(exist_ok=True)
+        return modules
+
+    def accelerator(self) -> tuple[str, ...]:
+        if os.environ.get("KVM") == "0" or not os.access("/dev/kvm", os.R_OK | os.W_OK):
+            return TCG
+        host_boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        verdict = self.build / "kvm-verdict"
+        if not verdict.exists() or not verdict.read_text().startswith(host_boot):
+            verdict.write_text(f"{host_boot} {'works' if self._boots_with_kvm() else 'fails'}")
+        return KVM if verdict.read_text().endswith("works") else TCG
+
+    def _boots_with_kvm(self) -> bool:
+        """Some hosts have a /dev/kvm that opens, and then runs a kernel slowly or not at all."""
+        command = [*QEMU, *KVM, "-machine", "q35", "-smp", "4", "-serial", "stdio"]
+        command += ["-kernel", str(self.image), "-append", "console=ttyS0 quiet panic=-1"]
+        try:
+            trial = subprocess.run(
+                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=KVM_TRIAL_SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            return False
+        return b"Unable to mount root fs" in trial.stdout

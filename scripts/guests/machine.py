@@ -1,0 +1,67 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The QEMU command line of one guest."""
+
+import json
+import shlex
+from pathlib import Path
+
+from .kernel import QEMU, Kernel
+
+# The one folder that guests can write to. It has the same path in the lab.
+SHARED = Path("/src/build")
+# The RDMA drivers refuse a card with fewer than four event queues, which is one for each CPU.
+CPUS = 4
+MOUNT_OPTIONS = "trans=virtio,cache=loose,msize=512000"
+KERNEL_WORDS = (
+    f"console=ttyS0 quiet root=lab rootfstype=9p rootflags={MOUNT_OPTIONS} ro"
+    " init=/src/scripts/guests/init panic=-1 oops=panic init_on_free=1 log_buf_len=4M"
+    " printk.devkmsg=on tsc=reliable no_timer_check sysctl.kernel.hung_task_timeout_secs=60"
+)
+
+
+class Machine:
+    def __init__(self, name: str, kernel: Kernel, scratch: Path, memory: int, append: str) -> None:
+        self.name = name
+        self.log = SHARED / "guest" / f"{name}.log"
+        self._job = scratch / f"{name}.job"
+        self.command = [*QEMU, *kernel.accelerator(), "-smp", str(CPUS), "-name", name]
+        # The model reaches the guest's memory through this file.
+        self._add("-object", f"memory-backend-memfd,id=ram,size={memory}M,share=on")
+        self._add("-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off")
+        self._add("-kernel", str(kernel.image))
+        self._add("-append", f"{KERNEL_WORDS} hostname={name} JOB={self._job} {append}")
+        self._add("-serial", f"file:{self.log}")
+        self._add("-device", "virtio-serial-pci")
+        self._share("lab", "path=/,readonly=on")
+        self._share("build", f"path={SHARED}")
+
+    def _add(self, *words: str) -> None:
+        self.command += words
+
+    def _share(self, tag: str, options: str) -> None:
+        self._add("-fsdev", f"local,id={tag},{options},security_model=none,multidevs=remap")
+        self._add("-device", f"virtio-9p-pci,fsdev={tag},mount_tag={tag}")
+
+    def set_job(self, variables: dict[str, str]) -> None:
+        """Sets the environment of the guest's init."""
+        lines = (f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+        self._job.write_text("".join(lines))
+
+    def add_card(self, socket: Path) -> None:
+        address = {"type": "unix", "path": str(socket)}
+        device = {"driver": "vfio-user-pci", "id": "card", "socket": address}
+        self._add("-device", json.dumps(device))
+
+    def add_virtio_nic(self, wire: Path, mac: str) -> None:
+        self._add("-netdev", f"stream,id=wire,server=off,addr.type=unix,addr.path={wire}")
+        self._add("-device", f"virtio-net-pci,netdev=wire,mac={mac},romfile=")
+
+    def add_port(self, name: str, socket: Path | int) -> None:
+        """Joins /dev/virtio-ports/`name` to a listening socket, or to a connected descriptor."""
+        address = f"fd={socket}" if isinstance(socket, int) else f"path={socket}"
+        self._add("-chardev", f"socket,id={name},{address}")
+        self._add("-device", f"virtserialport,chardev={name},name={name}")
+
+    def add_terminal(self) -> None:
+        self._add("-chardev", "stdio,id=terminal,signal=off")
+        self._add("-device", "virtconsole,chardev=terminal")

@@ -1,0 +1,220 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Starts the models and guests of one run, watches them, and ends them."""
+
+import fcntl
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from .kernel import OUR_MODULES, Kernel
+from .machine import SHARED, Machine
+
+MODEL = Path("/src/tests/nic/target/release/ionic-model")
+LOGS = SHARED / "guest"
+STATUS = LOGS / "status"
+LOG_LINES_SHOWN = 60
+
+
+class LabError(Exception):
+    """The guest did not get to the end of its command."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    command: str | None
+    driver: str
+    peer: str | None
+    cmb: bool
+    memory: int
+    time_limit: int
+    append: str
+
+
+class Run:
+    def __init__(self, plan: Plan, cleanup: ExitStack) -> None:
+        self._plan = plan
+        self._cleanup = cleanup
+        self._deadline = time.monotonic() + plan.time_limit
+        self._scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+        self._wire = self._scratch / "wire"
+        self._kernel = Kernel()
+        self._modules = self._kernel.install_modules(self._scratch)
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._channel_ends: dict[str, list[socket.socket]] = {}
+
+    def start(self) -> None:
+        first = self._machine("host1", self._plan.driver, self._plan.command or "")
+        wire = ["--wire-listen", str(self._wire)] if self._plan.peer else []
+        first.add_port("model", self._start_model(first, 1, wire))
+        if self._plan.peer:
+            self._start_peer(first)
+        self._start_lab_agent(first)
+        if self._plan.command:
+            self._copy_output(first)
+        else:
+            first.add_terminal()
+        self._start_guest(first, terminal=not self._plan.command)
+
+    def wait(self) -> int:
+        """The exit status of the first guest's command."""
+        while self._processes["host1"].poll() is None:
+            # After the command, the first guest's power-off takes its model with it.
+            self._check_progress(others_may_end=STATUS.exists())
+            time.sleep(0.05)
+        if not STATUS.exists():
+            raise LabError("the guest stopped before its command ended")
+        return int(STATUS.read_text())
+
+    def _check_progress(self, others_may_end: bool = False) -> None:
+        if time.monotonic() > self._deadline:
+            raise LabError(f"the guest passed its time limit of {self._plan.time_limit} s")
+        for name, process in self._processes.items():
+            if process.poll() is not None and not others_may_end and not STATUS.exists():
+                raise LabError(f"{name} ended early, with status {process.returncode}")
+
+    def _machine(self, name: str, driver: str, command: str) -> Machine:
+        plan = self._plan
+        machine = Machine(name, self._kernel, self._scratch, plan.memory, plan.append)
+        machine.set_job(
+            {
+                "COMMAND": command,
+                "DRIVER": driver,
+                "PEER": plan.peer or "",
+                "MODULES": str(self._modules),
+                "TERM": os.environ.get("TERM", "dumb"),
+            }
+        )
+        return machine
+
+    def _start_model(self, machine: Machine, number: int, flags: list[str]) -> Path:
+        """Gives `machine` a card, and returns the path of that card's control socket."""
+        card, control = (self._scratch / f"{machine.name}.{kind}" for kind in ("card", "control"))
+        command = [str(MODEL), "--socket", str(card), "--control", str(control)]
+        command += ["--mac", _mac(number), *flags, *(["--cmb"] if self._plan.cmb else [])]
+        self._spawn(f"{machine.name}-model", command)
+        while not card.exists():
+            self._check_progress()
+            time.sleep(0.005)
+        machine.add_card(card)
+        return control
+
+    def _start_peer(self, first: Machine) -> None:
+        agent = "python3 -S /src/scripts/guests/agent.py /dev/virtio-ports/agent"
+        if self._plan.peer == "ionic":
+            peer = self._machine("host2", self._plan.driver, agent)
+            control = self._start_model(peer, 2, ["--wire-connect", str(self._wire)])
+            first.add_port("peer-model", control)
+        else:
+            peer = self._machine("host2", "rxe", agent)
+            peer.add_virtio_nic(self._wire, _mac(2))
+        near, far = socket.socketpair()
+        self._attach(first, "peer", near)
+        self._attach(peer, "agent", far)
+        self._start_guest(peer)
+
+    def _start_lab_agent(self, first: Machine) -> None:
+        near, far = socket.socketpair()
+        self._attach(first, "lab", near)
+        with far:
+            agent = ["python3", "-S", "/src/scripts/guests/agent.py", str(far.fileno())]
+            self._spawn("lab-agent", agent, [far.fileno()])
+
+    def _copy_output(self, first: Machine) -> None:
+        near, far = socket.socketpair()
+        self._attach(first, "output", near)
+
+        def copy() -> None:
+            while data := far.recv(1 << 16):
+                sys.stdout.buffer.write(data)
+                sys.stdout.buffer.flush()
+
+        copier = threading.Thread(target=copy, daemon=True)
+        copier.start()
+        self._cleanup.callback(copier.join, 5)
+
+    def _attach(self, machine: Machine, port: str, end: socket.socket) -> None:
+        machine.add_port(port, end.fileno())
+        self._channel_ends.setdefault(machine.name, []).append(end)
+
+    def _start_guest(self, machine: Machine, terminal: bool = False) -> None:
+        ends = self._channel_ends.pop(machine.name)
+        descriptors = [end.fileno() for end in ends]
+        self._spawn(machine.name, machine.command, descriptors, terminal, f"{machine.name}-qemu")
+        for end in ends:
+            end.close()
+
+    def _spawn(
+        self,
+        name: str,
+        command: list[str],
+        descriptors: Sequence[int] = (),
+        terminal: bool = False,
+        log_name: str | None = None,
+    ) -> None:
+        with (LOGS / f"{log_name or name}.log").open("w") as log:
+            process = subprocess.Popen(
+                command,
+                stdin=None if terminal else subprocess.DEVNULL,
+                stdout=None if terminal else log,
+                stderr=log,
+                pass_fds=descriptors,
+            )
+        self._processes[name] = process
+        self._cleanup.callback(_end, process)
+
+
+def _mac(number: int) -> str:
+    return f"02:00:00:00:00:{number:02x}"
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    # QEMU puts the terminal back on SIGTERM, but cannot act on it while it waits for the model.
+    process.terminate()
+    try:
+        process.wait(2)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+
+
+def _show_logs() -> None:
+    for log in sorted(LOGS.glob("*.log")):
+        lines = log.read_text(errors="replace").splitlines()
+        lines = [line for line in lines if "terminating on signal" not in line]
+        if lines:
+            print(f"--- the end of {log.relative_to('/src')}", file=sys.stderr)
+            print(*lines[-LOG_LINES_SHOWN:], sep="\n", file=sys.stderr)
+
+
+def run(plan: Plan) -> int:
+    for needed in [MODEL, *(OUR_MODULES[:1] if plan.driver == "rust" else [])]:
+        if not needed.exists():
+            raise LabError(f"{needed.relative_to('/src')} is not built; run: make")
+    SHARED.mkdir(exist_ok=True)
+    with (SHARED / "guest.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise LabError("another guest is running from this checkout") from None
+        shutil.rmtree(LOGS, ignore_errors=True)
+        LOGS.mkdir()
+        try:
+            with ExitStack() as cleanup:
+                guests = Run(plan, cleanup)
+                guests.start()
+                status = guests.wait()
+        except LabError:
+            _show_logs()
+            raise
+        if status != 0 and plan.command:
+            _show_logs()
+        return status

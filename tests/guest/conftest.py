@@ -1,0 +1,139 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Fixtures of the guest tests. docs/testing.md lists them."""
+
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from guests.rigs import RIGS  # noqa: E402
+from harness import Device, Driver, Host  # noqa: E402
+from harness.hosts import Channel, local  # noqa: E402
+from harness.kernel_log import KernelLog  # noqa: E402
+from harness.verbs import Verbs  # noqa: E402
+from model import Model  # noqa: E402
+
+FAILED = pytest.StashKey[bool]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--rig", choices=RIGS, default="one-card", help="the guests that are running")
+    parser.addoption("--long", action="store_true", help="run the long tests too")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        rig = item.get_closest_marker("rig", pytest.mark.rig("one-card").mark).args[0]
+        assert rig in RIGS, f"{item.nodeid} asks for an unknown rig"
+        return rig == config.option.rig and (
+            config.option.long or not item.get_closest_marker("long")
+        )
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+def pytest_runtest_setup(item):
+    if (mark := item.get_closest_marker("rust_only")) and os.environ["DRIVER"] != "rust":
+        pytest.skip(f"not for the C driver: {mark.args[0]}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    item.stash[FAILED] = item.stash.get(FAILED, False) or report.failed
+    return report
+
+
+@pytest.fixture(scope="session")
+def model():
+    """The card's model. Its defaults come back after each test."""
+    return Model("/dev/virtio-ports/model")
+
+
+@pytest.fixture(scope="session")
+def driver(model):
+    """The driver under test, as the last test left it. For tests that begin with a reload."""
+    return Driver(os.environ["DRIVER"], model)
+
+
+@pytest.fixture(scope="session")
+def kernel_log():
+    log = KernelLog()
+    log.skip_boot()
+    return log
+
+
+@pytest.fixture(autouse=True)
+def _watch(request, model, driver, kernel_log):
+    """Fails a test after which the kernel has warned or the model has seen a violation."""
+    kernel_log.note(request.node.nodeid)
+    yield
+    local.end_jobs()
+    model.restore_defaults()
+    complaints = [f"kernel: {line}" for line in kernel_log.take_warnings()]
+    complaints += [f"model: {line}" for line in model.violations()]
+    if complaints or request.node.stash.get(FAILED, False):
+        driver.mark_changed(ethernet=True)
+    if complaints:
+        pytest.fail("\n".join(complaints[:80]), pytrace=False)
+
+
+@pytest.fixture
+def device(driver):
+    """The card's RDMA device with default firmware and parameters, active and with addresses."""
+    return driver.default_device()
+
+
+@pytest.fixture
+def open_verbs():
+    """Opens a device, such as the one that a reload returns, until the test ends."""
+    opened = []
+
+    def open_device(device, address=None):
+        opened.append(Verbs(device, address))
+        return opened[-1]
+
+    yield open_device
+    for verbs in opened:
+        verbs.close()
+
+
+@pytest.fixture
+def verbs(device, open_verbs):
+    return open_verbs(device)
+
+
+@pytest.fixture(scope="session")
+def lab():
+    """The lab itself, which runs tshark far faster than a guest. Both see /src/build."""
+    return Host("lab", Channel("lab"))
+
+
+@pytest.fixture(scope="session")
+def peer_host():
+    return Host("host2", Channel("peer"))
+
+
+@pytest.fixture(scope="session")
+def peer_model():
+    return Model("/dev/virtio-ports/peer-model")
+
+
+@pytest.fixture
+def peer(request, peer_host):
+    """The RDMA device of the second guest, which is watched as the first is."""
+    has_card = os.environ["PEER"] == "ionic"
+    model = request.getfixturevalue("peer_model") if has_card else None
+    peer_host.run("dmesg --clear")
+    yield Device(peer_host, "ionic_0" if has_card else "rxe0").wait_ready()
+    peer_host.end_jobs()
+    allowed = getattr(request.node.get_closest_marker("peer_may_log"), "args", ())
+    warnings = peer_host.run("dmesg --level=warn+").splitlines()
+    complaints = [line for line in warnings if not any(text in line for text in allowed)]
+    if model:
+        model.restore_defaults()
+        complaints += model.violations()
+    if complaints:
+        pytest.fail("\n".join(["on host2:", *complaints[:80]]), pytrace=False)

@@ -1,0 +1,7 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What the guest tests are written with. conftest.py makes fixtures of these parts."""
+
+from .driver import Device, Driver
+from .hosts import CommandError, Host, sh, wait_until
+
+__all__ = ["CommandError", "Device", "Driver", "Host", "sh", "wait_until"]

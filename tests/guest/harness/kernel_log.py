@@ -1,0 +1,60 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The kernel's log, test by test."""
+
+import os
+import re
+
+WARNING = 4
+# What the kernel says about any module that was built outside its tree.
+TAINT = "loading out-of-tree module taints kernel"
+SPLAT = re.compile(r"WARNING:|BUG:|Call Trace:|rust_kernel: panicked|blocked for more than")
+
+
+class KernelLog:
+    def __init__(self):
+        self._kmsg = os.open("/dev/kmsg", os.O_RDWR | os.O_NONBLOCK)
+        self._records = []
+        self._allowed = [TAINT]
+
+    def skip_boot(self):
+        """Forgets what came before the first module, but for splats."""
+        self._read()
+        texts = [text for _, text in self._records]
+        start = next((at for at, text in enumerate(texts) if "ionic" in text), len(texts))
+        early = [record for record in self._records[:start] if SPLAT.search(record[1])]
+        self._records[:start] = early
+
+    def note(self, text):
+        os.write(self._kmsg, f"<7>{text[:500]}\n".encode())
+
+    def _read(self):
+        while True:
+            try:
+                header, _, text = os.read(self._kmsg, 8192).decode().partition(";")
+            except BlockingIOError:
+                return
+            except BrokenPipeError:
+                self._records.append((0, "BUG: so much was logged that lines were lost"))
+                continue
+            facility, level = divmod(int(header.split(",")[0]), 8)
+            if facility == 0:
+                self._records.append((level, text.splitlines()[0]))
+
+    def lines(self, pattern=""):
+        """What the kernel has logged during this test, at any level."""
+        self._read()
+        return [text for _, text in self._records if re.search(pattern, text)]
+
+    def allow(self, pattern):
+        """Lets this test log warnings and errors that match. A splat is never allowed."""
+        self._allowed.append(pattern)
+
+    def take_warnings(self):
+        self._read()
+        allowed = re.compile("|".join(self._allowed))
+        records, self._records, self._allowed = self._records, [], [TAINT]
+        return [
+            text
+            for level, text in records
+            if SPLAT.search(text) or (level <= WARNING and not allowed.search(text))
+        ]
