@@ -3,5 +3,6 @@
 
 from .driver import Device, Driver
 from .hosts import CommandError, Host, sh, wait_until
+from .tools import kverbs
 
-__all__ = ["CommandError", "Device", "Driver", "Host", "sh", "wait_until"]
+__all__ = ["CommandError", "Device", "Driver", "Host", "kverbs", "sh", "wait_until"]

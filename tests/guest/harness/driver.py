@@ -3,11 +3,18 @@
 
 import ipaddress
 import json
+import time
 from pathlib import Path
 
 from .hosts import local, sh, wait_until
 
 MODULES = {"rust": "ionic_rdma_rs", "c": "ionic_rdma"}
+# Our driver answers with the same values for this long.
+FRESH_SECONDS = 0.05
+
+
+def rise(before, after):
+    return {name: value - before[name] for name, value in after.items()}
 
 
 class Device:
@@ -50,6 +57,7 @@ class Device:
 
     def counters(self):
         """The port's counters as `rdma statistic show` has them."""
+        time.sleep(FRESH_SECONDS)
         (row,) = json.loads(self.host.run(f"rdma -j statistic show link {self.name}/1"))
         return {name: value for name, value in row.items() if name not in ("ifname", "port")}
 

@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Stock programs that come as a server and a client, run between two devices or on one."""
+"""Programs that make traffic, between two devices or on one."""
 
 import itertools
+from pathlib import Path
 
-from .hosts import CommandError, wait_until
+from .hosts import CommandError, sh, wait_until
 
 _ports = itertools.count(18600)
 
@@ -59,3 +60,21 @@ def rping(server, client, count, size, address=None):
     """Runs rping, which sends, reads and writes, and compares what comes back."""
     common = f"rping -a {address or server.address} -p {{port}} -C {count} -S {size} -V"
     return serve_and_call(server, client, f"{common} -s", f"{common} -c -v", rdma_cm=True)[0]
+
+
+def stream(server, client, size):
+    """Writes `size` random bytes from the client to the server, and compares checksums."""
+    serve, call = (
+        f"python3 -m harness.stream {device.name} {device.address} {{port}} {size}"
+        for device in (server, client)
+    )
+    sent, received = serve_and_call(server, client, serve, f"{call} {server.address}")
+    assert sent == received and len(sent.strip()) == 64
+
+
+def kverbs(device, case, count=1, address=None):
+    """Runs a case of the test module in kverbs/, which uses kernel QPs."""
+    if not Path("/sys/module/kverbs").exists():
+        sh("modprobe kverbs")
+    request = f"{device.name} {device.gid_index(address)} {case} {count}"
+    Path("/sys/kernel/debug/kverbs").write_text(request)

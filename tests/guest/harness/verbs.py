@@ -2,12 +2,15 @@
 """Connected QPs on one device, and traffic between them with its payload checked."""
 
 import random
+import signal
 import time
+from contextlib import contextmanager
 
 from pyverbs.addr import AH, GID, AHAttr, GlobalRoute
 from pyverbs.cq import CQ
 from pyverbs.device import Context
 from pyverbs.libibverbs_enums import ibv_access_flags as Access
+from pyverbs.libibverbs_enums import ibv_event_type as Event
 from pyverbs.libibverbs_enums import ibv_qp_attr_mask as Mask
 from pyverbs.libibverbs_enums import ibv_qp_state as State
 from pyverbs.libibverbs_enums import ibv_qp_type as Type
@@ -16,6 +19,7 @@ from pyverbs.libibverbs_enums import ibv_wc_status as Status
 from pyverbs.libibverbs_enums import ibv_wr_opcode as Opcode
 from pyverbs.mr import MR
 from pyverbs.pd import PD
+from pyverbs.pyverbs_error import PyverbsRDMAError
 from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
 from pyverbs.wr import SGE, RecvWR, SendWR
 
@@ -58,6 +62,38 @@ def poll_good(cq, count=1):
     return completions
 
 
+def poll_status(cq):
+    return Status(poll(cq)[0].status)
+
+
+@contextmanager
+def refused(*errors):
+    """The verb in the block must fail with one of these errnos."""
+    try:
+        yield
+    except PyverbsRDMAError as error:
+        code = error.error_code
+    else:
+        code = 0
+    assert code in errors
+
+
+@contextmanager
+def time_limit(seconds, what):
+    """Interrupts a call that blocks."""
+
+    def expire(*_):
+        raise TimeoutError(f"waited {seconds} s for {what}")
+
+    previous = signal.signal(signal.SIGALRM, expire)
+    signal.alarm(seconds)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, previous)
+
+
 class Verbs:
     """A context and a PD. Closing it destroys all that was made with them."""
 
@@ -78,6 +114,15 @@ class Verbs:
 
     def close(self):
         self.context.close()
+
+    def next_event(self):
+        """The next asynchronous event, other than a change to the GID table."""
+        with time_limit(20, "an asynchronous event"):
+            while True:
+                event = self.context.get_async_event()
+                event.ack()
+                if event.event_type != Event.IBV_EVENT_GID_CHANGE:
+                    return Event(event.event_type)
 
     def keep(self, resource):
         self._kept.append(resource)
