@@ -169,7 +169,9 @@ class Model:
 
     def table(self, table: Table) -> list[Descriptor]:
         return [
-            Descriptor(bytes(row["name"]).decode("latin-1"), row["offset"], row["type"], row["source"])
+            Descriptor(
+                bytes(row["name"]).decode("latin-1"), row["offset"], row["type"], row["source"]
+            )
             for row in self.request("table", table=table)
         ]
 
@@ -224,7 +226,7 @@ class Model:
     def set_link(self, up: bool) -> None:
         self.request("link", up=up)
 
-    def restart_firmware(self, down_ms: int = 0) -> None:
+    def restart_firmware(self, down_ms: int = 1000) -> None:
         """Drops all state, and comes back under a new generation after `down_ms`."""
         self.request("restart_firmware", down_ms=down_ms)
 

@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The whole card: its BARs, its firmware's life cycle, and the loop that does its work.
+
+use crate::chip::Chip;
+use crate::cmb::{self, Cmb};
+use crate::eth::layout::{queue_type, Block, Command, Completion};
+use crate::eth::{self, identity, Ethernet};
+use crate::fw::doorbell::Doorbell;
+use crate::pci::{self, PAGE};
+use crate::port::{self, Mac};
+use crate::rdma::Rdma;
+use crate::roce::frame::Frame;
+use std::time::{Duration, Instant};
+use zerocopy::IntoBytes;
+
+pub(crate) const REGISTERS: u32 = 0;
+pub(crate) const DOORBELLS: u32 = 2;
+pub(crate) const CMB: u32 = 4;
+pub(crate) const CONFIG: u32 = 7;
+
+const FIRMWARE_STATUS: usize = 7;
+const COMMAND_DOORBELL: usize = 0x800;
+const COMMAND_DONE: usize = 0x804;
+const COMMAND: usize = 0x808;
+const COMMAND_COMPLETION: usize = 0x848;
+const COMMAND_DATA: usize = 0x888;
+const COMMAND_END: usize = COMMAND_DATA + identity::SIZE;
+const INTERRUPT_BLOCKS: usize = 0x2000;
+
+const RUNNING: u8 = 1;
+const GENERATION_STEP: u8 = 0x10;
+/// How many packets one call of [`Card::work`] moves, so that registers stay responsive.
+const PACKETS_PER_TURN: usize = 64;
+
+pub(crate) struct Card {
+    pub(crate) chip: Chip,
+    pub(crate) ethernet: Ethernet,
+    pub(crate) rdma: Rdma,
+    config: pci::Config,
+    registers: Vec<u8>,
+    /// When restarting firmware runs again.
+    back_at: Option<Instant>,
+}
+
+impl Card {
+    pub(crate) fn new(mac: Mac, cmb: Option<Cmb>) -> Self {
+        const SALINA: u8 = 4;
+        let registers = Block::new(COMMAND_END)
+            .bytes(0, b"IVED")
+            .bytes(4, &[1, SALINA, 0, RUNNING])
+            .bytes(12, concat!("model-", env!("CARGO_PKG_VERSION")).as_bytes())
+            .bytes(44, b"MODEL");
+        Self {
+            config: pci::Config::new(cmb.is_some()),
+            chip: Chip::new(mac, cmb),
+            ethernet: Ethernet::default(),
+            rdma: Rdma::default(),
+            registers: registers.0,
+            back_at: None,
+        }
+    }
+
+    pub(crate) fn read(&self, region: u32, offset: u64, data: &mut [u8]) {
+        if let (CMB, Some(cmb)) = (region, &self.chip.cmb) {
+            if cmb.read(offset % cmb::SIZE, data).is_ok() {
+                return;
+            }
+        }
+        for (at, byte) in (offset as usize..).zip(data) {
+            *byte = match (region, at.checked_sub(INTERRUPT_BLOCKS)) {
+                (CONFIG, _) => self.config.bytes().get(at).copied().unwrap_or(0),
+                (REGISTERS, None) => self.registers.get(at).copied().unwrap_or(0),
+                (REGISTERS, Some(at)) => self.chip.interrupts.read(at & !3).to_le_bytes()[at & 3],
+                _ => 0,
+            };
+        }
+    }
+
+    pub(crate) fn write(&mut self, region: u32, offset: u64, data: &[u8]) {
+        match region {
+            CONFIG => {
+                if self.config.write(offset as usize, data) {
+                    self.reset();
+                }
+                self.chip.bus_master = self.config.bus_master();
+            }
+            REGISTERS => self.write_registers(offset as usize, data),
+            DOORBELLS => {
+                if let (Ok(word), 0) = (data.try_into(), offset % 8) {
+                    self.ring(offset, u64::from_le_bytes(word));
+                }
+            }
+            CMB => {
+                if let Some(express) = self
+                    .chip
+                    .cmb
+                    .as_ref()
+                    .and_then(|cmb| cmb.write(offset, data))
+                {
+                    self.rdma.ring_express(&mut self.chip, &express);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn write_registers(&mut self, offset: usize, data: &[u8]) {
+        if let (Some(at), Ok(word)) = (offset.checked_sub(INTERRUPT_BLOCKS), data.try_into()) {
+            self.chip.interrupts.write(at, u32::from_le_bytes(word));
+        } else if offset >= COMMAND_DOORBELL && offset + data.len() <= COMMAND_END {
+            self.put(offset, data);
+            if offset == COMMAND_DOORBELL && data.first() == Some(&1) && self.back_at.is_none() {
+                self.run_command();
+            }
+        }
+    }
+
+    fn put(&mut self, offset: usize, data: &[u8]) {
+        self.registers[offset..][..data.len()].copy_from_slice(data);
+    }
+
+    fn run_command(&mut self) {
+        let command: Command = std::array::from_fn(|index| self.registers[COMMAND + index]);
+        let result = match eth::identify(&mut self.chip, &command) {
+            Some(data) => {
+                self.put(COMMAND_DATA, &data.0);
+                Ok([0; 8])
+            }
+            None => self
+                .ethernet
+                .execute(&mut self.chip, &mut self.rdma, &command),
+        };
+        self.put(COMMAND_COMPLETION, Completion::new(result).as_bytes());
+        self.put(COMMAND_DONE, &1u32.to_le_bytes());
+    }
+
+    fn ring(&mut self, offset: u64, word: u64) {
+        let (page, slot) = ((offset / PAGE) as u16, offset % PAGE / 8);
+        let Some(doorbell) = Doorbell::decode(word) else {
+            return;
+        };
+        match u8::try_from(slot) {
+            Ok(kind @ queue_type::RDMA_ADMIN..) => {
+                self.rdma.ring(&mut self.chip, page, kind, doorbell)
+            }
+            Ok(kind) if page == 0 && doorbell.queue_id == 0 => {
+                self.ethernet
+                    .ring(&mut self.chip, &mut self.rdma, kind, doorbell.index);
+            }
+            _ => self.chip.paths.note("foreign_doorbell"),
+        }
+    }
+
+    /// A reset of the PCI function.
+    pub(crate) fn reset(&mut self) {
+        self.ethernet.reset(&mut self.chip, &mut self.rdma);
+        self.chip.interrupts.reset();
+        self.chip.bus_master = false;
+        self.config = pci::Config::new(self.chip.cmb.is_some());
+        self.registers[COMMAND_DOORBELL..].fill(0);
+    }
+
+    pub(crate) fn restart_firmware(&mut self, down_for: Duration) {
+        self.registers[FIRMWARE_STATUS] &= !RUNNING;
+        self.ethernet.announce_restart(&mut self.chip);
+        self.ethernet.reset(&mut self.chip, &mut self.rdma);
+        self.chip.clear_counters();
+        self.back_at = Some(self.chip.now + down_for);
+    }
+
+    /// Takes a frame from the wire.
+    pub(crate) fn receive(&mut self, bytes: &[u8]) {
+        if !self.chip.port.link_up || bytes.len() > port::MAX_FRAME {
+            return;
+        }
+        self.chip.port.record(bytes);
+        match Frame::new(bytes).filter(|_| self.chip.port.is_for_us(bytes)) {
+            Some(frame) => self.rdma.receive(&mut self.chip, &frame),
+            None => self.ethernet.receive(&mut self.chip, bytes),
+        }
+    }
+
+    /// Does some of what is due at `chip.now`, and returns when there will be more.
+    pub(crate) fn work(&mut self) -> Option<Instant> {
+        let (chip, rdma) = (&mut self.chip, &mut self.rdma);
+        if self.back_at.take_if(|at| *at <= chip.now).is_some() {
+            let status = &mut self.registers[FIRMWARE_STATUS];
+            *status = status.wrapping_add(GENERATION_STEP) | RUNNING;
+        }
+        chip.port.tick(chip.now);
+        rdma.tick(chip);
+
+        let busy = (0..PACKETS_PER_TURN).all(|_| {
+            let sent = rdma.transmit(chip);
+            let looped = !chip.port.looped.is_empty();
+            while let Some(bytes) = chip.port.looped.pop_front() {
+                if let Some(frame) = Frame::new(&bytes) {
+                    rdma.receive(chip, &frame);
+                }
+            }
+            sent || looped
+        });
+        self.ethernet.push_stats(chip);
+
+        let deadlines = [
+            busy.then_some(chip.now),
+            self.back_at,
+            chip.port.deadline(),
+            rdma.deadline(),
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+}

@@ -1,0 +1,212 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The side of the card that the Ethernet driver talks to. It has one queue pair and no offloads.
+
+pub(crate) mod identity;
+pub(crate) mod layout;
+mod pushed;
+mod queue;
+
+use crate::chip::Chip;
+use crate::port::is_multicast;
+use crate::rdma::Rdma;
+use layout::{opcode, queue_type, view, Block, Command, Completion, Refusal};
+use pushed::LifInfo;
+use queue::Queue;
+
+const ATTRIBUTE_MAC: u8 = 3;
+const MATCH_MAC: u16 = 1;
+const MODE_PROMISCUOUS: u16 = 1 << 3;
+const QUEUE_ENABLE: u8 = 1;
+const EVENT_LINK_CHANGE: u16 = 1;
+const EVENT_RESET: u16 = 2;
+
+/// The logical interface: all that LIF_RESET drops.
+#[derive(Default)]
+struct Lif {
+    info: Option<LifInfo>,
+    /// By queue type.
+    queues: [Option<Queue>; 4],
+    promiscuous: bool,
+    last_filter: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Ethernet {
+    lif: Lif,
+    port_info: Option<u64>,
+    link_downs: u16,
+}
+
+/// The data area that answers a device command, if the command is one that has it.
+pub(crate) fn identify(chip: &mut Chip, command: &Command) -> Option<Block> {
+    Some(match command[0] {
+        opcode::IDENTIFY => {
+            chip.identity = chip.settings.clone();
+            identity::device(chip)
+        }
+        opcode::PORT_IDENTIFY => identity::port(),
+        opcode::LIF_IDENTIFY => identity::lif(chip),
+        opcode::Q_IDENTIFY => identity::queue(chip, command[4]),
+        opcode::DISCOVER_CMB if chip.cmb.is_some() => identity::cmb_regions(chip),
+        _ => return None,
+    })
+}
+
+impl Ethernet {
+    fn queue(&mut self, kind: u8) -> Option<&mut Queue> {
+        self.lif.queues.get_mut(usize::from(kind))?.as_mut()
+    }
+
+    pub(crate) fn reset(&mut self, chip: &mut Chip, rdma: &mut Rdma) {
+        self.reset_lif(chip, rdma);
+        self.port_info = None;
+    }
+
+    fn reset_lif(&mut self, chip: &mut Chip, rdma: &mut Rdma) {
+        self.lif = Lif::default();
+        chip.port.mac = chip.port.factory_mac;
+        chip.port.filters.clear();
+        rdma.reset(chip);
+    }
+
+    /// Runs a command from the registers or the admin queue.
+    pub(crate) fn execute(
+        &mut self,
+        chip: &mut Chip,
+        rdma: &mut Rdma,
+        command: &Command,
+    ) -> Result<[u8; 8], Refusal> {
+        let mut reply = [0; 8];
+        match command[0] {
+            opcode::NOP | opcode::INIT | opcode::PORT_SETATTR => {}
+            opcode::RESET => self.reset(chip, rdma),
+            opcode::PORT_INIT => {
+                self.port_info = Some(view::<layout::InfoInit>(command).address.get());
+                self.push_link(chip);
+            }
+            opcode::PORT_RESET => self.port_info = None,
+            opcode::LIF_INIT => {
+                let address = view::<layout::InfoInit>(command).address.get();
+                self.lif.info = Some(LifInfo::new(address));
+                chip.lif_counters.clear();
+                self.push_link(chip);
+            }
+            opcode::LIF_RESET => self.reset_lif(chip, rdma),
+            // The empty reply to the features attribute grants none.
+            opcode::LIF_GETATTR | opcode::LIF_SETATTR => {
+                let request: layout::LifAttribute = view(command);
+                if request.attribute == ATTRIBUTE_MAC {
+                    if command[0] == opcode::LIF_SETATTR {
+                        chip.port.mac = request.mac;
+                    }
+                    reply[..6].copy_from_slice(&chip.port.mac);
+                }
+            }
+            opcode::RX_MODE_SET => {
+                let mode = view::<layout::RxMode>(command).mode.get();
+                self.lif.promiscuous = mode & MODE_PROMISCUOUS != 0;
+            }
+            opcode::RX_FILTER_ADD => {
+                let filter: layout::Filter = view(command);
+                self.lif.last_filter += 1;
+                if filter.matches == MATCH_MAC {
+                    chip.port.filters.insert(self.lif.last_filter, filter.mac);
+                }
+                reply[..4].copy_from_slice(&self.lif.last_filter.to_le_bytes());
+            }
+            opcode::RX_FILTER_DEL => {
+                chip.port
+                    .filters
+                    .remove(&view::<layout::Filter>(command).id.get());
+            }
+            opcode::Q_INIT => reply[4] = self.init_queue(view(command))?,
+            opcode::Q_CONTROL => {
+                let control: layout::QueueControl = view(command);
+                let queue = self.queue(control.queue_type).ok_or(Refusal::QueueId)?;
+                queue.enabled = control.operation == QUEUE_ENABLE;
+            }
+            opcode::RDMA_RESET_LIF..=opcode::RDMA_CREATE_ADMINQ => rdma.set_up(chip, command)?,
+            _ => return Err(Refusal::Opcode),
+        }
+        Ok(reply)
+    }
+
+    /// Returns the slot of the queue's doorbell.
+    fn init_queue(&mut self, init: layout::QueueInit) -> Result<u8, Refusal> {
+        let kind = init.queue_type;
+        let slot = self.lif.queues.get_mut(usize::from(kind));
+        let slot = slot.ok_or(Refusal::QueueType)?;
+        if init.index != 0 {
+            return Err(Refusal::QueueId);
+        }
+        *slot = Some(Queue::new(init).ok_or(Refusal::Invalid)?);
+        Ok(kind)
+    }
+
+    pub(crate) fn ring(&mut self, chip: &mut Chip, rdma: &mut Rdma, kind: u8, index: u16) {
+        chip.doorbells.note("eth");
+        if let Some(queue) = self.queue(kind) {
+            queue.ring(index);
+        }
+        while let Some(command) = self
+            .queue(queue_type::ADMIN)
+            .and_then(|queue| queue.peek(chip))
+        {
+            let completion = Completion::new(self.execute(chip, rdma, &command));
+            if let Some(queue) = self.queue(queue_type::ADMIN) {
+                queue.complete(chip, completion);
+            }
+        }
+        if let Some(queue) = self.queue(queue_type::TX) {
+            queue.transmit(chip);
+        }
+    }
+
+    pub(crate) fn receive(&mut self, chip: &mut Chip, frame: &[u8]) {
+        if self.lif.promiscuous || is_multicast(frame) || chip.port.is_for_us(frame) {
+            if let Some(queue) = self.queue(queue_type::RX) {
+                queue.receive(chip, frame);
+            }
+        }
+    }
+
+    pub(crate) fn set_link(&mut self, chip: &mut Chip, up: bool) {
+        if std::mem::replace(&mut chip.port.link_up, up) == up {
+            return;
+        }
+        if !up {
+            self.link_downs = self.link_downs.wrapping_add(1);
+            if chip.settings.link_flap_clears_counters {
+                chip.clear_counters();
+            }
+        }
+        self.push_link(chip);
+        self.notify(chip, EVENT_LINK_CHANGE);
+    }
+
+    pub(crate) fn announce_restart(&mut self, chip: &mut Chip) {
+        self.notify(chip, EVENT_RESET);
+    }
+
+    fn notify(&mut self, chip: &mut Chip, code: u16) {
+        if let Some(queue) = self.queue(queue_type::NOTIFY) {
+            queue.notify(chip, code);
+        }
+    }
+
+    fn push_link(&self, chip: &mut Chip) {
+        if let Some(address) = self.port_info {
+            pushed::port_status(chip, address, self.link_downs);
+        }
+        if let Some(info) = &self.lif.info {
+            info.push_status(chip, self.link_downs);
+        }
+    }
+
+    pub(crate) fn push_stats(&mut self, chip: &mut Chip) {
+        if let Some(info) = &mut self.lif.info {
+            info.push_stats(chip);
+        }
+    }
+}

@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The blocks of host memory that firmware keeps up to date unasked.
+
+use super::identity::SPEED_MBPS;
+use super::layout::Block;
+use crate::chip::Chip;
+use crate::counters::{Key, Stat, Stat::*};
+
+/// Both blocks start with 256 bytes of configuration, and their status follows.
+const STATUS: u64 = 256;
+const LIF_STATS: u64 = STATUS + 64;
+const LIF_STATS_WORDS: usize = 128;
+
+/// The runs of `struct ionic_lif_stats` that are filled, each with the index of its first word.
+#[rustfmt::skip]
+const RUNS: [(usize, &[Stat]); 7] = [
+    (0, &[RxUcastBytes, RxUcastPackets, RxMcastBytes, RxMcastPackets, RxBcastBytes, RxBcastPackets]),
+    (16, &[TxUcastBytes, TxUcastPackets, TxMcastBytes, TxMcastPackets, TxBcastBytes, TxBcastPackets]),
+    (33, &[RxQueueEmpty]),
+    (48, &[TxRdmaUcastBytes, TxRdmaUcastPkts, TxRdmaMcastBytes, TxRdmaMcastPkts, TxRdmaCnpPkts]),
+    (56, &[
+        RxRdmaUcastBytes, RxRdmaUcastPkts, RxRdmaMcastBytes, RxRdmaMcastPkts, RxRdmaCnpPkts,
+        RxRdmaEcnPkts,
+    ]),
+    (96, &[
+        ReqRxPktSeqErr, ReqRxRnrRetryErr, ReqRxRmtAccErr, ReqRxRmtReqErr, ReqRxOperErr,
+        ReqRxImplNakSeqErr, ReqRxCqeErr, ReqRxCqeFlush, ReqRxDupResponse, ReqRxInvalPkts,
+        ReqTxLocAccErr, ReqTxLocOperErr, ReqTxMemMgmtErr,
+    ]),
+    (112, &[
+        RespRxDupRequest, RespRxOutofBuf, RespRxOutoufSeq, RespRxCqeErr, RespRxCqeFlush,
+        RespRxLocLenErr, RespRxInvalRequest, RespRxLocOperErr, RespRxOutofAtomic, RespTxPktSeqErr,
+        RespTxRmtInvalReqErr, RespTxRmtAccErr, RespTxRmtOperErr, RespTxRnrRetryErr,
+    ]),
+];
+const FIRST_RDMA_WORD: usize = 48;
+
+/// The operational status and speed, as both blocks give them.
+fn link(chip: &Chip) -> (u8, u32) {
+    if chip.port.link_up {
+        (1, SPEED_MBPS)
+    } else {
+        (2, 0)
+    }
+}
+
+/// Fills `ionic_port_info.status`.
+pub(super) fn port_status(chip: &mut Chip, address: u64, link_downs: u16) {
+    const COPPER_100G_CABLE: [u8; 3] = [3, 1, 1];
+    let (status, speed) = link(chip);
+    let block = Block::new(64)
+        .u32(4, speed)
+        .bytes(8, &[status])
+        .u16(9, link_downs)
+        .bytes(
+            60,
+            if chip.port.link_up {
+                &COPPER_100G_CABLE
+            } else {
+                &[]
+            },
+        );
+    chip.post(address.wrapping_add(STATUS), &block.0);
+}
+
+/// `struct ionic_lif_info`.
+pub(super) struct LifInfo {
+    address: u64,
+    written: [u64; LIF_STATS_WORDS],
+}
+
+impl LifInfo {
+    pub(super) fn new(address: u64) -> Self {
+        Self {
+            address,
+            written: [0; LIF_STATS_WORDS],
+        }
+    }
+
+    pub(super) fn push_status(&self, chip: &mut Chip, link_downs: u16) {
+        let (status, speed) = link(chip);
+        let block = Block::new(18)
+            .u16(10, status.into())
+            .u32(12, speed)
+            .u16(16, link_downs);
+        chip.publish(self.address.wrapping_add(STATUS), &block.0, 10..12);
+    }
+
+    /// Writes each word that has changed, whole.
+    pub(super) fn push_stats(&mut self, chip: &mut Chip) {
+        for (first, stats) in RUNS {
+            let filled = first < FIRST_RDMA_WORD || chip.settings.push_lif_stats;
+            for (word, &stat) in (first..).zip(stats) {
+                let value = u64::from(filled) * chip.lif_counters.value(&Key::Known(stat));
+                if std::mem::replace(&mut self.written[word], value) != value {
+                    let address = self.address.wrapping_add(LIF_STATS + 8 * word as u64);
+                    chip.post(address, &value.to_le_bytes());
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,283 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory regions and windows, and the checks on every access through a key.
+
+use super::admin::Refusal;
+use super::memory::Memory;
+use crate::chip::Chip;
+use crate::dma::Fault;
+use crate::fw::admin::{CreateMr, Pages};
+use crate::fw::mr::{self, flags::*, DMA_KEY};
+use crate::fw::{qp, wqe};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+pub(super) const LOCAL_READ: u16 = 0;
+const REMOTE: u16 = REMOTE_WRITE | REMOTE_READ | REMOTE_ATOMIC;
+
+/// The QP on whose behalf a key is used.
+#[derive(Clone, Copy)]
+pub(super) struct User {
+    pub(super) qp: u32,
+    pub(super) pd: u32,
+    pub(super) flags: u16,
+}
+
+/// Memory that an access has been granted.
+pub(super) struct Span {
+    memory: Arc<Memory>,
+    offset: u64,
+    pub(super) is_window: bool,
+}
+
+impl Span {
+    pub(super) fn read(&self, chip: &mut Chip, data: &mut [u8]) -> Result<(), Fault> {
+        self.memory.read(chip, self.offset, data)
+    }
+
+    pub(super) fn write(&self, chip: &mut Chip, data: &[u8]) -> Result<(), Fault> {
+        self.memory.write(chip, self.offset, data)
+    }
+}
+
+enum Target {
+    Own(Arc<Memory>),
+    /// Part of a region, for as long as that stays valid. A type 2 window serves one QP.
+    Window {
+        memory: Weak<Memory>,
+        offset: u64,
+        qp: Option<u32>,
+    },
+}
+
+/// What a valid key leads to.
+struct Grant {
+    va: u64,
+    length: u64,
+    access: u16,
+    target: Target,
+}
+
+impl Grant {
+    fn new(va: u64, length: u64, access: u16, target: Target) -> Self {
+        let va = if access & ZERO_BASED != 0 { 0 } else { va };
+        Self {
+            va,
+            length,
+            access,
+            target,
+        }
+    }
+}
+
+struct Key {
+    key: u32,
+    pd: u32,
+    kind: u16,
+    grant: Option<Grant>,
+}
+
+#[derive(Default)]
+pub(super) struct Keys(BTreeMap<u32, Key>);
+
+impl Keys {
+    pub(super) fn count(&self, windows: bool) -> usize {
+        let is_window = |key: &&Key| key.kind & WINDOW != 0;
+        self.0
+            .values()
+            .filter(|key| is_window(key) == windows)
+            .count()
+    }
+
+    pub(super) fn create(&mut self, chip: &mut Chip, command: CreateMr) -> Result<(), Refusal> {
+        let (key, kind) = (command.key.get(), command.flags.get());
+        let index = mr::index(key);
+        Refusal::check_new(index, 1..chip.identity.mr_count, &self.0)?;
+        let pages = Pages {
+            address: command.address.get(),
+            count: command.page_count.get(),
+            size_log2: command.page_size_log2,
+        };
+        let mut grant = None;
+        if pages.count != 0 {
+            let (va, length) = (command.va.get(), command.length.get());
+            let start = va & !(u64::MAX << pages.size_log2.min(63));
+            let memory = Memory::new(chip, pages, start, length)?;
+            note_pages(chip, pages);
+            grant = Some(Grant::new(va, length, kind, Target::Own(memory.into())));
+        }
+        let pd = command.pd_id.get();
+        self.0.insert(
+            index,
+            Key {
+                key,
+                pd,
+                kind,
+                grant,
+            },
+        );
+        Ok(())
+    }
+
+    pub(super) fn destroy(&mut self, key: u32) -> Result<(), Refusal> {
+        let index = mr::index(key);
+        self.0
+            .remove(&index)
+            .map(drop)
+            .ok_or_else(|| Refusal::missing("key", index))
+    }
+
+    /// Checks an access of one kind: [`LOCAL_READ`] or one flag.
+    pub(super) fn span(
+        &self,
+        user: User,
+        key: u32,
+        va: u64,
+        length: u64,
+        access: u16,
+    ) -> Result<Span, Fault> {
+        let remote = access & REMOTE != 0;
+        let privilege = if remote {
+            qp::flags::REMOTE_PRIVILEGED
+        } else {
+            qp::flags::PRIVILEGED
+        };
+        // The key of an empty access is never looked at.
+        if length == 0 || (key == DMA_KEY && user.flags & privilege != 0) {
+            return Ok(Span {
+                memory: Memory::Contiguous(va).into(),
+                offset: 0,
+                is_window: false,
+            });
+        }
+        let entry = self
+            .0
+            .get(&mr::index(key))
+            .filter(|entry| entry.key == key && entry.pd == user.pd);
+        let grant = entry.and_then(|entry| entry.grant.as_ref()).ok_or(Fault)?;
+        let within = va.checked_sub(grant.va).ok_or(Fault)?;
+        if grant.access & access != access || within.saturating_add(length) > grant.length {
+            return Err(Fault);
+        }
+        match &grant.target {
+            Target::Own(memory) => Ok(Span {
+                memory: memory.clone(),
+                offset: within,
+                is_window: false,
+            }),
+            Target::Window { memory, offset, qp }
+                if remote && qp.is_none_or(|qp| qp == user.qp) =>
+            {
+                Ok(Span {
+                    memory: memory.upgrade().ok_or(Fault)?,
+                    offset: offset + within,
+                    is_window: true,
+                })
+            }
+            Target::Window { .. } => Err(Fault),
+        }
+    }
+
+    /// The entry that a work request names, if it has all of the flags in `kind`.
+    fn entry(&mut self, user: User, key: u32, kind: u16) -> Result<&mut Key, Fault> {
+        let entry = self.0.get_mut(&mr::index(key));
+        entry
+            .filter(|entry| entry.pd == user.pd && entry.kind & kind == kind)
+            .ok_or(Fault)
+    }
+
+    pub(super) fn invalidate(&mut self, user: User, key: u32) -> Result<(), Fault> {
+        let entry = self.entry(user, key, INVALIDATE)?;
+        if entry.key != key && entry.grant.is_some() {
+            return Err(Fault);
+        }
+        entry.grant = None;
+
+        Ok(())
+    }
+
+    /// Fast registration under `key`, which has the new tag.
+    pub(super) fn register(
+        &mut self,
+        chip: &mut Chip,
+        user: User,
+        key: u32,
+        request: wqe::Register,
+    ) -> Result<(), Fault> {
+        let entry = self.entry(user, key, RETAG | INVALIDATE)?;
+        if user.flags & qp::flags::PRIVILEGED == 0
+            || entry.kind & WINDOW != 0
+            || entry.grant.is_some()
+        {
+            return Err(Fault);
+        }
+        let pages = Pages {
+            address: request.address.get(),
+            count: request.page_count.get(),
+            size_log2: request.page_size_log2,
+        };
+        let length = request.length.get();
+        let memory = Memory::new(chip, pages, request.offset.get(), length).map_err(|refusal| {
+            refusal.report(chip, "a fast registration");
+            Fault
+        })?;
+        let target = Target::Own(memory.into());
+        entry.grant = Some(Grant::new(
+            request.va.get(),
+            length,
+            request.flags.get(),
+            target,
+        ));
+        entry.key = key;
+        chip.paths.note("fast_registration");
+        note_pages(chip, pages);
+        Ok(())
+    }
+
+    /// Binds a window under `key`, which has the new tag.
+    pub(super) fn bind(
+        &mut self,
+        chip: &mut Chip,
+        user: User,
+        key: u32,
+        request: wqe::BindWindow,
+    ) -> Result<(), Fault> {
+        let (va, length, access) = (request.va.get(), request.length.get(), request.flags.get());
+        let writes = access & (REMOTE_WRITE | REMOTE_ATOMIC) != 0;
+        let needed = WINDOW_BIND | if writes { LOCAL_WRITE } else { 0 };
+        let span = self.span(user, request.region_key.get(), va, length, needed)?;
+
+        let window = self.entry(user, key, WINDOW)?;
+        let type_2 = window.kind & INVALIDATE != 0;
+        if type_2 && (window.grant.is_some() || length == 0) {
+            return Err(Fault);
+        }
+        let target = Target::Window {
+            memory: Arc::downgrade(&span.memory),
+            offset: span.offset,
+            qp: type_2.then_some(user.qp),
+        };
+        window.grant = (length != 0).then(|| Grant::new(va, length, access, target));
+        window.key = key;
+        chip.paths.note(if type_2 {
+            "window_type_2"
+        } else {
+            "window_type_1"
+        });
+        Ok(())
+    }
+}
+
+fn note_pages(chip: &mut Chip, pages: Pages) {
+    chip.paths.note(if pages.count > 1 {
+        "page_list_mr"
+    } else {
+        "contiguous_mr"
+    });
+    match pages.size_log2 {
+        12 => chip.paths.note("pages_4k"),
+        21 => chip.paths.note("pages_2m"),
+        30 => chip.paths.note("pages_1g"),
+        _ => {}
+    }
+}

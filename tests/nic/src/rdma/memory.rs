@@ -1,0 +1,232 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Host or controller memory as the driver describes it, and rings that lie in it.
+
+use super::admin::Refusal;
+use crate::chip::Chip;
+use crate::cmb;
+use crate::dma::Fault;
+use crate::fw::admin::Pages;
+use crate::fw::wqe;
+use std::ops::Range;
+use zerocopy::{little_endian::U64, IntoBytes};
+
+/// The longest page list, as the identity gives it.
+pub(crate) const MAX_PAGES: u32 = 1 << 22;
+
+pub(super) enum Memory {
+    Contiguous(u64),
+    Listed {
+        pages: Vec<U64>,
+        size_log2: u8,
+        start: u64,
+    },
+    Controller(u64),
+}
+
+impl Memory {
+    /// Copies the page list, if there is one, of `length` bytes from `start` in the first page.
+    pub(super) fn new(
+        chip: &mut Chip,
+        pages: Pages,
+        start: u64,
+        length: u64,
+    ) -> Result<Self, Refusal> {
+        let Pages {
+            address,
+            count,
+            size_log2,
+        } = pages;
+        if count == 1 {
+            return Ok(Self::Contiguous(address));
+        }
+        if count > MAX_PAGES {
+            return Err(Refusal::TOO_BIG);
+        }
+        if ![12, 21, 30].contains(&size_log2) {
+            return Err(Refusal::malformed(format!("pages of 2^{size_log2} bytes")));
+        }
+        if start.saturating_add(length) > u64::from(count) << size_log2 {
+            return Err(Refusal::malformed(format!(
+                "{count} pages for {length} bytes"
+            )));
+        }
+        let mut pages = vec![U64::ZERO; count as usize];
+        chip.read(address, pages.as_mut_bytes())?;
+        if let Some(page) = pages.iter().find(|page| page.get() % (1 << size_log2) != 0) {
+            return Err(Refusal::malformed(format!("a page at {:#x}", page.get())));
+        }
+        Ok(Self::Listed {
+            pages,
+            size_log2,
+            start,
+        })
+    }
+
+    /// The address of the byte at `offset`, and how many follow it without a break.
+    fn locate(&self, offset: u64) -> Result<(u64, u64), Fault> {
+        match self {
+            Self::Contiguous(base) | Self::Controller(base) => {
+                Ok((base.checked_add(offset).ok_or(Fault)?, u64::MAX))
+            }
+            Self::Listed {
+                pages,
+                size_log2,
+                start,
+            } => {
+                let (at, size) = (start + offset, 1 << size_log2);
+                let page = pages.get((at / size) as usize).ok_or(Fault)?;
+                Ok((page.get() + at % size, size - at % size))
+            }
+        }
+    }
+
+    fn each_piece(
+        &self,
+        offset: u64,
+        length: usize,
+        mut copy: impl FnMut(u64, Range<usize>) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let mut done = 0;
+        while done < length {
+            let (address, room) = self.locate(offset + done as u64)?;
+            let end = done + room.min((length - done) as u64) as usize;
+            copy(address, done..end)?;
+            done = end;
+        }
+        Ok(())
+    }
+
+    pub(super) fn read(&self, chip: &mut Chip, offset: u64, data: &mut [u8]) -> Result<(), Fault> {
+        self.each_piece(offset, data.len(), |address, part| match self {
+            Self::Controller(_) => chip
+                .cmb
+                .as_ref()
+                .ok_or(Fault)?
+                .read(address, &mut data[part]),
+            _ => chip.read(address, &mut data[part]),
+        })
+    }
+
+    pub(super) fn write(&self, chip: &mut Chip, offset: u64, data: &[u8]) -> Result<(), Fault> {
+        self.each_piece(offset, data.len(), |address, part| {
+            chip.write(address, &data[part])
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pub(super) depth_log2: u8,
+    pub(super) stride_log2: u8,
+}
+
+impl Shape {
+    /// User space chooses shapes, so a bad one is not the driver's fault.
+    fn size(self, min_stride_log2: u8, max_stride_log2: u8) -> Result<u64, Refusal> {
+        let fits = (1..=16).contains(&self.depth_log2)
+            && (min_stride_log2..=max_stride_log2.min(12)).contains(&self.stride_log2);
+        fits.then(|| 1 << (self.depth_log2 + self.stride_log2))
+            .ok_or(Refusal::BAD_ATTRIBUTE)
+    }
+}
+
+/// A ring, with both of its indices counted from its creation so that they never wrap.
+pub(super) struct Ring {
+    memory: Memory,
+    shape: Shape,
+    /// The next slot that the card reads or writes.
+    pub(super) card: u64,
+    /// What the driver has posted or, if the card writes the ring, consumed.
+    pub(super) host: u64,
+}
+
+impl Ring {
+    fn new(memory: Memory, shape: Shape) -> Self {
+        Self {
+            memory,
+            shape,
+            card: 0,
+            host: 0,
+        }
+    }
+
+    /// A ring whose slots hold one `T` each.
+    pub(super) fn of<T>(chip: &mut Chip, pages: Pages, shape: Shape) -> Result<Self, Refusal> {
+        let stride_log2 = size_of::<T>().ilog2() as u8;
+        let size = shape.size(stride_log2, stride_log2)?;
+        Ok(Self::new(Memory::new(chip, pages, 0, size)?, shape))
+    }
+
+    pub(super) fn of_work(
+        chip: &mut Chip,
+        pages: Pages,
+        shape: Shape,
+        in_cmb: bool,
+    ) -> Result<Self, Refusal> {
+        let size = shape.size(wqe::MIN_STRIDE_LOG2, chip.identity.max_stride)?;
+        if !in_cmb {
+            return Ok(Self::new(Memory::new(chip, pages, 0, size)?, shape));
+        }
+        if chip.cmb.is_none() || pages.count != 1 || pages.address > cmb::SIZE.saturating_sub(size)
+        {
+            return Err(Refusal::malformed(
+                "a queue outside controller memory".into(),
+            ));
+        }
+        Ok(Self::new(Memory::Controller(pages.address), shape))
+    }
+
+    pub(super) fn depth(&self) -> u64 {
+        1 << self.shape.depth_log2
+    }
+
+    fn offset(&self, position: u64) -> u64 {
+        (position % self.depth()) << self.shape.stride_log2
+    }
+
+    pub(super) fn is_in_cmb(&self) -> bool {
+        matches!(self.memory, Memory::Controller(_))
+    }
+
+    pub(super) fn holds_cmb_offset(&self, offset: u64) -> bool {
+        let size = self.depth() << self.shape.stride_log2;
+        matches!(self.memory, Memory::Controller(base) if (base..base + size).contains(&offset))
+    }
+
+    /// Takes the driver's producer index.
+    pub(super) fn posted(&mut self, index: u16) {
+        self.host = self.card + u64::from(index).wrapping_sub(self.card) % self.depth();
+    }
+
+    /// Takes the driver's consumer index.
+    pub(super) fn consumed(&mut self, index: u16) {
+        let more = u64::from(index).wrapping_sub(self.host) % self.depth();
+        self.host = self.card.min(self.host + more);
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        self.card < self.host
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.card - self.host == self.depth() - 1
+    }
+
+    /// Reads the next slot, and stays on it.
+    pub(super) fn peek(&self, chip: &mut Chip) -> Result<Vec<u8>, Fault> {
+        let mut slot = vec![0; 1 << self.shape.stride_log2];
+        self.memory.read(chip, self.offset(self.card), &mut slot)?;
+        Ok(slot)
+    }
+
+    /// Writes the next slot, with the lap's colour in bit 0 of its last big-endian word.
+    pub(super) fn push(&mut self, chip: &mut Chip, entry: &mut [u8]) {
+        let end = entry.len();
+        entry[end - 1] = entry[end - 1] & !1 | u8::from(self.card & self.depth() == 0);
+        if let Ok((address, _)) = self.memory.locate(self.offset(self.card)) {
+            chip.publish(address, entry, end - 4..end);
+        }
+        self.card += 1;
+    }
+}

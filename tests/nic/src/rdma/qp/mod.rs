@@ -1,0 +1,338 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A queue pair: its queues, its completions and its way to the wire.
+
+mod attributes;
+mod datagram;
+mod requester;
+mod responder;
+mod responses;
+mod work;
+
+use super::admin::Refusal;
+use super::keys::User;
+use super::memory::{Ring, Shape};
+use super::schedule::Booking;
+use super::Context;
+use crate::chip::Chip;
+use crate::cmb::Express;
+use crate::counters::{Counters, Stat};
+use crate::eth::layout::queue_type;
+use crate::fw::admin::{self, CreateQp, Pages};
+use crate::fw::cqe::{self, Cqe, Status};
+use crate::fw::eqe::Event;
+use crate::fw::qp::{flags, State, Type};
+use crate::roce::frame::{Frame, Route};
+use crate::roce::packet::{Kind, Packet};
+use attributes::Attributes;
+use requester::Requester;
+use responder::Responder;
+use zerocopy::transmute;
+
+/// DSCP 48, which the vendor's driver gives congestion notifications unless told otherwise.
+const CNP_TRAFFIC_CLASS: u8 = 48 << 2;
+
+struct WorkQueue {
+    ring: Ring,
+    cq: u32,
+    /// Whether the driver has been told that the queue has stopped.
+    is_flushed: bool,
+}
+
+impl WorkQueue {
+    fn new(
+        cx: &mut Context<'_>,
+        qp: u32,
+        queue: &admin::WorkQueue,
+        in_cmb: bool,
+    ) -> Result<Self, Refusal> {
+        let cq = queue.cq_id.get();
+        cx.completions.get(cq)?;
+        if cx.chip.identity.engine(cq) != cx.chip.identity.engine(qp) {
+            return Err(Refusal::malformed(format!(
+                "QP {qp} and CQ {cq} are on different engines"
+            )));
+        }
+        let pages = Pages {
+            address: queue.address.get(),
+            count: queue.page_count.get(),
+            size_log2: queue.page_size_log2,
+        };
+        let shape = Shape {
+            depth_log2: queue.depth_log2,
+            stride_log2: queue.stride_log2,
+        };
+        let ring = Ring::of_work(cx.chip, pages, shape, in_cmb)?;
+        Ok(Self {
+            ring,
+            cq,
+            is_flushed: false,
+        })
+    }
+
+    fn reset(&mut self) {
+        (self.ring.card, self.ring.host, self.is_flushed) = (0, 0, false);
+    }
+}
+
+pub(super) struct Qp {
+    user: User,
+    transport: Type,
+    doorbell_page: u16,
+    state: State,
+    attributes: Attributes,
+    /// The AH id that the QP's route has used up.
+    ah: Option<u32>,
+    sq: WorkQueue,
+    rq: WorkQueue,
+    requester: Requester,
+    responder: Responder,
+    pub(super) counters: Counters,
+    pub(super) booking: Booking,
+}
+
+impl Qp {
+    pub(super) fn new(cx: &mut Context<'_>, command: &CreateQp) -> Result<Self, Refusal> {
+        let (id, qp_flags) = (command.id.get(), command.flags.get() as u16);
+        let doorbell_page = command.doorbell_id.get();
+        let transport = Type::from_raw(command.qp_type).ok_or_else(|| {
+            Refusal::violation(
+                admin::Status::BadType,
+                format!("there is no QP type {}", command.qp_type),
+            )
+        })?;
+        if doorbell_page != 0 && qp_flags & (flags::PRIVILEGED | flags::REMOTE_PRIVILEGED) != 0 {
+            return Err(Refusal::malformed(
+                "a QP of user space may use bus addresses".into(),
+            ));
+        }
+        let sq = WorkQueue::new(cx, id, &command.sq, qp_flags & flags::SQ_CMB != 0)?;
+        let rq = WorkQueue::new(cx, id, &command.rq, qp_flags & flags::RQ_CMB != 0)?;
+        for cq in [sq.cq, rq.cq] {
+            cx.completions.get(cq)?.users += 1;
+        }
+        Ok(Self {
+            user: User {
+                qp: id,
+                pd: command.pd_id.get(),
+                flags: qp_flags,
+            },
+            transport,
+            doorbell_page,
+            state: State::Reset,
+            attributes: Attributes::default(),
+            ah: None,
+            sq,
+            rq,
+            requester: Requester::new(0),
+            responder: Responder::new(0),
+            counters: Counters::default(),
+            booking: Booking::default(),
+        })
+    }
+
+    pub(super) fn destroy(self, cx: &mut Context<'_>) {
+        cx.completions.forget(self.user.qp);
+        for id in [self.sq.cq, self.rq.cq] {
+            if let Ok(cq) = cx.completions.get(id) {
+                cq.users -= 1;
+            }
+        }
+        if let Some(id) = self.ah {
+            cx.addresses.release(id);
+        }
+    }
+
+    fn queue(&mut self, kind: u8) -> &mut WorkQueue {
+        match kind {
+            queue_type::RDMA_SEND => &mut self.sq,
+            _ => &mut self.rq,
+        }
+    }
+
+    /// Returns whether the doorbell is this QP's.
+    pub(super) fn ring(&mut self, page: u16, kind: u8, index: u16) -> bool {
+        let is_ours = page == self.doorbell_page;
+        if is_ours {
+            self.queue(kind).ring.posted(index);
+        }
+        is_ours
+    }
+
+    pub(super) fn ring_express(&mut self, express: &Express) -> bool {
+        let kind = express.queue_type;
+        self.queue(kind).ring.holds_cmb_offset(express.offset)
+            && self.ring(self.doorbell_page, kind, express.doorbell.index)
+    }
+
+    pub(super) fn loops_back(&self, chip: &Chip) -> bool {
+        let route = self.attributes.route.as_ref();
+        route.is_some_and(|route| chip.port.is_for_us(route.headers()))
+    }
+
+    /// Takes one step, which sends at most one packet. Returns false if there was none to take.
+    pub(super) fn transmit(&mut self, cx: &mut Context<'_>) -> bool {
+        match self.transport {
+            Type::Ud => self.send_datagram(cx),
+            _ => self.send_response(cx) || self.send_request(cx),
+        }
+    }
+
+    pub(super) fn receive(&mut self, cx: &mut Context<'_>, frame: &Frame<'_>, packet: &Packet<'_>) {
+        let is_open = !matches!(self.state, State::Reset | State::Init | State::Err);
+        match (self.transport, packet.kind) {
+            _ if !is_open => {}
+            (Type::Ud, Kind::Datagram) => self.receive_datagram(cx, frame, packet),
+            // The model has no sending rate that a notification could lower.
+            (Type::Ud | Type::Uc, _) | (_, Kind::Datagram | Kind::Cnp) => {}
+            (Type::Rc, _) if packet.payload.len() > self.mtu() as usize => {
+                self.count(cx, Stat::RxRdmaMtuDiscardPkts);
+            }
+            (Type::Rc, kind) => {
+                if frame.met_congestion() {
+                    self.send(
+                        cx,
+                        Packet {
+                            kind: Kind::Cnp,
+                            ..Packet::default()
+                        },
+                    );
+                }
+                if kind.is_response() {
+                    self.receive_response(cx, packet);
+                } else {
+                    self.receive_request(cx, packet);
+                }
+            }
+        }
+    }
+
+    fn mtu(&self) -> u32 {
+        1 << self.attributes.mtu_log2
+    }
+
+    fn count(&mut self, cx: &mut Context<'_>, stat: Stat) {
+        self.count_many(cx, stat, 1);
+    }
+
+    fn count_many(&mut self, cx: &mut Context<'_>, stat: Stat, amount: u64) {
+        cx.chip.count(stat, amount);
+        self.counters.add(stat, amount);
+    }
+
+    /// Sends a packet to the connected peer, and returns the size of its frame.
+    fn send(&mut self, cx: &mut Context<'_>, mut packet: Packet<'_>) -> u64 {
+        packet.dest_qp = self.attributes.qkey_or_dest_qp;
+        let build = |route: &Route| match packet.kind {
+            Kind::Cnp => route.with_traffic_class(CNP_TRAFFIC_CLASS).frame(&packet),
+            _ => route.frame(&packet),
+        };
+        let frame = self.attributes.route.as_ref().map(build);
+        frame.map_or(0, |frame| self.send_frame(cx, packet.kind, frame))
+    }
+
+    fn send_frame(&mut self, cx: &mut Context<'_>, kind: Kind, frame: Vec<u8>) -> u64 {
+        let size = frame.len() as u64;
+        if kind == Kind::Cnp {
+            self.count(cx, Stat::TxRdmaCnpPkts);
+        } else if crate::port::is_multicast(&frame) {
+            self.count(cx, Stat::TxRdmaMcastPkts);
+            self.count_many(cx, Stat::TxRdmaMcastBytes, size);
+        } else {
+            self.count(cx, Stat::TxRdmaUcastPkts);
+            self.count_many(cx, Stat::TxRdmaUcastBytes, size);
+        }
+        cx.chip.port.send_roce(frame, cx.chip.now);
+        size
+    }
+
+    fn complete_send(
+        &mut self,
+        cx: &mut Context<'_>,
+        kind: cqe::Kind,
+        body: cqe::Send,
+        outcome: Result<(), Status>,
+    ) {
+        match outcome {
+            Ok(()) => {}
+            Err(Status::Flushed) => self.count(cx, Stat::ReqRxCqeFlush),
+            Err(_) => self.count(cx, Stat::ReqRxCqeErr),
+        }
+        let outcome = outcome.map(|()| 0).map_err(|status| status as u32);
+        let entry = Cqe::new(kind, self.user.qp, transmute!(body), outcome, false);
+        cx.completions.push(cx.chip, self.sq.cq, entry, false);
+    }
+
+    /// Retires one WQE by itself, after every message that was acknowledged before it.
+    fn complete_locally(&mut self, cx: &mut Context<'_>, wqe: u64, outcome: Result<(), Status>) {
+        self.report_messages(cx);
+        let body = cqe::Send {
+            wqe_id: wqe.into(),
+            ..Default::default()
+        };
+        self.complete_send(cx, cqe::Kind::SendLocal, body, outcome);
+    }
+
+    fn complete_receive(
+        &mut self,
+        cx: &mut Context<'_>,
+        body: cqe::Receive,
+        outcome: Result<u32, Status>,
+        solicited: bool,
+    ) {
+        match outcome {
+            Ok(_) => {}
+            Err(Status::Flushed) => self.count(cx, Stat::RespRxCqeFlush),
+            Err(_) => self.count(cx, Stat::RespRxCqeErr),
+        }
+        let outcome = outcome.map_err(|status| status as u32);
+        let entry = Cqe::new(
+            cqe::Kind::Receive,
+            self.user.qp,
+            transmute!(body),
+            outcome,
+            false,
+        );
+        cx.completions.push(cx.chip, self.rq.cq, entry, solicited);
+    }
+
+    fn raise(&self, cx: &mut Context<'_>, event: Event) {
+        cx.completions
+            .events
+            .raise_for_qp(cx.chip, event, self.user.qp);
+    }
+
+    /// Fails a send WQE for a reason found on this side. Nothing before it may be outstanding.
+    fn fail_locally(&mut self, cx: &mut Context<'_>, wqe: u64, status: Status) {
+        let stat = match status {
+            Status::LocalProtection => Stat::ReqTxLocAccErr,
+            Status::MemoryManagement => Stat::ReqTxMemMgmtErr,
+            Status::LocalScatterList | Status::LocalLength => Stat::ReqTxLocSglInvErr,
+            _ => Stat::ReqTxLocOperErr,
+        };
+        self.count(cx, stat);
+        self.complete_locally(cx, wqe, Err(status));
+        if self.transport == Type::Ud {
+            self.state = State::Sqe;
+            self.flush_sends(cx);
+        } else {
+            self.enter_error(cx);
+        }
+    }
+
+    fn flush_sends(&mut self, cx: &mut Context<'_>) {
+        self.requester.stop();
+        if !std::mem::replace(&mut self.sq.is_flushed, true) {
+            self.complete_locally(cx, 0, Err(Status::Flushed));
+        }
+    }
+
+    /// Stops both queues. The driver flushes their requests itself.
+    fn enter_error(&mut self, cx: &mut Context<'_>) {
+        self.state = State::Err;
+        self.flush_sends(cx);
+        if !std::mem::replace(&mut self.rq.is_flushed, true) {
+            self.complete_receive(cx, cqe::Receive::default(), Err(Status::Flushed), false);
+        }
+    }
+}

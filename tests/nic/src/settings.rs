@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What tests can choose about the card: its identity, and what is unknown of real firmware.
+
+use anyhow::{ensure, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// `docs/model.md` describes each field.
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Settings {
+    pub(crate) version: u8,
+    pub(crate) minor_version: u8,
+    pub(crate) admin_opcodes: u8,
+    pub(crate) stats_type: u16,
+    pub(crate) qp_count: u32,
+    pub(crate) cq_count: u32,
+    pub(crate) mr_count: u32,
+    pub(crate) ah_count: u32,
+    pub(crate) eq_count: u32,
+    pub(crate) aq_count: u32,
+    pub(crate) udma_shift: u8,
+    pub(crate) max_stride: u8,
+    pub(crate) express_doorbells: bool,
+    pub(crate) identity_garbage: u8,
+
+    pub(crate) seed: u64,
+    pub(crate) command_us: u32,
+    pub(crate) overlap: bool,
+    pub(crate) cqs_start_armed: bool,
+    pub(crate) qp_reset_clears_counters: bool,
+    pub(crate) link_flap_clears_counters: bool,
+    pub(crate) rdma_reset_clears_counters: bool,
+    pub(crate) push_lif_stats: bool,
+    pub(crate) lose_interrupts: f64,
+    pub(crate) poison: Option<u8>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            version: 2,
+            minor_version: 1,
+            admin_opcodes: 19,
+            stats_type: 3,
+            qp_count: 4096,
+            cq_count: 4096,
+            mr_count: 65536,
+            ah_count: 65536,
+            eq_count: 32,
+            aq_count: 4,
+            udma_shift: 3,
+            max_stride: 9,
+            express_doorbells: false,
+            identity_garbage: 0,
+            seed: 0,
+            command_us: 0,
+            overlap: false,
+            cqs_start_armed: true,
+            qp_reset_clears_counters: false,
+            link_flap_clears_counters: false,
+            rdma_reset_clears_counters: false,
+            push_lif_stats: true,
+            lose_interrupts: 0.0,
+            poison: None,
+        }
+    }
+}
+
+impl Settings {
+    /// These settings with the named ones changed.
+    pub(crate) fn with(&self, changes: Map<String, Value>) -> Result<Self> {
+        let mut merged = serde_json::to_value(self)?;
+        for (name, value) in changes {
+            merged[name] = value;
+        }
+        let settings: Self = serde_json::from_value(merged)?;
+        check_share("lose_interrupts", settings.lose_interrupts)?;
+        Ok(settings)
+    }
+
+    /// The DMA engine that serves a QP or CQ.
+    pub(crate) fn engine(&self, queue: u32) -> u32 {
+        queue.checked_shr(self.udma_shift.into()).unwrap_or(0) & 1
+    }
+}
+
+pub(crate) fn check_share(name: &str, share: f64) -> Result<()> {
+    ensure!((0.0..=1.0).contains(&share), "{name} must be from 0 to 1");
+    Ok(())
+}
