@@ -21,7 +21,7 @@ from .machine import SHARED, Machine
 MODEL = Path("/src/tests/nic/target/release/ionic-model")
 LOGS = SHARED / "guest"
 STATUS = LOGS / "status"
-LOG_LINES_SHOWN = 60
+LOG_LINES_SHOWN = 40
 
 
 class LabError(Exception):

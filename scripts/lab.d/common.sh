@@ -40,22 +40,24 @@ once() {
 	shift 2
 	[ ! -e "$result" ] || return 0
 	(
-		trap 'die "interrupted; run the same command again to go on"' INT TERM
+		# Standard error may be a step's log by then.
+		trap 'die "interrupted; run the same command again to go on" 2>&8' INT TERM
 		flock --nonblock 9 || { say "waiting for another run that is building the lab" && flock 9; }
 		[ -e "$result" ] || "$@"
-	) 9>"$lock"
+	) 8>&2 9>"$lock"
 }
 
 # step TITLE LOG COMMAND...: runs a long command, and shows its latest line every 20 seconds.
 step() {
-	local title=$1 log=$2 start=$SECONDS ticker status=0
+	local title=$1 log=$2 start=$SECONDS ticker ticks=0 status=0
 	shift 2
 	say "$title"
 	(
-		while sleep 20 && kill -0 $$; do
-			say "  $((SECONDS - start)) s: $(tail -n 1 "$log" | tr -s ' ' | cut -c1-90)"
+		while sleep 1 && kill -0 $$ 2>/dev/null; do
+			((++ticks % 20)) ||
+				say "  $((SECONDS - start)) s: $(tail -n 1 "$log" | tr -s ' ' | cut -c1-90)"
 		done
-	) 2>&2 9>&- >/dev/null &
+	) 9>&- >/dev/null &
 	ticker=$!
 	"$@" >"$log" 2>&1 || status=$?
 	kill "$ticker"

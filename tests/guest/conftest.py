@@ -129,9 +129,7 @@ def peer(request, peer_host):
     peer_host.run("dmesg --clear")
     yield Device(peer_host, "ionic_0" if has_card else "rxe0").wait_ready()
     peer_host.end_jobs()
-    allowed = getattr(request.node.get_closest_marker("peer_may_log"), "args", ())
-    warnings = peer_host.run("dmesg --level=warn+").splitlines()
-    complaints = [line for line in warnings if not any(text in line for text in allowed)]
+    complaints = peer_host.run("dmesg --level=warn+").splitlines()
     if model:
         model.restore_defaults()
         complaints += model.violations()

@@ -1,0 +1,87 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What `make demo` shows: two jobs between two hosts, of which one meets a lossy wire."""
+
+import json
+import os
+import time
+
+from harness import Device, Host, sh, wait_until
+from harness.driver import FRESH_SECONDS, MODULES, rise
+from harness.hosts import Channel
+from harness.tools import wait_listening
+from model import Model
+
+MESSAGES, SIZE, MTU = 500, 16384, 4096
+# Ethernet, IPv4, UDP, the base transport header and the ICRC; a write's first packet adds a RETH.
+HEADERS, RETH = 14 + 20 + 8 + 12 + 4, 16
+PACKETS = MESSAGES * SIZE // MTU
+BYTES = MESSAGES * (SIZE + RETH) + PACKETS * HEADERS
+SHOWN = ("tx_rdma_ucast_pkts", "tx_rdma_ucast_bytes", "tx_rdma_retx_pkts", "req_rx_pkt_seq_err")
+
+
+def say(text):
+    print(f"\n{text}")
+
+
+def show(command):
+    print(f"host1$ {command}\n{sh(command)}", end="")
+
+
+def table(label, rows):
+    print(f"  {label:<24}", *SHOWN, sep="  ")
+    for title, values in rows.items():
+        print(f"  {title:<24}", *(f"{values[name]:>{len(name)}}" for name in SHOWN), sep="  ")
+
+
+def write_to(peer, device, port):
+    """Runs ib_write_bw and leaves it running, since a counter set ends with its last QP."""
+    options = f"-n {MESSAGES} -s {SIZE} -m {MTU} -t 4 -u 17 -F -p {port} --wait_destroy=300"
+    server = peer.host.start(f"ib_write_bw {options} -x {peer.gid_index()}")
+    wait_listening(server, port, peer.host)
+    print(f"host1$ ib_write_bw -n {MESSAGES} -s {SIZE} {peer.address}")
+    before = device.counters()
+    command = f"stdbuf -oL ib_write_bw {options} -x {device.gid_index()} {peer.address}"
+    client = device.host.start(command)
+
+    def has_reported():
+        status, output = client.poll(0.2)
+        assert status is None, output
+        return f" {SIZE} " in output
+
+    wait_until(has_reported, "ib_write_bw", 120)
+    counted = rise(before, device.counters())
+    table("rdma statistic show", {"the port rose by": counted})
+    return counted
+
+
+def main():
+    device = Device().wait_ready()
+    peer = Device(Host("host2", Channel("peer"))).wait_ready()
+    wire = Model("/dev/virtio-ports/model")
+
+    say(f"Two guests, each with a model of the card and {MODULES[os.environ['DRIVER']]} loaded.")
+    show("rdma link show")
+    show(f"rdma statistic qp set link {device.name}/1 auto pid on")
+
+    say(f"A job on a clean wire. With headers it makes {PACKETS} packets and {BYTES} bytes.")
+    clean = write_to(peer, device, 18515)
+
+    say("The same job, while the wire loses 1% of the packets.")
+    wire.impair(loss=0.01, seed=1)
+    lossy = write_to(peer, device, 18516)
+
+    say("Each process has a counter set of its own, which says whose traffic suffered.")
+    time.sleep(FRESH_SECONDS)
+    sets = json.loads(sh("rdma -j statistic qp show"))
+    table("rdma statistic qp show", {f"{each['comm']}, pid {each['pid']}": each for each in sets})
+
+    assert [clean[name] for name in SHOWN] == [PACKETS, BYTES, 0, 0]
+    assert lossy["tx_rdma_ucast_pkts"] - lossy["tx_rdma_retx_pkts"] == PACKETS
+    for job, counter_set in zip((clean, lossy), sets, strict=True):
+        assert all(counter_set[name] == job[name] for name in SHOWN)
+    lost, repeated = wire.wire()["lost"], lossy["tx_rdma_retx_pkts"]
+    say(f"The wire lost {lost} packets, and the second job sent {repeated} again.")
+
+
+if __name__ == "__main__":
+    main()
