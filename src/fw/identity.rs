@@ -2,10 +2,7 @@
 
 //! What the firmware says about its RDMA function, and the checks that make it safe to rely on.
 
-use core::{
-    fmt,
-    ops::Range, //
-};
+use core::ops::Range;
 
 use super::{
     cqe::Cqe,
@@ -63,12 +60,6 @@ pub(crate) struct Invalid {
     /// The field's name in the Ethernet driver's `ionic_if.h`.
     pub(crate) field: &'static str,
     pub(crate) value: u64,
-}
-
-impl fmt::Display for Invalid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} is {}", self.field, self.value)
-    }
 }
 
 fn require(holds: bool, field: &'static str, value: impl Into<u64>) -> Result<(), Invalid> {

@@ -1,0 +1,33 @@
+# SPDX-License-Identifier: GPL-2.0
+
+ifdef KBUILD_EXTMOD
+CONFIG_INFINIBAND_IONIC_RS := m
+endif
+
+obj-$(CONFIG_INFINIBAND_IONIC_RS) += ionic_rdma_rs.o
+ionic_rdma_rs-y := src/ionic_rdma_rs.o bindings/shims.o bindings/parent.o
+
+CFLAGS_bindings/parent.o := -I$(srctree)/drivers/net/ethernet/pensando/ionic
+# bindgen reads the shims' definitions, so they need no prototypes.
+CFLAGS_REMOVE_bindings/shims.o := -Wmissing-prototypes -Wmissing-declarations
+
+# The kernel's own bindgen rule is private to rust/Makefile. libclang gets only the flags that
+# decide a layout, since it rejects many of GCC's others.
+bindgen-target-x86 := x86_64-linux-gnu
+bindgen-target-arm64 := aarch64-linux-gnu
+bindgen-c-flags = -Wp,-MMD,$(depfile) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
+	-include $(srctree)/include/linux/compiler_types.h $(modname_flags) $(basename_flags) \
+	$(filter -D% -std=% -fms-% -fshort-wchar -funsigned-char -m%-endian, \
+		$(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS)) \
+	--target=$(bindgen-target-$(SRCARCH)) -w -fno-builtin -D__BINDGEN__ -DMODULE
+
+quiet_cmd_ionic_bindgen = BINDGEN $@
+      cmd_ionic_bindgen = $(BINDGEN) $< -o $@ \
+	$(shell grep -Ev '^$(pound)|^$$' $(src)/bindings/parameters) -- $(bindgen-c-flags)
+
+targets += bindings/generated.rs
+$(obj)/bindings/generated.rs: $(src)/bindings/shims.c $(src)/bindings/parameters FORCE
+	$(call if_changed_dep,ionic_bindgen)
+
+$(obj)/src/ionic_rdma_rs.o: $(obj)/bindings/generated.rs
+$(obj)/src/ionic_rdma_rs.o: export IONIC_RDMA_BINDINGS := $(abspath $(obj)/bindings/generated.rs)

@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The one file that sees the Ethernet driver's private structs. Their layout follows the kernel's
+ * version and configuration, so it is built against the target kernel's own source.
+ */
+
+#include <linux/module.h>
+#include <linux/netdevice.h>
+#include <linux/pci.h>
+
+#include <ionic.h>
+#include <ionic_lif.h>
+
+#include "parent.h"
+
+static_assert(offsetofend(union ionic_lif_identity, rdma.stats_type) -
+	      offsetof(union ionic_lif_identity, rdma) ==
+	      sizeof_field(struct ionic_rs_facts, identity));
+
+void ionic_rs_read_facts(struct auxiliary_device *adev, struct ionic_rs_facts *facts)
+{
+	struct ionic_lif *lif = container_of(adev, struct ionic_aux_dev, adev)->lif;
+	struct ionic *ionic = lif->ionic;
+	struct ionic_dev *idev = &ionic->idev;
+
+	*facts = (struct ionic_rs_facts){
+		.lif = lif,
+		.netdev = lif->netdev,
+		.asic_revision = idev->dev_info.asic_rev,
+		.vendor = ionic->pdev->vendor,
+		.device = ionic->pdev->device,
+		.subsystem_vendor = ionic->pdev->subsystem_vendor,
+		.subsystem_device = ionic->pdev->subsystem_device,
+		.event_queues = ionic->neqs_per_lif,
+		.doorbells = lif->kern_dbpage,
+		.doorbell_id = lif->kern_pid,
+		.doorbell_ids = le32_to_cpu(ionic->ident.dev.ndbpgs_per_lif),
+		.hw_index = lif->hw_index,
+		.doorbell_bar = ionic->bars[IONIC_PCI_BAR_DBELL].bus_addr,
+		.doorbell_bar_len = ionic->bars[IONIC_PCI_BAR_DBELL].len,
+		.express_sizes = (idev->phy_cmb_expdb64_pages ? BIT(0) : 0) |
+				 (idev->phy_cmb_expdb128_pages ? BIT(1) : 0) |
+				 (idev->phy_cmb_expdb256_pages ? BIT(2) : 0) |
+				 (idev->phy_cmb_expdb512_pages ? BIT(3) : 0),
+		.express_sq = lif->qtype_info[IONIC_QTYPE_TXQ].features & IONIC_QIDENT_F_EXPDB,
+		.express_rq = lif->qtype_info[IONIC_QTYPE_RXQ].features & IONIC_QIDENT_F_EXPDB,
+		.pushed_stats = (const u64 *)&lif->info->stats,
+		.pushed_stats_words = sizeof(lif->info->stats) / sizeof(u64),
+	};
+	memcpy(facts->identity, &ionic->ident.lif.rdma, sizeof(facts->identity));
+	strscpy(facts->firmware_version, idev->dev_info.fw_version);
+}
+
+static int ionic_rs_run(struct ionic_lif *lif, union ionic_adminq_cmd *command)
+{
+	struct ionic_admin_ctx context = { .cmd = *command };
+
+	init_completion(&context.work);
+	return ionic_adminq_post_wait(lif, &context);
+}
+
+int ionic_rs_create_queue(struct ionic_lif *lif, enum ionic_rs_queue kind, u32 id, u32 target,
+			  u8 depth_log2, u8 stride_log2, u64 address)
+{
+	static const u8 opcodes[] = {
+		[IONIC_RS_EQ] = IONIC_CMD_RDMA_CREATE_EQ,
+		[IONIC_RS_ADMIN_CQ] = IONIC_CMD_RDMA_CREATE_CQ,
+		[IONIC_RS_ADMIN_QUEUE] = IONIC_CMD_RDMA_CREATE_ADMINQ,
+	};
+
+	return ionic_rs_run(lif, &(union ionic_adminq_cmd){ .rdma_queue = {
+		.opcode = opcodes[kind],
+		.lif_index = cpu_to_le16(lif->index),
+		.qid_ver = cpu_to_le32(id),
+		.cid = cpu_to_le32(target),
+		.dbid = cpu_to_le16(lif->kern_pid),
+		.depth_log2 = depth_log2,
+		.stride_log2 = stride_log2,
+		.dma_addr = cpu_to_le64(address),
+	} });
+}
+
+int ionic_rs_reset(struct ionic_lif *lif)
+{
+	return ionic_rs_run(lif, &(union ionic_adminq_cmd){ .rdma_reset = {
+		.opcode = IONIC_CMD_RDMA_RESET_LIF,
+		.lif_index = cpu_to_le16(lif->index),
+	} });
+}
+
+/*
+ * Returns whether the card has stopped its RDMA work. The Ethernet driver does not report the
+ * command's outcome, but leaves it in the registers.
+ */
+bool ionic_rs_reset_by_register(struct ionic_lif *lif)
+{
+	struct ionic_dev *idev = &lif->ionic->idev;
+	u8 status;
+
+	ionic_request_rdma_reset(lif);
+
+	guard(mutex)(&lif->ionic->dev_cmd_lock);
+	if (!idev->dev_info_regs)
+		return true;
+	status = ioread8(&idev->dev_info_regs->fw_status);
+	if (status == 0xff || !(status & IONIC_FW_STS_F_RUNNING))
+		return true;
+	return (ioread32(&idev->dev_cmd_regs->done) & IONIC_DEV_CMD_DONE) &&
+	       ioread8(&idev->dev_cmd_regs->comp.comp.status) == IONIC_RC_SUCCESS;
+}
+
+/* The interrupt starts masked, and masks itself each time that it fires. */
+int ionic_rs_intr_alloc(struct ionic_lif *lif, u32 *index, u32 *irq)
+{
+	struct ionic_intr __iomem *registers = lif->ionic->idev.intr_ctrl;
+	struct ionic_intr_info info = {};
+	int error = ionic_intr_alloc(lif, &info);
+
+	if (error)
+		return error;
+	*index = info.index;
+	*irq = info.vector;
+	ionic_intr_mask(registers, info.index, IONIC_INTR_MASK_SET);
+	ionic_intr_mask_assert(registers, info.index, IONIC_INTR_MASK_SET);
+	ionic_intr_coal_init(registers, info.index, 0);
+	ionic_intr_clean(registers, info.index);
+	return 0;
+}
+
+void ionic_rs_intr_free(struct ionic_lif *lif, u32 index)
+{
+	ionic_intr_mask(lif->ionic->idev.intr_ctrl, index, IONIC_INTR_MASK_SET);
+	ionic_intr_free(lif, index);
+}
+
+void ionic_rs_intr_unmask(struct ionic_lif *lif, u32 index)
+{
+	ionic_intr_credits(lif->ionic->idev.intr_ctrl, index, 0, IONIC_INTR_CRED_UNMASK);
+}
+
+int ionic_rs_cmb_get(struct ionic_lif *lif, int order, u8 express_stride_log2, u32 *page,
+		     u64 *address, bool *express)
+{
+	phys_addr_t physical = 0;
+	int error = ionic_get_cmb(lif, page, &physical, order, express_stride_log2, express);
+
+	*address = physical;
+	return error;
+}
+
+void ionic_rs_cmb_put(struct ionic_lif *lif, u32 page, int order)
+{
+	ionic_put_cmb(lif, page, order);
+}

@@ -1,0 +1,207 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * What bindgen reads: the headers that Rust needs, and a function for each macro or inline
+ * function that it calls. Shims make no decisions.
+ */
+
+#include <linux/netdevice.h>
+#include <linux/ratelimit.h>
+#include <net/addrconf.h>
+#include <rdma/ib_addr.h>
+#include <rdma/ib_cache.h>
+#include <rdma/ib_mad.h>
+#include <rdma/ib_pma.h>
+#include <rdma/ib_umem.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/ionic-abi.h>
+#include <rdma/iter.h>
+#include <rdma/uverbs_ioctl.h>
+
+#include "parent.h"
+
+/* The structs that Rust data is put behind; src/bindings.rs checks that it sees the same sizes. */
+
+const size_t RDMA_RS_SIZEOF_IB_AH = sizeof(struct ib_ah);
+const size_t RDMA_RS_SIZEOF_IB_CQ = sizeof(struct ib_cq);
+const size_t RDMA_RS_SIZEOF_IB_DEVICE = sizeof(struct ib_device);
+const size_t RDMA_RS_SIZEOF_IB_MR = sizeof(struct ib_mr);
+const size_t RDMA_RS_SIZEOF_IB_MW = sizeof(struct ib_mw);
+const size_t RDMA_RS_SIZEOF_IB_PD = sizeof(struct ib_pd);
+const size_t RDMA_RS_SIZEOF_IB_QP = sizeof(struct ib_qp);
+const size_t RDMA_RS_SIZEOF_IB_UCONTEXT = sizeof(struct ib_ucontext);
+const size_t RDMA_RS_SIZEOF_RDMA_COUNTER = sizeof(struct rdma_counter);
+const size_t RDMA_RS_SIZEOF_RDMA_HW_STATS = sizeof(struct rdma_hw_stats);
+const size_t RDMA_RS_SIZEOF_RDMA_USER_MMAP_ENTRY = sizeof(struct rdma_user_mmap_entry);
+
+/* For src/os. */
+
+unsigned long rdma_rs_spin_lock_irqsave(spinlock_t *lock)
+{
+	unsigned long flags;
+
+	spin_lock_irqsave(lock, flags);
+	return flags;
+}
+
+bool rdma_rs_spin_trylock_irqsave(spinlock_t *lock, unsigned long *flags)
+{
+	return spin_trylock_irqsave(lock, *flags);
+}
+
+void rdma_rs_spin_unlock_irqrestore(spinlock_t *lock, unsigned long flags)
+{
+	spin_unlock_irqrestore(lock, flags);
+}
+
+void rdma_rs_dma_rmb(void)
+{
+	dma_rmb();
+}
+
+void rdma_rs_cond_resched(void)
+{
+	cond_resched();
+}
+
+void rdma_rs_init_delayed_work(struct delayed_work *work, work_func_t function)
+{
+	INIT_DELAYED_WORK(work, function);
+}
+
+bool rdma_rs_queue_delayed_work(struct delayed_work *work, unsigned long delay)
+{
+	return queue_delayed_work(system_dfl_wq, work, delay);
+}
+
+void rdma_rs_ratelimit_init(struct ratelimit_state *state, int seconds, int burst)
+{
+	ratelimit_state_init(state, seconds * HZ, burst);
+	ratelimit_set_flags(state, RATELIMIT_MSG_ON_RELEASE);
+}
+
+void rdma_rs_ida_init(struct ida *ida)
+{
+	ida_init(ida);
+}
+
+bool rdma_rs_netif_running(const struct net_device *netdev)
+{
+	return netif_running(netdev);
+}
+
+bool rdma_rs_netif_carrier_ok(const struct net_device *netdev)
+{
+	return netif_carrier_ok(netdev);
+}
+
+u32 rdma_rs_netdev_mtu(const struct net_device *netdev)
+{
+	return READ_ONCE(netdev->mtu);
+}
+
+u32 rdma_rs_netdev_max_mtu(const struct net_device *netdev)
+{
+	return netdev->max_mtu;
+}
+
+u32 rdma_rs_netdev_carrier_downs(const struct net_device *netdev)
+{
+	return atomic_read(&netdev->carrier_down_count);
+}
+
+void rdma_rs_netdev_eui64(u8 *eui, struct net_device *netdev)
+{
+	addrconf_ifid_eui48(eui, netdev);
+}
+
+void rdma_rs_dev_put(struct net_device *netdev)
+{
+	dev_put(netdev);
+}
+
+/* For src/rdma. */
+
+struct ib_device *rdma_rs_alloc_device(size_t size)
+{
+	return _ib_alloc_device(size, &init_net);
+}
+
+struct device *rdma_rs_device_of(struct ib_device *device)
+{
+	return &device->dev;
+}
+
+struct ib_device *rdma_rs_device_to_ibdev(struct device *device)
+{
+	return rdma_device_to_ibdev(device);
+}
+
+enum ib_mtu rdma_rs_iboe_get_mtu(int mtu)
+{
+	return iboe_get_mtu(mtu);
+}
+
+const u32 RDMA_RS_CORE_PORT_ROCE_V2 = RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP;
+
+int rdma_rs_cq_users(const struct ib_cq *cq)
+{
+	return atomic_read(&cq->usecnt);
+}
+
+struct ib_udata *rdma_rs_bundle_udata(struct uverbs_attr_bundle *attrs)
+{
+	return &attrs->driver_udata;
+}
+
+struct ib_ucontext *rdma_rs_udata_context(struct ib_udata *udata)
+{
+	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
+}
+
+int rdma_rs_is_udata_in_empty(struct ib_udata *udata)
+{
+	return ib_is_udata_in_empty(udata);
+}
+
+int rdma_rs_respond_empty_udata(struct ib_udata *udata)
+{
+	return ib_respond_empty_udata(udata);
+}
+
+struct ib_umem *rdma_rs_umem_get_va(struct ib_device *device, unsigned long address, size_t size,
+				    int access)
+{
+	return ib_umem_get_va(device, address, size, access);
+}
+
+void rdma_rs_umem_block_iter_start(struct ib_block_iter *iter, struct ib_umem *umem,
+				   unsigned long page_size)
+{
+	__rdma_umem_block_iter_start(iter, umem, page_size);
+}
+
+enum rdma_network_type rdma_rs_gid_network_type(const struct ib_gid_attr *attr)
+{
+	return rdma_gid_attr_network_type(attr);
+}
+
+u16 rdma_rs_get_udp_sport(u32 flow_label, u32 local_qpn, u32 remote_qpn)
+{
+	return rdma_get_udp_sport(flow_label, local_qpn, remote_qpn);
+}
+
+pgprot_t rdma_rs_pgprot_noncached(const struct vm_area_struct *vma)
+{
+	return pgprot_noncached(vma->vm_page_prot);
+}
+
+pgprot_t rdma_rs_pgprot_writecombine(const struct vm_area_struct *vma)
+{
+	return pgprot_writecombine(vma->vm_page_prot);
+}
+
+struct rdma_user_mmap_entry *rdma_rs_mmap_entry_get(struct ib_ucontext *context,
+						    struct vm_area_struct *vma)
+{
+	return rdma_user_mmap_entry_get(context, vma);
+}

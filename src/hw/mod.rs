@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Talking to the card.
+//!
+//! Each object on the card has an owner here, which holds the memory that the card was given for
+//! it. Dropping the owner makes the card let go first: by a destroy command, or by stopping the
+//! card if that fails. If even the reset fails, the memory is leaked.
+//!
+//! # Locks
+//!
+//! In the order in which they may be taken; all but the first keep interrupts off:
+//!
+//! 1. The mutex that serialises stopping the card.
+//! 2. A shard of [`listeners::Listeners`]. Listeners run under it, and may take their own locks.
+//! 3. An admin queue.
+//!
+//! An event queue's lock is taken alone.
+
+#[forbid(unsafe_code)]
+mod admin;
+#[forbid(unsafe_code)]
+mod admin_queue;
+#[forbid(unsafe_code)]
+mod ah;
+mod buffer;
+#[forbid(unsafe_code)]
+mod card;
+#[forbid(unsafe_code)]
+mod cq;
+#[forbid(unsafe_code)]
+mod event_queue;
+#[forbid(unsafe_code)]
+mod listeners;
+#[forbid(unsafe_code)]
+mod memory;
+#[forbid(unsafe_code)]
+mod mr;
+mod parent;
+#[forbid(unsafe_code)]
+mod qp;
+#[forbid(unsafe_code)]
+mod ring;
+#[forbid(unsafe_code)]
+pub(crate) mod tally;
+
+pub(crate) use admin::Ticket;
+pub(crate) use ah::Ah;
+pub(crate) use buffer::Buffer;
+pub(crate) use card::Card;
+pub(crate) use cq::Cq;
+pub(crate) use listeners::Listener;
+pub(crate) use memory::{
+    Loan,
+    QueueMemory, //
+};
+pub(crate) use mr::Mr;
+pub(crate) use parent::{
+    Bell,
+    ControllerMemory,
+    DoorbellPage,
+    Parent, //
+};
+pub(crate) use qp::{
+    Qp,
+    QpId,
+    QpSetup, //
+};
+pub(crate) use ring::{
+    Geometry,
+    Inbox,
+    Ring, //
+};

@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Numbers that are handed out once, and come back when dropped.
+
+use core::ops::Range;
+
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::Arc,
+    types::Opaque, //
+};
+
+use crate::bindings;
+
+/// A range of ids. It takes memory only for those in use, and works in any context.
+#[pin_data]
+pub(crate) struct IdPool {
+    #[pin]
+    ida: Opaque<bindings::ida>,
+    range: Range<u32>,
+}
+
+// SAFETY: An IDA belongs to no task.
+unsafe impl Send for IdPool {}
+// SAFETY: An IDA takes its own lock, with interrupts off.
+unsafe impl Sync for IdPool {}
+
+impl IdPool {
+    /// An empty IDA owns no memory, and each [`Id`] keeps its pool, so a pool needs no clean-up.
+    pub(crate) fn new(range: Range<u32>) -> Result<Arc<Self>> {
+        let pool = pin_init!(Self {
+            // SAFETY: `ffi_init` lends a writable, pinned `slot`.
+            ida <- Opaque::ffi_init(|slot| unsafe { bindings::rdma_rs_ida_init(slot) }),
+            range,
+        });
+        Arc::pin_init(pool, GFP_KERNEL)
+    }
+
+    /// Takes the lowest free id, or fails with `ENOSPC`.
+    pub(crate) fn take(self: &Arc<Self>, may_sleep: bool) -> Result<Id> {
+        let flags = if may_sleep {
+            bindings::GFP_KERNEL
+        } else {
+            bindings::GFP_ATOMIC
+        };
+        let last = self.range.clone().next_back().ok_or(ENOSPC)?;
+        // SAFETY: `new` initialised the IDA.
+        let id =
+            unsafe { bindings::ida_alloc_range(self.ida.get(), self.range.start, last, flags) };
+        to_result(id)?;
+        // INVARIANT: The IDA has just handed out `id`.
+        Ok(Id {
+            value: id.unsigned_abs(),
+            pool: self.clone(),
+        })
+    }
+}
+
+/// An id in use.
+///
+/// # Invariants
+///
+/// `value` is allocated in `pool`.
+pub(crate) struct Id {
+    value: u32,
+    pool: Arc<IdPool>,
+}
+
+impl Id {
+    pub(crate) fn get(&self) -> u32 {
+        self.value
+    }
+}
+
+impl Drop for Id {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant the id is allocated, and this is its only owner.
+        unsafe { bindings::ida_free(self.pool.ida.get(), self.value) }
+    }
+}

@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A spinlock that keeps interrupts off while it is held.
+
+use kernel::{
+    prelude::*,
+    sync::lock::{
+        Backend,
+        Lock, //
+    },
+};
+
+use crate::bindings;
+
+/// A lock that may be taken in any context, interrupt handlers included.
+///
+/// Nested guards must be dropped innermost first, since each restores the interrupt state that it
+/// found.
+pub(crate) type IrqLock<T> = Lock<T, IrqBackend>;
+
+/// An initializer for an [`IrqLock`] with a lock class of its own.
+macro_rules! new_irq_lock {
+    ($inner:expr $(,)?) => {
+        $crate::os::IrqLock::new(
+            $inner,
+            ::kernel::optional_name!(),
+            ::kernel::static_lock_class!(),
+        )
+    };
+}
+pub(crate) use new_irq_lock;
+
+/// `spin_lock_irqsave` as a lock backend.
+pub(crate) struct IrqBackend;
+
+// SAFETY: A `spinlock_t` gives mutual exclusion, and the default `relock` calls `lock`.
+unsafe impl Backend for IrqBackend {
+    type State = bindings::spinlock_t;
+    type GuardState = c_ulong;
+
+    unsafe fn init(ptr: *mut Self::State, name: *const c_char, key: *mut bindings::lock_class_key) {
+        // SAFETY: The caller lends a writable `ptr`, and a `name` and `key` that live for ever.
+        unsafe { bindings::__spin_lock_init(ptr, name, key) }
+    }
+
+    #[inline]
+    unsafe fn lock(ptr: *mut Self::State) -> c_ulong {
+        // SAFETY: The caller has run `init` on `ptr`.
+        unsafe { bindings::rdma_rs_spin_lock_irqsave(ptr) }
+    }
+
+    unsafe fn try_lock(ptr: *mut Self::State) -> Option<c_ulong> {
+        let mut flags = 0;
+        // SAFETY: The caller has run `init` on `ptr`.
+        unsafe { bindings::rdma_rs_spin_trylock_irqsave(ptr, &mut flags) }.then_some(flags)
+    }
+
+    #[inline]
+    unsafe fn unlock(ptr: *mut Self::State, flags: &c_ulong) {
+        // SAFETY: The caller holds the lock, and `flags` came from taking it.
+        unsafe { bindings::rdma_rs_spin_unlock_irqrestore(ptr, *flags) }
+    }
+
+    #[inline]
+    unsafe fn assert_is_held(ptr: *mut Self::State) {
+        // Without lockdep the helper is empty, and the data path would still pay for the call.
+        if cfg!(CONFIG_LOCKDEP) {
+            // SAFETY: The caller has run `init` on `ptr`.
+            unsafe { bindings::spin_assert_is_held(ptr) }
+        }
+    }
+}

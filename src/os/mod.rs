@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the `kernel` crate lacks.
+
+pub(crate) mod dma;
+mod ids;
+pub(crate) mod irq;
+mod lock;
+pub(crate) mod net;
+mod ratelimit;
+mod wakeup;
+mod work;
+
+pub(crate) use ids::{
+    Id,
+    IdPool, //
+};
+pub(crate) use lock::{
+    new_irq_lock,
+    IrqLock, //
+};
+pub(crate) use ratelimit::RateLimit;
+pub(crate) use wakeup::Wakeup;
+pub(crate) use work::{
+    Job,
+    Work, //
+};
+
+use kernel::{
+    prelude::*,
+    time::{
+        msecs_to_jiffies,
+        Delta,
+        Jiffies, //
+    },
+};
+
+use crate::bindings;
+
+/// The error for an operation that the device does not have.
+pub(crate) fn unsupported() -> Error {
+    Error::from_errno(-(bindings::EOPNOTSUPP as c_int))
+}
+
+/// Lets other tasks run during a long loop. May sleep.
+pub(crate) fn reschedule() {
+    // SAFETY: `cond_resched` takes nothing, and asks only for a context that may sleep.
+    unsafe { bindings::rdma_rs_cond_resched() }
+}
+
+/// Rounds up, so that a wait is never cut short.
+fn jiffies(delta: Delta) -> Jiffies {
+    let millis = delta.as_micros_ceil().max(0).unsigned_abs().div_ceil(1000);
+    msecs_to_jiffies(millis.try_into().unwrap_or(u32::MAX))
+}

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A borrowed network device.
+
+use kernel::types::Opaque;
+
+use crate::bindings;
+
+/// A `struct net_device` of type Ethernet.
+#[repr(transparent)]
+pub(crate) struct Device(Opaque<bindings::net_device>);
+
+// SAFETY: Every accessor reads a field that is atomic, read once, or fixed after registration.
+unsafe impl Sync for Device {}
+
+impl Device {
+    /// # Safety
+    ///
+    /// `raw` is an Ethernet device that stays allocated for `'a`.
+    pub(crate) unsafe fn from_raw<'a>(raw: *mut bindings::net_device) -> &'a Self {
+        // SAFETY: `Self` is a transparent wrapper, and the caller vouches for the lifetime.
+        unsafe { &*raw.cast() }
+    }
+
+    pub(crate) fn as_raw(&self) -> *mut bindings::net_device {
+        self.0.get()
+    }
+
+    /// Whether the administrator has brought the interface up.
+    pub(crate) fn is_up(&self) -> bool {
+        // SAFETY: The borrow keeps the device allocated, and this tests one atomic bit.
+        unsafe { bindings::rdma_rs_netif_running(self.as_raw()) }
+    }
+
+    pub(crate) fn has_carrier(&self) -> bool {
+        // SAFETY: The borrow keeps the device allocated, and this tests one atomic bit.
+        unsafe { bindings::rdma_rs_netif_carrier_ok(self.as_raw()) }
+    }
+
+    /// How often the link has gone down. It wraps.
+    pub(crate) fn carrier_losses(&self) -> u32 {
+        // SAFETY: The borrow keeps the device allocated, and this reads an `atomic_t`.
+        unsafe { bindings::rdma_rs_netdev_carrier_downs(self.as_raw()) }
+    }
+
+    pub(crate) fn mtu(&self) -> u32 {
+        // SAFETY: The borrow keeps the device allocated, and writers use `WRITE_ONCE`.
+        unsafe { bindings::rdma_rs_netdev_mtu(self.as_raw()) }
+    }
+
+    pub(crate) fn max_mtu(&self) -> u32 {
+        // SAFETY: The borrow keeps the device allocated, and its driver sets this before it
+        // registers the device.
+        unsafe { bindings::rdma_rs_netdev_max_mtu(self.as_raw()) }
+    }
+
+    /// The modified EUI-64 of the MAC address, in network order.
+    pub(crate) fn eui64(&self) -> [u8; 8] {
+        let mut eui = [0; 8];
+        // SAFETY: The borrow keeps the device allocated, and the call writes eight bytes.
+        unsafe { bindings::rdma_rs_netdev_eui64(eui.as_mut_ptr(), self.as_raw()) };
+        eui
+    }
+}

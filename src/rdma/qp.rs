@@ -1,0 +1,266 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queue pairs.
+
+use core::ptr::NonNull;
+
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+use super::{
+    context::User,
+    cq::Cq,
+    gate::Gate,
+    object::{
+        errno,
+        Object, //
+    },
+    pd,
+    qp_attributes::{
+        Capacity,
+        Change,
+        Report, //
+    },
+    request::{
+        ReceiveRequests,
+        SendRequests, //
+    },
+    Driver,
+    PORT, //
+};
+use crate::{
+    bindings,
+    os, //
+};
+
+core_enum! {
+    /// The transports that a driver can offer.
+    Type {
+        /// The datagram QP that carries management traffic.
+        Gsi = IB_QPT_GSI,
+        Rc = IB_QPT_RC,
+        Ud = IB_QPT_UD,
+    }
+}
+
+core_enum! {
+    /// What can happen to a QP apart from its completions.
+    Event {
+        Established = IB_EVENT_COMM_EST,
+        SendQueueDrained = IB_EVENT_SQ_DRAINED,
+        LastRequestReached = IB_EVENT_QP_LAST_WQE_REACHED,
+        Fatal = IB_EVENT_QP_FATAL,
+        InvalidRequest = IB_EVENT_QP_REQ_ERR,
+        AccessViolation = IB_EVENT_QP_ACCESS_ERR,
+    }
+}
+
+/// What a new QP is to be.
+pub(crate) struct Creation<'a, T: Driver> {
+    pub(crate) pd: &'a T::Pd,
+    pub(crate) send_cq: &'a T::Cq,
+    pub(crate) receive_cq: &'a T::Cq,
+    pub(crate) kind: Type,
+    /// The least that the QP must hold.
+    pub(crate) capacity: Capacity,
+    /// Every send request completes, whether it asks to or not.
+    pub(crate) signal_all: bool,
+    pub(crate) handle: Handle,
+    pub(crate) user: Option<User<'a, T>>,
+}
+
+/// The driver's data for a queue pair.
+pub(crate) trait Operations<T: Driver>: Sized + Send + Sync {
+    fn new(device: &T, creation: Creation<'_, T>) -> Result<impl PinInit<Self, Error>>;
+
+    /// Unique on the device, and below 2^24.
+    fn number(&self) -> u32;
+
+    /// What the QP really holds.
+    fn capacity(&self) -> Capacity;
+
+    /// After an error nothing has changed.
+    fn modify(&self, device: &T, change: &Change) -> Result;
+
+    fn query(&self) -> Result<Report>;
+
+    /// Posts requests until one fails, which is then the last that it took. Must not sleep.
+    fn post_send(&self, requests: &mut SendRequests<'_, T>) -> Result;
+
+    /// Posts requests until one fails, which is then the last that it took. Must not sleep.
+    fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result;
+}
+
+/// Names a QP in events and completions, from its first change of state until it is destroyed.
+#[derive(Clone)]
+pub(crate) struct Handle(Arc<Gate<bindings::ib_qp>>);
+
+impl Handle {
+    /// Calls the handler of the QP's owner. Works in any context, but not within an operation.
+    pub(crate) fn report(&self, what: Event) {
+        // SAFETY: The gate keeps the QP alive, and opens only once its owner has it, by when the
+        // core has set these fields.
+        self.0.pass(|qp| unsafe {
+            let mut event: bindings::ib_event = pin_init::zeroed();
+            event.device = (*qp).device;
+            event.element.qp = qp;
+            event.event = what as u32;
+            if let Some(handler) = (*qp).event_handler {
+                handler(&mut event, (*qp).qp_context);
+            }
+        });
+    }
+
+    #[inline]
+    pub(super) fn address(&self) -> Option<NonNull<bindings::ib_qp>> {
+        NonNull::new(self.0.address())
+    }
+}
+
+/// What this module keeps about a QP.
+pub(super) struct State {
+    handle: Handle,
+    pub(super) kind: Type,
+    signal_all: bool,
+}
+
+pub(super) type Qp<T> = Object<bindings::ib_qp, <T as Driver>::Qp, State>;
+
+pub(super) const fn add_operations<T: Driver>(ops: &mut bindings::ib_device_ops) {
+    ops.size_ib_qp = Qp::<T>::SIZE;
+    ops.create_qp = Some(create_callback::<T>);
+    ops.modify_qp = Some(modify_callback::<T>);
+    ops.query_qp = Some(query_callback::<T>);
+    ops.destroy_qp = Some(destroy_callback::<T>);
+}
+
+/// # Safety
+///
+/// Only the core calls this, as `create_qp`.
+unsafe extern "C" fn create_callback<T: Driver>(
+    raw: *mut bindings::ib_qp,
+    attr: *mut bindings::ib_qp_init_attr,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    errno(|| {
+        // SAFETY: By the core's contract `attr` is lent to us, and it sets `pd` before this call.
+        let (attr, pd) = unsafe { (&mut *attr, (*raw).pd) };
+        let kind = Type::try_from(attr.qp_type).map_err(|_| os::unsupported())?;
+        if attr.create_flags != 0 || !attr.srq.is_null() || !attr.rwq_ind_tbl.is_null() {
+            return Err(os::unsupported());
+        }
+        if pd.is_null() || attr.send_cq.is_null() || attr.recv_cq.is_null() {
+            return Err(EINVAL);
+        }
+        let state = State {
+            handle: Handle(Gate::closed()?),
+            kind,
+            signal_all: attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
+        };
+        // SAFETY: By the core's contract the domain and both queues, which are not null, are ours.
+        let ((device, pd), send_cq, receive_cq, user) = unsafe {
+            (
+                pd::with_device::<T>(pd),
+                Cq::<T>::from_raw(attr.send_cq),
+                Cq::<T>::from_raw(attr.recv_cq),
+                User::from_raw((*raw).device, udata),
+            )
+        };
+        let creation = Creation {
+            pd,
+            send_cq: &**send_cq,
+            receive_cq: &**receive_cq,
+            kind,
+            capacity: Capacity::from_raw(&attr.cap),
+            signal_all: state.signal_all,
+            handle: state.handle.clone(),
+            user,
+        };
+        let data = T::Qp::new(device, creation)?;
+        // SAFETY: By the core's contract `raw` is new and ours alone during this call, and is
+        // freed only after a failure or `destroy_callback`.
+        unsafe {
+            Qp::<T>::init(raw, state, data)?;
+            let qp = Qp::<T>::from_raw(raw);
+            (*raw).qp_num = qp.number();
+            qp.capacity().write_to(&mut attr.cap);
+        }
+        Ok(())
+    })
+}
+
+/// # Safety
+///
+/// Only the core calls this, as `modify_qp`.
+unsafe extern "C" fn modify_callback<T: Driver>(
+    raw: *mut bindings::ib_qp,
+    attr: *mut bindings::ib_qp_attr,
+    mask: c_int,
+    _: *mut bindings::ib_udata,
+) -> c_int {
+    errno(|| {
+        // SAFETY: By the core's contract the QP is ours and `attr` is valid; `_ib_modify_qp` fills
+        // in the source GID. `destroy_callback` closes the gate.
+        let (qp, device, change) = unsafe {
+            let qp = Qp::<T>::from_raw(raw);
+            qp.state.handle.0.open(raw);
+            let change = Change::from_raw(&*attr, mask as u32, qp.state.kind)?;
+            (qp, pd::with_device::<T>((*raw).pd).0, change)
+        };
+        qp.modify(device, &change)
+    })
+}
+
+/// # Safety
+///
+/// Only the core calls this, as `query_qp`.
+unsafe extern "C" fn query_callback<T: Driver>(
+    raw: *mut bindings::ib_qp,
+    out: *mut bindings::ib_qp_attr,
+    _mask: c_int,
+    init_out: *mut bindings::ib_qp_init_attr,
+) -> c_int {
+    errno(|| {
+        // SAFETY: By the core's contract the QP is ours.
+        let qp = unsafe { Qp::<T>::from_raw(raw) };
+        let mut attr = qp.query()?.to_raw();
+        qp.capacity().write_to(&mut attr.cap);
+
+        let mut init: bindings::ib_qp_init_attr = pin_init::zeroed();
+        init.cap = attr.cap;
+        init.qp_type = qp.state.kind as u32;
+        init.port_num = PORT;
+        init.sq_sig_type = match qp.state.signal_all {
+            true => bindings::IB_SIGNAL_ALL_WR,
+            false => bindings::IB_SIGNAL_REQ_WR,
+        };
+        // SAFETY: These fields are fixed once the QP exists, and by the core's contract both
+        // outputs are lent to us.
+        unsafe {
+            init.event_handler = (*raw).registered_event_handler;
+            init.qp_context = (*raw).qp_context;
+            init.send_cq = (*raw).send_cq;
+            init.recv_cq = (*raw).recv_cq;
+            out.write(attr);
+            init_out.write(init);
+        }
+        Ok(())
+    })
+}
+
+/// # Safety
+///
+/// Only the core calls this, as `destroy_qp`.
+unsafe extern "C" fn destroy_callback<T: Driver>(
+    raw: *mut bindings::ib_qp,
+    _: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: By the core's contract the QP is ours, and this is the last call on it.
+    unsafe {
+        Qp::<T>::from_raw(raw).state.handle.0.close();
+        Qp::<T>::destroy(raw);
+    }
+    0
+}

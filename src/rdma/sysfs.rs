@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The files in a device's sysfs directory by which tools tell what it is.
+
+use core::ptr;
+
+use kernel::prelude::*;
+
+use super::device::labels;
+use crate::bindings;
+
+type Show = unsafe extern "C" fn(
+    *mut bindings::device,
+    *mut bindings::device_attribute,
+    *mut c_char,
+) -> isize;
+
+const fn read_only(name: &'static CStr, show: Show) -> bindings::device_attribute {
+    let mut attribute: bindings::device_attribute = pin_init::zeroed();
+    attribute.attr.name = kernel::str::as_char_ptr_in_const_context(name);
+    attribute.attr.mode = 0o444;
+    attribute.__bindgen_anon_1.show = Some(show);
+    attribute
+}
+
+// Mutable because lockdep keeps a key in each attribute. Rust only takes their addresses.
+static mut HW_REV: bindings::device_attribute = read_only(c"hw_rev", hw_rev_callback);
+static mut HCA_TYPE: bindings::device_attribute = read_only(c"hca_type", hca_type_callback);
+static mut BOARD_ID: bindings::device_attribute = read_only(c"board_id", board_id_callback);
+
+static mut ATTRIBUTES: [*mut bindings::attribute; 4] = [
+    (&raw mut HW_REV).cast(),
+    (&raw mut HCA_TYPE).cast(),
+    (&raw mut BOARD_ID).cast(),
+    ptr::null_mut(),
+];
+
+static mut GROUP: bindings::attribute_group = {
+    assert!(core::mem::offset_of!(bindings::device_attribute, attr) == 0);
+    let mut group: bindings::attribute_group = pin_init::zeroed();
+    group.__bindgen_anon_2.attrs = (&raw mut ATTRIBUTES).cast();
+    group
+};
+
+/// For the `device_group` of a [`super::Registration`].
+pub(super) fn group() -> *const bindings::attribute_group {
+    &raw const GROUP
+}
+
+/// # Safety
+///
+/// Only sysfs calls this, on a device that has [`group`].
+unsafe extern "C" fn hw_rev_callback(
+    device: *mut bindings::device,
+    _: *mut bindings::device_attribute,
+    page: *mut c_char,
+) -> isize {
+    // SAFETY: Unregistering waits for sysfs readers. The core fills `attrs` before it adds the
+    // file, `page` is a sysfs buffer, and the argument fits the format.
+    unsafe {
+        let revision = (*bindings::rdma_rs_device_to_ibdev(device)).attrs.hw_ver;
+        bindings::sysfs_emit(page, c"0x%x\n".as_char_ptr(), revision) as isize
+    }
+}
+
+/// # Safety
+///
+/// Only sysfs calls this, on a device that has [`group`].
+unsafe extern "C" fn hca_type_callback(
+    device: *mut bindings::device,
+    _: *mut bindings::device_attribute,
+    page: *mut c_char,
+) -> isize {
+    const_assert!(bindings::IB_DEVICE_NODE_DESC_MAX == 64);
+    // SAFETY: Unregistering waits for sysfs readers. `page` is a sysfs buffer, and the format
+    // stops at the array's end.
+    unsafe {
+        let text = &raw const (*bindings::rdma_rs_device_to_ibdev(device)).node_desc;
+        bindings::sysfs_emit(page, c"%.64s\n".as_char_ptr(), text) as isize
+    }
+}
+
+/// # Safety
+///
+/// Only sysfs calls this, on a device that has [`group`].
+unsafe extern "C" fn board_id_callback(
+    device: *mut bindings::device,
+    _: *mut bindings::device_attribute,
+    page: *mut c_char,
+) -> isize {
+    // SAFETY: Unregistering waits for sysfs readers, and only a `Registration` uses this group.
+    // `page` is a sysfs buffer, and the argument fits the format.
+    unsafe {
+        let id = &labels(bindings::rdma_rs_device_to_ibdev(device)).board_id;
+        bindings::sysfs_emit(page, c"%s\n".as_char_ptr(), id.as_char_ptr()) as isize
+    }
+}

@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory of a process or of a dma-buf, pinned and mapped for the device.
+
+use core::marker::PhantomData;
+
+use kernel::{
+    device,
+    error::from_err_ptr,
+    prelude::*,
+    sync::aref::ARef, //
+};
+
+use crate::{
+    bindings,
+    os::dma::Pinned, //
+};
+
+/// Dropping it unpins the memory, and may sleep.
+///
+/// # Invariants
+///
+/// This owns `raw`, which was made for the RDMA device of `_device`.
+pub(crate) struct Umem {
+    raw: *mut bindings::ib_umem,
+    _device: ARef<device::Device>,
+}
+
+// SAFETY: A umem keeps its own reference to the address space, so any task may release it.
+unsafe impl Send for Umem {}
+// SAFETY: A shared reference gives access to nothing.
+unsafe impl Sync for Umem {}
+
+impl Umem {
+    /// # Safety
+    ///
+    /// The current task is making a call on `device`.
+    pub(super) unsafe fn pin(
+        device: *mut bindings::ib_device,
+        address: u64,
+        len: u64,
+        access: c_int,
+    ) -> Result<Self> {
+        let (address, len) = (address.try_into()?, len.try_into()?);
+        // SAFETY: The caller's call keeps the device registered. The core checks the range.
+        unsafe {
+            Self::adopt(
+                device,
+                bindings::rdma_rs_umem_get_va(device, address, len, access),
+            )
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The current task is making a call on `device`.
+    pub(super) unsafe fn pin_dmabuf(
+        device: *mut bindings::ib_device,
+        fd: c_int,
+        offset: u64,
+        len: u64,
+        access: c_int,
+    ) -> Result<Self> {
+        const_assert!(core::mem::offset_of!(bindings::ib_umem_dmabuf, umem) == 0);
+        let (offset, len) = (offset.try_into()?, len.try_into()?);
+        // SAFETY: The caller's call keeps the device registered. The core checks `fd` and the
+        // range, and `ib_umem_release` takes either kind of umem.
+        unsafe {
+            let dmabuf = bindings::ib_umem_dmabuf_get_pinned(device, offset, len, fd, access);
+            Self::adopt(device, dmabuf.cast())
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `raw` is an error pointer, or a new umem of the live `device`.
+    unsafe fn adopt(device: *mut bindings::ib_device, raw: *mut bindings::ib_umem) -> Result<Self> {
+        // INVARIANT: The caller hands over `raw`.
+        Ok(Self {
+            raw: from_err_ptr(raw)?,
+            // SAFETY: The device is alive, so its reference count is not zero.
+            _device: unsafe { device::Device::get_device(bindings::rdma_rs_device_of(device)) },
+        })
+    }
+}
+
+impl Pinned for Umem {
+    fn pages(&mut self, sizes: u64, iova: u64) -> Option<(u8, impl ExactSizeIterator<Item = u64>)> {
+        // SAFETY: By the type invariant the umem is ours, and `&mut self` lets the call store
+        // `iova` in it.
+        let size = unsafe { bindings::ib_umem_find_best_pgsz(self.raw, sizes as usize, iova) };
+        let size_log2 = size.checked_ilog2()? as u8;
+        let mut pages = Pages {
+            iter: pin_init::zeroed(),
+            _umem: PhantomData,
+        };
+        // SAFETY: The umem is ours, and the size is one that it can be cut into.
+        unsafe { bindings::rdma_rs_umem_block_iter_start(&mut pages.iter, self.raw, size) };
+        Some((size_log2, pages))
+    }
+}
+
+impl Drop for Umem {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant the umem is ours, and its device is still allocated.
+        unsafe { bindings::ib_umem_release(self.raw) }
+    }
+}
+
+/// The bus addresses of a [`Umem`]'s pages.
+struct Pages<'a> {
+    iter: bindings::ib_block_iter,
+    _umem: PhantomData<&'a Umem>,
+}
+
+impl Iterator for Pages<'_> {
+    type Item = u64;
+
+    #[inline]
+    fn next(&mut self) -> Option<u64> {
+        self.iter.__sg_numblocks = self.iter.__sg_numblocks.checked_sub(1)?;
+        // SAFETY: The iterator was started on a scatter list that the borrow keeps alive.
+        unsafe { bindings::__rdma_block_iter_next(&mut self.iter) }
+            .then(|| self.iter.__dma_addr & u64::MAX << self.iter.__pg_bit)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.iter.__sg_numblocks, Some(self.iter.__sg_numblocks))
+    }
+}
+
+impl ExactSizeIterator for Pages<'_> {}

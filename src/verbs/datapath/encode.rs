@@ -1,0 +1,399 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Writing a work request into a slot.
+
+use kernel::prelude::*;
+use zerocopy::{
+    byteorder::big_endian as be,
+    Immutable, //
+};
+
+use crate::{
+    fw::wqe::{
+        self,
+        flags,
+        Op, //
+    },
+    rdma::{
+        completion::SendOpcode,
+        mr::Operations as _,
+        request::{
+            Operation,
+            Payload,
+            Remote,
+            SendRequest,
+            Sge, //
+        },
+    },
+    verbs::{
+        flag,
+        Device, //
+    },
+};
+
+/// What every slot has room for: the base, any body, and a short scatter list.
+type Head = [u8; wqe::SPEC_SGES];
+
+const BODY: usize = size_of::<wqe::Base>();
+
+#[inline(always)]
+fn put<T: IntoBytes + Immutable>(head: &mut Head, offset: usize, value: &T) {
+    head[offset..offset + size_of::<T>()].copy_from_slice(value.as_bytes());
+}
+
+#[inline(always)]
+fn sge(piece: &Sge) -> wqe::Sge {
+    wqe::Sge {
+        va: piece.address().into(),
+        len: piece.len().into(),
+        key: piece.key().into(),
+    }
+}
+
+/// A cleared slot, and the base that goes into it last.
+struct Slot<'a> {
+    head: &'a mut Head,
+    tail: &'a mut [u8],
+    base: wqe::Base,
+    flags: u16,
+}
+
+impl<'a> Slot<'a> {
+    #[inline(always)]
+    fn new(bytes: &'a mut [u8], id: u16) -> Result<Self> {
+        let (head, tail): (&mut Head, _) = bytes.split_first_chunk_mut().ok_or(EIO)?;
+        *head = [0; _];
+        if !tail.is_empty() {
+            tail.fill(0);
+        }
+        let base = wqe::Base {
+            id: u64::from(id).into(),
+            ..Default::default()
+        };
+        Ok(Self {
+            head,
+            tail,
+            base,
+            flags: 0,
+        })
+    }
+
+    /// Returns the total length.
+    #[inline(always)]
+    fn scatter(&mut self, list: &[Sge], max_sges: usize) -> Result<u32> {
+        const SECOND: usize = wqe::PAYLOAD + size_of::<wqe::Sge>();
+        self.base.sge_count_or_tag = list.len() as u8;
+        let total = match list {
+            [] => 0,
+            [only] => {
+                put(self.head, wqe::PAYLOAD, &sge(only));
+                only.len().into()
+            }
+            [first, second] => {
+                put(self.head, wqe::PAYLOAD, &sge(first));
+                put(self.head, SECOND, &sge(second));
+                u64::from(first.len()) + u64::from(second.len())
+            }
+            _ if list.len() > max_sges => return Err(EINVAL),
+            _ => {
+                self.flags |= flags::SPEC32;
+                long_list(self.head, self.tail, list)
+            }
+        };
+        (total <= wqe::MAX_MESSAGE.into())
+            .then_some(total as u32)
+            .ok_or(EINVAL)
+    }
+
+    /// Returns the total length.
+    #[inline(always)]
+    fn payload(&mut self, payload: Payload<'_>, max_sges: usize) -> Result<u32> {
+        match payload {
+            Payload::Scattered(list) => self.scatter(list, max_sges),
+            Payload::Inline(pieces) => {
+                self.flags |= flags::INLINE;
+                inline(
+                    self.head,
+                    self.tail,
+                    pieces.iter().map(|piece| piece.bytes()),
+                )
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn finish(mut self) {
+        self.base.flags = self.flags.into();
+        put(self.head, 0, &self.base);
+    }
+}
+
+/// Writes a table of lengths and then the list, both of which fit. Returns the total length.
+fn long_list(head: &mut Head, tail: &mut [u8], list: &[Sge]) -> u64 {
+    let lengths = head[wqe::PAYLOAD..].chunks_exact_mut(size_of::<be::U32>());
+    let entries = tail.chunks_exact_mut(size_of::<wqe::Sge>());
+    let mut total = 0u64;
+    for ((piece, length), entry) in list.iter().zip(lengths).zip(entries) {
+        length.copy_from_slice(&piece.len().to_be_bytes());
+        entry.copy_from_slice(sge(piece).as_bytes());
+        total = total.saturating_add(piece.len().into());
+    }
+    total
+}
+
+/// Returns the total length.
+fn inline<'a>(
+    head: &mut Head,
+    tail: &mut [u8],
+    pieces: impl Iterator<Item = &'a [u8]>,
+) -> Result<u32> {
+    let (mut room, mut more_room) = (&mut head[wqe::PAYLOAD..], Some(tail));
+    let mut total = 0;
+    for mut piece in pieces {
+        while !piece.is_empty() {
+            if room.is_empty() {
+                room = more_room.take().ok_or(EINVAL)?;
+            }
+            let len = piece.len().min(room.len());
+            let (filled, rest) = room.split_at_mut(len);
+            filled.copy_from_slice(&piece[..len]);
+            (room, piece) = (rest, &piece[len..]);
+            total += len as u32;
+        }
+    }
+    Ok(total)
+}
+
+/// Writes a receive request, and returns how many bytes it has room for.
+#[inline(always)]
+pub(super) fn receive(bytes: &mut [u8], id: u16, list: &[Sge], max_sges: usize) -> Result<u32> {
+    // A card that is not done with a slot says so in it.
+    let (old, _) = wqe::Base::ref_from_prefix(bytes).map_err(|_| EIO)?;
+    if old.flags.get() & flags::FENCE != 0 {
+        return Err(EAGAIN);
+    }
+    let mut slot = Slot::new(bytes, id)?;
+    let len = slot.scatter(list, max_sges)?;
+    slot.base.immediate_or_key = len.into();
+    slot.finish();
+    Ok(len)
+}
+
+/// What is the same for all requests of a send queue.
+pub(super) struct Encoder {
+    codes: [u8; Op::ALL.len()],
+    version: u8,
+    max_sges: usize,
+    signal_all: bool,
+}
+
+/// What the completion of a send request needs.
+pub(super) struct Encoded {
+    pub(super) opcode: SendOpcode,
+    pub(super) len: u32,
+    pub(super) signaled: bool,
+    /// The request is a message of a connection, and ends when the peer has answered.
+    pub(super) sequenced: bool,
+}
+
+impl Encoder {
+    pub(super) fn new(version: u8, format: wqe::Format, signal_all: bool) -> Self {
+        Self {
+            codes: Op::ALL.map(|op| op.code(version)),
+            version,
+            max_sges: format.max_sges() as usize,
+            signal_all,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn send(
+        &self,
+        bytes: &mut [u8],
+        id: u16,
+        request: &SendRequest<'_, Device>,
+    ) -> Result<Encoded> {
+        let mut slot = Slot::new(bytes, id)?;
+        let signaled = self.signal_all || request.is_signaled();
+        slot.flags = flag(flags::SIGNALED, signaled)
+            | flag(flags::FENCE, request.is_fenced())
+            | flag(flags::SOLICITED, request.is_solicited());
+        let refuse = |refused: bool| if refused { Err(EINVAL) } else { Ok(()) };
+        let only_for_messages = || refuse(request.is_solicited() || request.is_inline());
+        let mut sequenced = true;
+
+        let (op, opcode, len) = match request.operation()? {
+            Operation::Send(immediate) => {
+                self.message(&mut slot, request, immediate, Default::default())?
+            }
+            Operation::SendWithInvalidate(key) => {
+                let (_, opcode, len) =
+                    self.message(&mut slot, request, None, Default::default())?;
+                slot.base.immediate_or_key = key.into();
+                (Op::SendWithInvalidate, opcode, len)
+            }
+            Operation::Datagram {
+                ah,
+                qpn,
+                qkey,
+                immediate,
+            } => {
+                sequenced = false;
+                let body = wqe::Send {
+                    ah_id: ah.id().into(),
+                    dest_qpn: qpn.into(),
+                    dest_qkey: qkey.into(),
+                    length: 0.into(),
+                };
+                self.message(&mut slot, request, immediate, body)?
+            }
+            Operation::Write(remote, None) => {
+                refuse(request.is_solicited())?;
+                (
+                    Op::Write,
+                    SendOpcode::Write,
+                    self.rdma(&mut slot, request, remote)?,
+                )
+            }
+            Operation::Write(remote, Some(immediate)) => {
+                slot.base.immediate_or_key = be::U32::from_bytes(immediate);
+                (
+                    Op::WriteWithImmediate,
+                    SendOpcode::Write,
+                    self.rdma(&mut slot, request, remote)?,
+                )
+            }
+            Operation::Read(remote) => {
+                only_for_messages()?;
+                (
+                    Op::Read,
+                    SendOpcode::Read,
+                    self.rdma(&mut slot, request, remote)?,
+                )
+            }
+            Operation::CompareAndSwap {
+                remote,
+                compare,
+                swap,
+            } => {
+                only_for_messages()?;
+                let len = self.atomic(&mut slot, request, remote, swap, compare)?;
+                (Op::CompareAndSwap, SendOpcode::CompareAndSwap, len)
+            }
+            Operation::FetchAndAdd(remote, add) => {
+                only_for_messages()?;
+                let len = self.atomic(&mut slot, request, remote, add, 0)?;
+                (Op::FetchAndAdd, SendOpcode::FetchAndAdd, len)
+            }
+            Operation::Register(registration) => {
+                only_for_messages()?;
+                sequenced = false;
+                put(
+                    slot.head,
+                    BODY,
+                    &registration.region.registration(&registration)?,
+                );
+                slot.base.immediate_or_key =
+                    (registration.region.key() & !0xff | registration.key & 0xff).into();
+                slot.base.sge_count_or_tag = registration.key as u8;
+                (Op::Register, SendOpcode::Register, 0)
+            }
+            Operation::Invalidate(key) => {
+                only_for_messages()?;
+                sequenced = false;
+                slot.base.immediate_or_key = key.into();
+                (Op::Invalidate, SendOpcode::Invalidate, 0)
+            }
+        };
+        slot.base.op = self.codes[op as usize];
+        slot.finish();
+        Ok(Encoded {
+            opcode,
+            len,
+            signaled,
+            sequenced,
+        })
+    }
+
+    #[inline(always)]
+    fn message(
+        &self,
+        slot: &mut Slot<'_>,
+        request: &SendRequest<'_, Device>,
+        immediate: Option<[u8; 4]>,
+        mut body: wqe::Send,
+    ) -> Result<(Op, SendOpcode, u32)> {
+        let len = slot.payload(request.payload()?, self.max_sges)?;
+        body.length = len.into();
+        put(slot.head, BODY, &body);
+        slot.base.immediate_or_key = be::U32::from_bytes(immediate.unwrap_or_default());
+        let op = if immediate.is_some() {
+            Op::SendWithImmediate
+        } else {
+            Op::Send
+        };
+        Ok((op, SendOpcode::Send, len))
+    }
+
+    #[inline(always)]
+    fn rdma(
+        &self,
+        slot: &mut Slot<'_>,
+        request: &SendRequest<'_, Device>,
+        remote: Remote,
+    ) -> Result<u32> {
+        let len = slot.payload(request.payload()?, self.max_sges)?;
+        let body = wqe::Rdma {
+            remote_va: remote.address.into(),
+            remote_key: remote.key.into(),
+            length: len.into(),
+        };
+        put(slot.head, BODY, &body);
+        Ok(len)
+    }
+
+    #[inline(always)]
+    fn atomic(
+        &self,
+        slot: &mut Slot<'_>,
+        request: &SendRequest<'_, Device>,
+        remote: Remote,
+        swap_or_add: u64,
+        compare: u64,
+    ) -> Result<u32> {
+        const RESULT: usize = BODY + size_of::<wqe::Atomic>();
+        let result = match request.payload()? {
+            Payload::Scattered([result]) if result.len() as usize == size_of::<u64>() => result,
+            _ => return Err(EINVAL),
+        };
+        let body = wqe::Atomic {
+            remote_va: remote.address.into(),
+            remote_key: remote.key.into(),
+            swap_or_add: swap_or_add.into(),
+            compare: compare.into(),
+        };
+        put(slot.head, BODY, &body);
+        let sge = sge(result);
+        if self.version < 2 {
+            put(
+                slot.head,
+                RESULT,
+                &wqe::AtomicResultV1 {
+                    reserved: [0; _],
+                    sge,
+                },
+            );
+        } else {
+            put(
+                slot.head,
+                RESULT,
+                &wqe::AtomicResultV2 {
+                    key: sge.key,
+                    va: sge.va,
+                },
+            );
+        }
+        slot.base.sge_count_or_tag = 1;
+        Ok(result.len())
+    }
+}
