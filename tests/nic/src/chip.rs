@@ -106,14 +106,21 @@ impl Chip {
         Ok(value)
     }
 
-    /// Writes where nobody waits for the outcome, in memory that the driver zeroed at first.
+    /// Writes where nobody waits for the outcome. A fault is on record as a violation.
     pub(crate) fn post(&mut self, address: u64, data: &[u8]) {
-        if self.settings.poison != Some(0) && self.is_poisoned(address) {
-            self.violation(format!("DMA write at {address:#x}, which was freed"));
-        } else {
-            // A fault is on record as a violation.
-            let _ = self.write(address, data);
+        let _ = self.write(address, data);
+    }
+
+    /// Checks that `what` has not been freed, by a `witness`: an address in it that the card has
+    /// written something other than poison to.
+    pub(crate) fn is_live(&mut self, what: &str, witness: u64) -> bool {
+        let is_freed = self.is_poisoned(witness);
+        if is_freed {
+            self.violation(format!(
+                "{what} at {witness:#x} was freed while the card could write it"
+            ));
         }
+        !is_freed
     }
 
     /// Posts a ring entry so that `flag`, the bytes that mark it as new, land last.

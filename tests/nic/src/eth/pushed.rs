@@ -93,7 +93,9 @@ impl LifInfo {
             let filled = first < FIRST_RDMA_WORD || chip.settings.push_lif_stats;
             for (word, &stat) in (first..).zip(stats) {
                 let value = u64::from(filled) * chip.lif_counters.value(&Key::Known(stat));
-                if std::mem::replace(&mut self.written[word], value) != value {
+                if std::mem::replace(&mut self.written[word], value) != value
+                    && chip.is_live("the pushed block", self.address.wrapping_add(STATUS))
+                {
                     let address = self.address.wrapping_add(LIF_STATS + 8 * word as u64);
                     chip.post(address, &value.to_le_bytes());
                 }

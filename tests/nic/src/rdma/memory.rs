@@ -139,6 +139,8 @@ pub(super) struct Ring {
     pub(super) card: u64,
     /// What the driver has posted or, if the card writes the ring, consumed.
     pub(super) host: u64,
+    /// Where the last entry went, unless it looked like poison.
+    witness: Option<u64>,
 }
 
 impl Ring {
@@ -148,6 +150,7 @@ impl Ring {
             shape,
             card: 0,
             host: 0,
+            witness: None,
         }
     }
 
@@ -224,8 +227,11 @@ impl Ring {
     pub(super) fn push(&mut self, chip: &mut Chip, entry: &mut [u8]) {
         let end = entry.len();
         entry[end - 1] = entry[end - 1] & !1 | u8::from(self.card & self.depth() == 0);
-        if let Ok((address, _)) = self.memory.locate(self.offset(self.card)) {
+        let is_live = self.witness.is_none_or(|at| chip.is_live("a ring", at));
+        if let (true, Ok((address, _))) = (is_live, self.memory.locate(self.offset(self.card))) {
             chip.publish(address, entry, end - 4..end);
+            let is_telling = entry.iter().any(|&byte| Some(byte) != chip.settings.poison);
+            self.witness = is_telling.then_some(address);
         }
         self.card += 1;
     }

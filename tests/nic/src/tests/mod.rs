@@ -1,1 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
+
+//! Tests that need no guest: a small driver works the card's registers, on a clock of its own.
+
+mod admin;
+mod driver;
+mod frames;
+mod queues;
+mod transport;

@@ -172,6 +172,9 @@ impl Qp {
 
     /// Takes one step, which sends at most one packet. Returns false if there was none to take.
     pub(super) fn transmit(&mut self, cx: &mut Context<'_>) -> bool {
+        if matches!(self.state, State::Sqe | State::Err) {
+            self.flush(cx);
+        }
         match self.transport {
             Type::Ud => self.send_datagram(cx),
             _ => self.send_response(cx) || self.send_request(cx),
@@ -312,26 +315,32 @@ impl Qp {
         };
         self.count(cx, stat);
         self.complete_locally(cx, wqe, Err(status));
-        if self.transport == Type::Ud {
-            self.state = State::Sqe;
-            self.flush_sends(cx);
+        self.state = if self.transport == Type::Ud {
+            State::Sqe
         } else {
-            self.enter_error(cx);
-        }
+            State::Err
+        };
+        self.flush(cx);
     }
 
-    fn flush_sends(&mut self, cx: &mut Context<'_>) {
-        self.requester.stop();
-        if !std::mem::replace(&mut self.sq.is_flushed, true) {
-            self.complete_locally(cx, 0, Err(Status::Flushed));
-        }
-    }
-
-    /// Stops both queues. The driver flushes their requests itself.
+    /// Stops both queues.
     fn enter_error(&mut self, cx: &mut Context<'_>) {
         self.state = State::Err;
-        self.flush_sends(cx);
-        if !std::mem::replace(&mut self.rq.is_flushed, true) {
+        self.flush(cx);
+    }
+
+    /// Tells the driver, once, that a stopped queue has requests for it to flush. An empty queue
+    /// says nothing yet, since the driver leaves room in a CQ only for the requests that it posts.
+    fn flush(&mut self, cx: &mut Context<'_>) {
+        let has_sends = self.requester.abandon() | self.sq.ring.has_work();
+        if has_sends && !std::mem::replace(&mut self.sq.is_flushed, true) {
+            self.complete_locally(cx, 0, Err(Status::Flushed));
+        }
+        let has_receives = self.responder.is_receiving() || self.rq.ring.has_work();
+        if self.state == State::Err
+            && has_receives
+            && !std::mem::replace(&mut self.rq.is_flushed, true)
+        {
             self.complete_receive(cx, cqe::Receive::default(), Err(Status::Flushed), false);
         }
     }

@@ -82,9 +82,10 @@ impl Requester {
         }
     }
 
-    pub(super) fn stop(&mut self) {
-        self.outstanding.clear();
+    /// Returns whether anything was outstanding.
+    pub(super) fn abandon(&mut self) -> bool {
         self.timer = None;
+        !std::mem::take(&mut self.outstanding).is_empty()
     }
 
     fn go_back(&mut self) {
@@ -115,11 +116,7 @@ impl Qp {
             // It fails in its turn, so that those before it can finish.
             Err(Fault) if index > 0 => false,
             Err(Fault) => {
-                self.fail_locally(
-                    cx,
-                    self.requester.outstanding[0].wqe,
-                    Status::LocalProtection,
-                );
+                self.fail_buffers(cx);
                 true
             }
         }
@@ -247,7 +244,7 @@ impl Qp {
                 self.count(cx, Stat::TxRdmaAckTimeout);
                 self.retry(cx);
             }
-            Some(Timer::NotReady(due)) if due <= cx.chip.now => self.requester.go_back(),
+            Some(Timer::NotReady(due)) if due <= cx.chip.now => self.requester.timer = None,
             _ => {}
         }
     }
@@ -346,7 +343,7 @@ impl Qp {
         };
         match buffers.scatter(cx, self.user, offset, data) {
             Ok(()) => self.advance(cx, psn + 1),
-            Err(Fault) => self.fail_locally(cx, work.wqe, Status::LocalProtection),
+            Err(Fault) => self.fail_buffers(cx),
         }
     }
 
@@ -361,11 +358,20 @@ impl Qp {
         }
         // The peer has answered, so the path works.
         self.requester.retries = 0;
+        self.requester.go_back();
         self.requester.timer = Some(Timer::NotReady(cx.chip.now + rnr_wait(code)));
+    }
+
+    /// Fails the oldest message, because its local memory is out of reach.
+    fn fail_buffers(&mut self, cx: &mut Context<'_>) {
+        if let Some(work) = self.requester.outstanding.pop_front() {
+            self.fail_locally(cx, work.wqe, Status::LocalProtection);
+        }
     }
 
     /// Fails the oldest message, for a reason found at the peer or on the way.
     fn fail_message(&mut self, cx: &mut Context<'_>, status: Status) {
+        self.requester.outstanding.pop_front();
         self.requester.finished = self.requester.finished.wrapping_add(1);
         self.report(cx, Err(status));
         self.enter_error(cx);

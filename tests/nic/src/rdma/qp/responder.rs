@@ -60,6 +60,11 @@ impl Responder {
         }
     }
 
+    /// Whether it holds a receive request that is partly filled.
+    pub(super) fn is_receiving(&self) -> bool {
+        matches!(self.arriving, Some(Arriving::Send(_)))
+    }
+
     pub(super) fn stop(&mut self) {
         self.owed.clear();
     }
