@@ -5,6 +5,8 @@ import itertools
 import json
 import os
 import time
+from contextlib import contextmanager
+from pathlib import Path
 
 from guests.agent import Agent
 
@@ -23,6 +25,17 @@ def wait_until(condition, what, seconds=20):
         assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
         time.sleep(0.02)
     return value
+
+
+@contextmanager
+def huge_pages(count):
+    pool = Path("/proc/sys/vm/nr_hugepages")
+    pool.write_text(str(count))
+    try:
+        assert int(pool.read_text()) == count, "the guest's memory is too fragmented"
+        yield
+    finally:
+        pool.write_text("0")
 
 
 class Channel:

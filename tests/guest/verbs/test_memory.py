@@ -6,12 +6,12 @@ import fcntl
 import mmap
 import os
 import struct
-from pathlib import Path
 
 import pytest
 from pyverbs.libibverbs_enums import ibv_mw_type as WindowType
 from pyverbs.mr import MW, DmaBufMR, MWBind, MWBindInfo
 
+from harness.hosts import huge_pages
 from harness.verbs import (
     ALL_ACCESS,
     Access,
@@ -70,19 +70,14 @@ def test_a_region_whose_page_list_takes_many_pages(verbs):
 
 
 def test_huge_pages(verbs, model):
-    pool = Path("/proc/sys/vm/nr_hugepages")
-    pool.write_text("2")
-    try:
-        with mmap.mmap(-1, 2 * HUGE_PAGE, mmap.MAP_PRIVATE | MAP_HUGETLB) as memory:
-            pair = verbs.rc_pair()
-            model.clear_activity()
-            region = verbs.mr(len(memory) - 100, address=address_of(memory) + 100)
-            assert model.activity().paths["pages_2m"] == 1
-            start = HUGE_PAGE - 5000
-            check_reaches(pair, region.rkey, region.buf + start - 100, memory, start, 10000)
-            region.close()
-    finally:
-        pool.write_text("0")
+    with huge_pages(2), mmap.mmap(-1, 2 * HUGE_PAGE, mmap.MAP_PRIVATE | MAP_HUGETLB) as memory:
+        pair = verbs.rc_pair()
+        model.clear_activity()
+        region = verbs.mr(len(memory) - 100, address=address_of(memory) + 100)
+        assert model.activity().paths["pages_2m"] == 1
+        start = HUGE_PAGE - 5000
+        check_reaches(pair, region.rkey, region.buf + start - 100, memory, start, 10000)
+        region.close()
 
 
 def test_udmabuf(verbs, model):

@@ -70,8 +70,8 @@ def test_query_returns_what_was_set(verbs):
     attr, _ = endpoint.qp.query(Mask.IBV_QP_STATE | Mask.IBV_QP_AV)
     assert {name: getattr(attr, name) for name in wanted} == wanted
     assert (attr.qp_state, attr.dest_qp_num, attr.path_mtu) == (State.IBV_QPS_RTS, 0x4321, 4)
-    # The driver adds the mark of an ECN-capable transport.
-    assert (attr.ah_attr.dgid, attr.ah_attr.traffic_class) == (verbs.gid, 0x68 | 0b10)
+    # The low two bits are ECN's, which a driver may set.
+    assert (attr.ah_attr.dgid, attr.ah_attr.traffic_class & ~0b11) == (verbs.gid, 0x68)
 
 
 def test_a_failed_qp_works_again_after_a_reset(verbs):
