@@ -93,15 +93,14 @@ pub(crate) trait Operations<T: Driver>: Sized + Send + Sync {
     fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result;
 }
 
-/// Names a QP in events and completions, from its first change of state until it is destroyed.
+/// Names a QP in events and completions, from its creation until it is destroyed.
 #[derive(Clone)]
 pub(crate) struct Handle(Arc<Gate<bindings::ib_qp>>);
 
 impl Handle {
     /// Calls the handler of the QP's owner. Works in any context, but not within an operation.
     pub(crate) fn report(&self, what: Event) {
-        // SAFETY: The gate keeps the QP alive, and opens only once its owner has it, by when the
-        // core has set these fields.
+        // SAFETY: The gate keeps the QP alive, and the core sets these fields before `create_qp`.
         self.0.pass(|qp| unsafe {
             let mut event: bindings::ib_event = pin_init::zeroed();
             event.device = (*qp).device;
@@ -180,12 +179,13 @@ unsafe extern "C" fn create_callback<T: Driver>(
         };
         let data = T::Qp::new(device, creation)?;
         // SAFETY: By the core's contract `raw` is new and ours alone during this call, and is
-        // freed only after a failure or `destroy_callback`.
+        // freed only after a failure or `destroy_callback`, which closes the gate.
         unsafe {
             Qp::<T>::init(raw, state, data)?;
             let qp = Qp::<T>::from_raw(raw);
             (*raw).qp_num = qp.number();
             qp.capacity().write_to(&mut attr.cap);
+            qp.state.handle.0.open(raw);
         }
         Ok(())
     })
@@ -202,10 +202,9 @@ unsafe extern "C" fn modify_callback<T: Driver>(
 ) -> c_int {
     errno(|| {
         // SAFETY: By the core's contract the QP is ours and `attr` is valid; `_ib_modify_qp` fills
-        // in the source GID. `destroy_callback` closes the gate.
+        // in the source GID.
         let (qp, device, change) = unsafe {
             let qp = Qp::<T>::from_raw(raw);
-            qp.state.handle.0.open(raw);
             let change = Change::from_raw(&*attr, mask as u32, qp.state.kind)?;
             (qp, pd::with_device::<T>((*raw).pd).0, change)
         };

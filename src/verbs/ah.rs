@@ -34,7 +34,13 @@ const DATAGRAM_PORT: u16 = 28272;
 pub(super) const ECN_CAPABLE: u8 = 0b10;
 const ECN_INCAPABLE: u8 = 0b00;
 
-pub(super) fn template(route: &Route, source_port: u16, ecn: u8) -> Template {
+/// The route as its packets have it.
+pub(super) fn with_ecn(mut route: Route, ecn: u8) -> Route {
+    route.traffic_class = route.traffic_class & !0b11 | ecn;
+    route
+}
+
+pub(super) fn template(route: &Route, source_port: u16) -> Template {
     Template::new(&Path {
         source_mac: route.source_mac,
         dest_mac: route.dest_mac,
@@ -44,7 +50,7 @@ pub(super) fn template(route: &Route, source_port: u16, ecn: u8) -> Template {
         ipv4: route.ipv4,
         source_ip: route.source_gid,
         dest_ip: route.dest_gid,
-        traffic_class: route.traffic_class & !0b11 | ecn,
+        traffic_class: route.traffic_class,
         flow_label: route.flow_label,
         hop_limit: route.hop_limit,
         source_port,
@@ -71,7 +77,7 @@ impl Operations<Device> for Ah {
         may_sleep: bool,
         user: Option<&User<'_, Device>>,
     ) -> Result<impl PinInit<Self, Error>> {
-        let template = template(route, DATAGRAM_PORT, ECN_INCAPABLE);
+        let template = template(&with_ecn(*route, ECN_INCAPABLE), DATAGRAM_PORT);
         let mut hardware = hw::Ah::new(&device.card, pd.id(), &template, may_sleep)?;
         if let Some(user) = user {
             let response = abi::AhResponse {

@@ -206,13 +206,11 @@ impl Operations<Device> for Qp {
             return Err(EPERM);
         }
         let command = qp_attributes::command(change, (from, to), self.flags)?;
-        let template = values.route.map(|route| {
-            ah::template(
-                &route,
-                route.source_port(self.number(), values.dest_qpn),
-                ah::ECN_CAPABLE,
-            )
-        });
+        let route = values
+            .route
+            .map(|route| ah::with_ecn(route, ah::ECN_CAPABLE));
+        let template = route
+            .map(|route| ah::template(&route, route.source_port(self.number(), values.dest_qpn)));
         match self.hardware.modify(command, template.as_ref()) {
             // A stopped card has done as much, and a kernel user cannot drain its QP otherwise.
             Err(ENODEV) if to == State::Error => {}
