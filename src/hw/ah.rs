@@ -77,16 +77,19 @@ impl Ah {
 
     /// Destroys the handle ahead of the drop, which would have to spin.
     ///
-    /// The id is reused even if the firmware refuses or has no such command, as with the C driver:
-    /// the next create replaces the template.
+    /// An id that the firmware refuses to give up is not used again. Firmware without the command
+    /// can only mean for the next create to replace the handle.
     pub(crate) fn destroy(&mut self, may_sleep: bool) {
-        if let Some(_claim) = self.claim.take() {
-            let command = DestroyAh { id: self.id.into() };
-            let _ = self
-                .card
-                .exchange(Opcode::DestroyAh, &[0; _], may_sleep, |_| {
-                    Encoded::new(&command)
-                });
+        let Some(claim) = self.claim.take() else {
+            return;
+        };
+        let build = |_| Encoded::new(&DestroyAh { id: self.id.into() });
+        if self
+            .card
+            .exchange(Opcode::DestroyAh, &[0; _], may_sleep, build)
+            == Err(EINVAL)
+        {
+            claim.retire();
         }
     }
 }

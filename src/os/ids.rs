@@ -14,7 +14,7 @@ use kernel::{
 use crate::bindings;
 
 /// A range of ids. It takes memory only for those in use, and works in any context.
-#[pin_data]
+#[pin_data(PinnedDrop)]
 pub(crate) struct IdPool {
     #[pin]
     ida: Opaque<bindings::ida>,
@@ -27,7 +27,6 @@ unsafe impl Send for IdPool {}
 unsafe impl Sync for IdPool {}
 
 impl IdPool {
-    /// An empty IDA owns no memory, and each [`Id`] keeps its pool, so a pool needs no clean-up.
     pub(crate) fn new(range: Range<u32>) -> Result<Arc<Self>> {
         let pool = pin_init!(Self {
             // SAFETY: `ffi_init` lends a writable, pinned `slot`.
@@ -52,8 +51,16 @@ impl IdPool {
         // INVARIANT: The IDA has just handed out `id`.
         Ok(Id {
             value: id.unsigned_abs(),
-            pool: self.clone(),
+            pool: Some(self.clone()),
         })
+    }
+}
+
+#[pinned_drop]
+impl PinnedDrop for IdPool {
+    fn drop(self: Pin<&mut Self>) {
+        // SAFETY: `new` initialised the IDA, in which only retired ids are left.
+        unsafe { bindings::ida_destroy(self.ida.get()) }
     }
 }
 
@@ -61,21 +68,28 @@ impl IdPool {
 ///
 /// # Invariants
 ///
-/// `value` is allocated in `pool`.
+/// `value` is allocated in `pool`, if there is one.
 pub(crate) struct Id {
     value: u32,
-    pool: Arc<IdPool>,
+    pool: Option<Arc<IdPool>>,
 }
 
 impl Id {
     pub(crate) fn get(&self) -> u32 {
         self.value
     }
+
+    /// Keeps the id from ever being handed out again.
+    pub(crate) fn retire(mut self) {
+        self.pool = None;
+    }
 }
 
 impl Drop for Id {
     fn drop(&mut self) {
-        // SAFETY: By the type invariant the id is allocated, and this is its only owner.
-        unsafe { bindings::ida_free(self.pool.ida.get(), self.value) }
+        if let Some(pool) = &self.pool {
+            // SAFETY: By the type invariant the id is allocated, and this is its only owner.
+            unsafe { bindings::ida_free(pool.ida.get(), self.value) }
+        }
     }
 }

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod card;
 mod descriptors;
+mod fw;
 mod histories;
 mod names;
 mod netlink;
