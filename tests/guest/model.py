@@ -226,6 +226,10 @@ class Model:
     def set_link(self, up: bool) -> None:
         self.request("link", up=up)
 
+    def set_present(self, present: bool) -> None:
+        """Pulls the card without warning, so that it reads as all ones, or puts it back."""
+        self.request("present", present=present)
+
     def restart_firmware(self, down_ms: int = 1000) -> None:
         """Drops all state, and comes back under a new generation after `down_ms`."""
         self.request("restart_firmware", down_ms=down_ms)

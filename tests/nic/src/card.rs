@@ -41,6 +41,7 @@ pub(crate) struct Card {
     registers: Vec<u8>,
     /// When restarting firmware runs again.
     back_at: Option<Instant>,
+    is_present: bool,
 }
 
 impl Card {
@@ -58,10 +59,14 @@ impl Card {
             rdma: Rdma::default(),
             registers: registers.0,
             back_at: None,
+            is_present: true,
         }
     }
 
     pub(crate) fn read(&self, region: u32, offset: u64, data: &mut [u8]) {
+        if !self.is_present {
+            return data.fill(0xff);
+        }
         if let (CMB, Some(cmb)) = (region, &self.chip.cmb) {
             if cmb.read(offset % cmb::SIZE, data).is_ok() {
                 return;
@@ -79,6 +84,7 @@ impl Card {
 
     pub(crate) fn write(&mut self, region: u32, offset: u64, data: &[u8]) {
         match region {
+            _ if !self.is_present => {}
             CONFIG => {
                 if self.config.write(offset as usize, data) {
                     self.reset();
@@ -159,6 +165,14 @@ impl Card {
         self.chip.bus_master = false;
         self.config = pci::Config::new(self.chip.cmb.is_some());
         self.registers[COMMAND_DOORBELL..].fill(0);
+    }
+
+    /// Pulls the card out of its slot without warning, or puts it back.
+    pub(crate) fn set_present(&mut self, present: bool) {
+        if std::mem::replace(&mut self.is_present, present) && !present {
+            self.reset();
+            self.chip.clear_counters();
+        }
     }
 
     pub(crate) fn restart_firmware(&mut self, down_for: Duration) {

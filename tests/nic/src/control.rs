@@ -71,6 +71,9 @@ enum Request {
     Link {
         up: bool,
     },
+    Present {
+        present: bool,
+    },
     RestartFirmware {
         down_ms: u32,
     },
@@ -144,6 +147,7 @@ fn run(card: &mut Card, request: Request) -> Result<Value> {
         Request::ClearFaults => clear_faults(card),
         Request::ClearActivity => clear_activity(card),
         Request::Link { up } => card.ethernet.set_link(chip, up),
+        Request::Present { present } => card.set_present(present),
         Request::RestartFirmware { down_ms } => {
             card.restart_firmware(Duration::from_millis(down_ms.into()))
         }
@@ -226,6 +230,7 @@ fn restore_defaults(card: &mut Card) {
     card.chip.port.impair(Impairment::default());
     card.rdma.admin.tables = Tables::default();
     card.ethernet.set_link(&mut card.chip, true);
+    card.set_present(true);
     clear_faults(card);
     clear_activity(card);
 }

@@ -199,3 +199,16 @@ fn a_bad_request_names_its_cause() {
         assert!(reply["error"].as_str().unwrap().contains(cause), "{reply}");
     }
 }
+
+#[test]
+fn a_pulled_card_reads_as_ones_and_comes_back_empty() {
+    let mut driver = Driver::new();
+    for (present, signature) in [(false, [0xff; 4]), (true, *b"IVED")] {
+        driver.control(json!({"op": "present", "present": present}));
+        let mut read = [0; 4];
+        driver.card.read(crate::card::REGISTERS, 0, &mut read);
+        assert_eq!(read, signature);
+        driver.submit(&StatsValues(page(0)));
+        assert!(driver.answers().is_empty());
+    }
+}
