@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Fixtures of the counter tests."""
+
+from pathlib import Path
+
+import pytest
+
+from counters.exporter import Exporter
+from counters.netlink import Netlink
+from harness import sh
+
+
+@pytest.fixture
+def auto_mode(driver):
+    """Turns on automatic binding. The next test gets a device without it."""
+
+    def turn_on(device, criteria="type"):
+        driver.mark_changed()
+        sh(f"rdma statistic qp set link {device.name}/1 auto {criteria} on")
+
+    return turn_on
+
+
+@pytest.fixture
+def netlink(device):
+    with Netlink(device.name) as socket:
+        yield socket
+
+
+@pytest.fixture
+def exporter():
+    return Exporter()
+
+
+@pytest.fixture
+def trace():
+    """Records the driver's tracepoint, and returns a function that gives the lines so far."""
+    tracing = Path("/sys/kernel/tracing")
+    switch = tracing / "events/ionic_rdma_rs/rdma_qp_counter/enable"
+    (tracing / "trace").write_text("")
+    switch.write_text("1")
+    yield lambda: [
+        dict(word.split("=") for word in line.partition("rdma_qp_counter: ")[2].split())
+        for line in (tracing / "trace").read_text().splitlines()
+        if "rdma_qp_counter: " in line
+    ]
+    switch.write_text("0")

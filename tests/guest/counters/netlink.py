@@ -1,0 +1,98 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The requests of `rdma statistic`, for tests and benchmarks that cannot wait for a process."""
+
+import os
+import socket
+import struct
+
+NETLINK_RDMA, NLDEV = 20, 5
+GET, STAT_SET, STAT_GET, STAT_DEL = 1, 16, 17, 18
+REQUEST, DUMP = 0x1, 0x300
+ERROR, DONE = 2, 3
+DEV_INDEX, DEV_NAME, PORT_INDEX, RES_QP, LQPN = 1, 2, 3, 19, 21
+MODE, RESOURCE, SETS, SET_ID, VALUES, NAME, VALUE = 74, 75, 77, 79, 80, 82, 83
+MANUAL = 2
+HEADER = struct.Struct("=IHHII")
+
+
+def attributes(data):
+    """The type and payload of each attribute."""
+    at = 0
+    while at < len(data):
+        size, kind = struct.unpack_from("=HH", data, at)
+        yield kind & 0x3FFF, data[at + 4 : at + size]
+        at += (size + 3) & ~3
+
+
+def number(payload):
+    return int.from_bytes(payload, "little")
+
+
+def values(table):
+    entries = (dict(attributes(entry)) for _, entry in attributes(table))
+    return {entry[NAME][:-1].decode(): number(entry[VALUE]) for entry in entries}
+
+
+class Netlink:
+    """A socket that asks about port 1 of one device. Errors come as OSError."""
+
+    def __init__(self, name):
+        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_RDMA)
+        devices = (dict(attributes(reply)) for reply in self._ask(GET, {}, DUMP))
+        indices = {found[DEV_NAME][:-1].decode(): number(found[DEV_INDEX]) for found in devices}
+        if name not in indices:
+            self._socket.close()
+            raise FileNotFoundError(f"no RDMA device is called {name}")
+        self._port = {DEV_INDEX: indices[name], PORT_INDEX: 1}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._socket.close()
+
+    def _ask(self, command, arguments, flags=0):
+        body = b"".join(struct.pack("=HHI", 8, *argument) for argument in arguments.items())
+        header = HEADER.pack(HEADER.size + len(body), NLDEV << 10 | command, REQUEST | flags, 0, 0)
+        self._socket.send(header + body)
+        replies = []
+        while True:
+            # The size of `rdma`'s buffer, from which the kernel takes that of a dump's messages.
+            data = self._socket.recv(4096)
+            while data:
+                size, kind, *_ = HEADER.unpack_from(data)
+                payload, data = data[HEADER.size : size], data[size:]
+                if kind in (ERROR, DONE):
+                    if code := -struct.unpack_from("=i", payload)[0]:
+                        raise OSError(code, os.strerror(code))
+                    return replies
+                replies.append(payload)
+            if not flags:
+                return replies
+
+    def ask_port(self):
+        """The unparsed reply to `rdma statistic show`."""
+        return self._ask(STAT_GET, self._port)
+
+    def ask_sets(self):
+        """The unparsed replies to `rdma statistic qp show`."""
+        return self._ask(STAT_GET, self._port | {RESOURCE: RES_QP}, DUMP)
+
+    def port(self, replies=None):
+        (reply,) = replies or self.ask_port()
+        return values(dict(attributes(reply))[VALUES])
+
+    def sets(self, replies=None):
+        """The counters of each set, by its id."""
+        tables = (dict(attributes(reply))[SETS] for reply in replies or self.ask_sets())
+        entries = (dict(attributes(entry)) for table in tables for _, entry in attributes(table))
+        return {number(entry[SET_ID]): values(entry[VALUES]) for entry in entries}
+
+    def bind(self, qp, set_id=None):
+        """Binds a QP number to a set, by default a new one, and returns the set's id."""
+        arguments = self._port | {RESOURCE: RES_QP, MODE: MANUAL, LQPN: qp}
+        (reply,) = self._ask(STAT_SET, arguments | ({} if set_id is None else {SET_ID: set_id}))
+        return number(dict(attributes(reply))[SET_ID])
+
+    def unbind(self, qp, set_id):
+        self._ask(STAT_DEL, self._port | {RESOURCE: RES_QP, LQPN: qp, SET_ID: set_id})
