@@ -5,9 +5,10 @@ CONFIG_INFINIBAND_IONIC_RS := m
 endif
 
 obj-$(CONFIG_INFINIBAND_IONIC_RS) += ionic_rdma_rs.o
-ionic_rdma_rs-y := src/ionic_rdma_rs.o bindings/shims.o bindings/parent.o
+ionic_rdma_rs-y := src/ionic_rdma_rs.o bindings/shims.o bindings/parent.o bindings/trace.o
 
 CFLAGS_bindings/parent.o := -I$(srctree)/drivers/net/ethernet/pensando/ionic
+CFLAGS_bindings/trace.o := -I$(src)/bindings
 # bindgen reads the shims' definitions, so they need no prototypes.
 CFLAGS_REMOVE_bindings/shims.o := -Wmissing-prototypes -Wmissing-declarations
 

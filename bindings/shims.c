@@ -18,6 +18,7 @@
 #include <rdma/uverbs_ioctl.h>
 
 #include "parent.h"
+#include "trace.h"
 
 /* The structs that Rust data is put behind; src/bindings.rs checks that it sees the same sizes. */
 
@@ -204,4 +205,29 @@ struct rdma_user_mmap_entry *rdma_rs_mmap_entry_get(struct ib_ucontext *context,
 						    struct vm_area_struct *vma)
 {
 	return rdma_user_mmap_entry_get(context, vma);
+}
+
+/* For src/rdma/stats. */
+
+const size_t RDMA_RS_NLMSG_GOODSIZE = NLMSG_GOODSIZE;
+
+/* The kernel does not export mutex_get_owner(). The low three bits of `owner` are flags. */
+bool rdma_rs_holds_mutex(struct mutex *lock)
+{
+#ifdef CONFIG_PREEMPT_RT
+	return rt_mutex_owner(&lock->rtmutex) == current;
+#else
+	return (atomic_long_read(&lock->owner) & ~7UL) == (unsigned long)current;
+#endif
+}
+
+bool rdma_rs_counter_is_released(struct rdma_counter *counter)
+{
+	return !kref_read(&counter->kref);
+}
+
+/* The core reads this without a lock, and follows it to the counter's id. */
+void rdma_rs_set_qp_counter(struct ib_qp *qp, struct rdma_counter *counter)
+{
+	smp_store_release(&qp->counter, counter);
 }

@@ -6,11 +6,13 @@
 //! the C driver `ionic_rdma`.
 
 mod bindings;
+mod counters;
 #[expect(dead_code, reason = "the model of the card uses the other half")]
 mod fw;
 mod hw;
 mod os;
 mod rdma;
+mod stats;
 mod verbs;
 
 use kernel::{
@@ -22,6 +24,7 @@ use kernel::{
 };
 
 use crate::{
+    counters::View,
     hw::{
         Card,
         Parent, //
@@ -41,6 +44,12 @@ kernel::module_auxiliary_driver! {
     description: "AMD Pensando RoCE driver, in Rust",
     license: "GPL",
     imports_ns: ["NET_IONIC"],
+    params: {
+        raw_counters: u8 {
+            default: 0,
+            description: "1 shows the firmware's counters as they are, so that they can wrap and fall",
+        },
+    },
 }
 
 kernel::auxiliary_device_table!(
@@ -61,6 +70,10 @@ impl Ionic {
         let card = Card::new(Parent::new(device)?)?;
         let parent = card.parent();
         let (board_vendor, board) = parent.subsystem_id();
+        let view = match module_parameters::raw_counters.value() {
+            0 => View::Total,
+            _ => View::Raw,
+        };
         let description = Description {
             module: &THIS_MODULE,
             parent: parent.pci(),
@@ -72,6 +85,7 @@ impl Ionic {
                 firmware_version: parent.firmware_version().try_into()?,
                 board_id: CString::try_from_fmt(fmt!("{:04x}:{:04x}", board_vendor, board))?,
             },
+            counters: stats::probe(&card, view)?,
         };
         let registration = Registration::new(description, verbs::Device::new(card.clone()))?;
         let events = registration.events();

@@ -30,11 +30,7 @@ pub(crate) use name::{
     name_table,
     Name, //
 };
-pub(crate) use netlink::{
-    Netlink,
-    PortRoom,
-    SetRoom, //
-};
+pub(crate) use netlink::Netlink;
 pub(crate) use set::Set;
 pub(crate) use tally::{
     Cell,

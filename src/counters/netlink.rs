@@ -91,7 +91,7 @@ pub(crate) struct SetRoom {
 
 impl SetRoom {
     /// No counter is given the room of these QPs, or a long table would make sets useless.
-    pub(crate) const MIN_QPS: usize = 16;
+    const MIN_QPS: usize = 16;
 
     const QP_ENTRY: usize = NEST + SCALAR;
 

@@ -117,6 +117,7 @@ pub(crate) struct Window {
     fastest: Duration,
     urgent_count: u64,
     urgent_seen: Option<Duration>,
+    used: Option<Duration>,
 }
 
 impl Window {
@@ -126,33 +127,38 @@ impl Window {
     const MIN: usize = 2;
     /// The delay from queueing that is always acceptable.
     const QUEUEING: Duration = Duration::from_millis(2);
-    /// How long after urgent work more of it is expected.
-    const YIELD: Duration = Duration::from_millis(20);
+    /// How long what was seen of the source, and of urgent work, is taken to hold.
+    const MEMORY: Duration = Duration::from_millis(20);
 
-    /// Starts with a small window. `urgent_count` is as for [`Self::limit`].
-    pub(crate) fn new(urgent_count: u64) -> Self {
+    /// Starts with a small window.
+    pub(crate) fn new() -> Self {
         Self {
             size: Self::MIN,
             fastest: Duration::MAX,
-            urgent_count,
+            urgent_count: 0,
             urgent_seen: None,
+            used: None,
         }
     }
 
-    /// Starts a batch. Urgent work that came before it is over, unless it was seen just now.
-    pub(crate) fn begin(&mut self, urgent_count: u64) {
+    /// Starts a batch, which carries on where the last left off only if that was just now.
+    pub(crate) fn begin(&mut self, now: Duration, urgent_count: u64) {
         self.fastest = Duration::MAX;
-        self.urgent_count = urgent_count;
+        if !within(self.used, Self::MEMORY, now) {
+            self.size = Self::MIN;
+            self.urgent_count = urgent_count;
+        }
     }
 
     /// Returns how many commands may be in flight, given a running count of urgent commands.
     pub(crate) fn limit(&mut self, now: Duration, urgent_count: u64) -> usize {
+        self.used = Some(now);
         if urgent_count != self.urgent_count {
             self.urgent_count = urgent_count;
             self.urgent_seen = Some(now);
             self.size = Self::MIN;
         }
-        if within(self.urgent_seen, Self::YIELD, now) {
+        if within(self.urgent_seen, Self::MEMORY, now) {
             1
         } else {
             self.size

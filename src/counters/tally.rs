@@ -120,12 +120,17 @@ impl<S: DerefMut<Target = [Cell]>> Tally<S> {
         self.clearing = false;
     }
 
+    /// Returns the figure of the field at `index`, or 0 if there is no such field.
+    pub(crate) fn value(&self, index: usize, view: View) -> u64 {
+        match (self.cells.get(index), view) {
+            (Some(cell), View::Total) => cell.total,
+            (Some(cell), View::Raw) if cell.last != u64::MAX => cell.last,
+            _ => 0,
+        }
+    }
+
     /// Returns the figure of each field, in the table's order.
     pub(crate) fn values(&self, view: View) -> impl Iterator<Item = u64> + '_ {
-        self.cells.iter().map(move |cell| match view {
-            View::Total => cell.total,
-            View::Raw if cell.last == u64::MAX => 0,
-            View::Raw => cell.last,
-        })
+        (0..self.cells.len()).map(move |index| self.value(index, view))
     }
 }

@@ -27,6 +27,18 @@ layout! {
     }
 }
 
+impl Request {
+    /// Has the card fill the [`BUFFER_SIZE`] bytes at `address`.
+    pub(crate) fn new(address: u64, qp_id: u32) -> Self {
+        Self {
+            address: address.into(),
+            len: (BUFFER_SIZE as u32).into(),
+            qp_id: qp_id.into(),
+            reserved: 0,
+        }
+    }
+}
+
 macro_rules! requests {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
         $(#[$doc])*

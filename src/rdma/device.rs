@@ -21,6 +21,7 @@ use super::{
     context,
     cq,
     gate::Gate,
+    mad,
     mmap,
     mr,
     mw,
@@ -32,6 +33,7 @@ use super::{
     port,
     qp,
     request,
+    stats,
     sysfs,
     PORT, //
 };
@@ -98,6 +100,7 @@ pub(crate) struct Description<'a> {
     pub(crate) node_description: &'a str,
     pub(crate) completion_vectors: u32,
     pub(crate) labels: Labels,
+    pub(crate) counters: Arc<dyn stats::Counters>,
 }
 
 /// Texts that sysfs shows.
@@ -106,7 +109,13 @@ pub(crate) struct Labels {
     pub(crate) board_id: CString,
 }
 
-pub(super) type Device<T> = Object<bindings::ib_device, T, Labels>;
+/// What this module keeps about a device.
+pub(super) struct State {
+    pub(super) labels: Labels,
+    pub(super) stats: stats::State,
+}
+
+pub(super) type Device<T> = Object<bindings::ib_device, T, State>;
 
 /// Tells the device's users about events. Does nothing once the device is unregistered.
 #[derive(Clone)]
@@ -159,6 +168,8 @@ impl<T: Driver> Registration<T> {
         cq::add_operations::<T>(&mut ops);
         qp::add_operations::<T>(&mut ops);
         request::add_operations::<T>(&mut ops);
+        stats::add_operations(&mut ops);
+        mad::add_operations(&mut ops);
         ops
     };
 
@@ -194,8 +205,12 @@ impl<T: Driver> Registration<T> {
             bindings::ib_device_set_netdev(device, description.netdev.as_raw(), PORT)
         })?;
 
+        let state = State {
+            labels: description.labels,
+            stats: stats::State::new(description.counters),
+        };
         // SAFETY: The allocation is new and has the right size. `contents` or `drop` destroys it.
-        unsafe { Device::<T>::init(device, description.labels, data) }?;
+        unsafe { Device::<T>::init(device, state, data) }?;
         // SAFETY: After a failed registration the core makes no more calls.
         let contents = ScopeGuard::new(|| unsafe { Device::<T>::destroy(device) });
 
@@ -233,12 +248,12 @@ impl<T: Driver> Drop for Registration<T> {
     }
 }
 
-/// The labels of a device, whatever its driver.
+/// The state of a device, whatever its driver.
 ///
 /// # Safety
 ///
 /// `device` is being registered or is registered by a [`Registration`], throughout `'a`.
-pub(super) unsafe fn labels<'a>(device: *mut bindings::ib_device) -> &'a Labels {
+pub(super) unsafe fn state<'a>(device: *mut bindings::ib_device) -> &'a State {
     // SAFETY: `Object` is `repr(C)`, so what precedes the driver's data does not depend on it.
     &unsafe { Device::<()>::from_raw(device) }.state
 }
@@ -325,7 +340,7 @@ unsafe extern "C" fn firmware_version_callback(device: *mut bindings::ib_device,
     // SAFETY: By the core's contract the device is ours.
     copy_text(
         &mut text,
-        unsafe { labels(device) }.firmware_version.to_bytes(),
+        unsafe { state(device) }.labels.firmware_version.to_bytes(),
     );
     // SAFETY: `ib_get_device_fw_str` takes a buffer of `IB_FW_VERSION_NAME_MAX` bytes.
     unsafe { out.copy_from_nonoverlapping(text.as_ptr(), text.len()) };

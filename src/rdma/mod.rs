@@ -48,6 +48,7 @@ pub(crate) mod context;
 pub(crate) mod cq;
 pub(crate) mod device;
 mod gate;
+pub(crate) mod mad;
 pub(crate) mod mmap;
 pub(crate) mod mr;
 pub(crate) mod mw;
@@ -57,6 +58,7 @@ mod port;
 pub(crate) mod qp;
 pub(crate) mod qp_attributes;
 pub(crate) mod request;
+pub(crate) mod stats;
 mod sysfs;
 pub(crate) mod umem;
 

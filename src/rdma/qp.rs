@@ -27,6 +27,7 @@ use super::{
         ReceiveRequests,
         SendRequests, //
     },
+    stats::Binding,
     Driver,
     PORT, //
 };
@@ -123,9 +124,22 @@ pub(super) struct State {
     handle: Handle,
     pub(super) kind: Type,
     signal_all: bool,
+    binding: Binding,
 }
 
 pub(super) type Qp<T> = Object<bindings::ib_qp, <T as Driver>::Qp, State>;
+
+/// The counter set of a QP, whatever its driver.
+///
+/// # Safety
+///
+/// `raw` is a QP that this module has created, and exists throughout `'a`.
+pub(super) unsafe fn binding<'a>(raw: *mut bindings::ib_qp) -> &'a Binding {
+    // SAFETY: `Object` is `repr(C)`, so what precedes the driver's data does not depend on it.
+    &unsafe { Object::<_, (), State>::from_raw(raw) }
+        .state
+        .binding
+}
 
 pub(super) const fn add_operations<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_qp = Qp::<T>::SIZE;
@@ -157,6 +171,7 @@ unsafe extern "C" fn create_callback<T: Driver>(
             handle: Handle(Gate::closed()?),
             kind,
             signal_all: attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
+            binding: Binding::new()?,
         };
         // SAFETY: By the core's contract the domain and both queues, which are not null, are ours.
         let ((device, pd), send_cq, receive_cq, user) = unsafe {
@@ -208,7 +223,12 @@ unsafe extern "C" fn modify_callback<T: Driver>(
             let change = Change::from_raw(&*attr, mask as u32, qp.state.kind)?;
             (qp, pd::with_device::<T>((*raw).pd).0, change)
         };
-        qp.modify(device, &change)
+        let modify = || qp.modify(device, &change);
+        if change.is_reset() {
+            qp.state.binding.around_reset(&modify)
+        } else {
+            modify()
+        }
     })
 }
 

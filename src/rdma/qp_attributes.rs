@@ -92,6 +92,10 @@ pub(crate) struct Change {
 }
 
 impl Change {
+    pub(super) fn is_reset(&self) -> bool {
+        self.next_state == Some(State::Reset)
+    }
+
     /// # Safety
     ///
     /// The core has passed `attr` and `mask` to `modify_qp`, which is still running.

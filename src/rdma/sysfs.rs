@@ -6,7 +6,7 @@ use core::ptr;
 
 use kernel::prelude::*;
 
-use super::device::labels;
+use super::device::state;
 use crate::bindings;
 
 type Show = unsafe extern "C" fn(
@@ -91,7 +91,9 @@ unsafe extern "C" fn board_id_callback(
     // SAFETY: Unregistering waits for sysfs readers, and only a `Registration` uses this group.
     // `page` is a sysfs buffer, and the argument fits the format.
     unsafe {
-        let id = &labels(bindings::rdma_rs_device_to_ibdev(device)).board_id;
+        let id = &state(bindings::rdma_rs_device_to_ibdev(device))
+            .labels
+            .board_id;
         bindings::sysfs_emit(page, c"%s\n".as_char_ptr(), id.as_char_ptr()) as isize
     }
 }

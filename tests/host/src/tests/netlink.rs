@@ -5,7 +5,7 @@
 use fastrand::Rng;
 
 use super::for_seeds;
-use crate::counters::{Name, Netlink, SetRoom};
+use crate::counters::{Name, Netlink};
 
 /// A reply as the core builds it. Only its length matters.
 struct Reply {
@@ -100,7 +100,7 @@ fn a_set_is_given_all_that_fits_and_no_more() {
         let mut room = netlink.set_room();
         let offered: Vec<_> = (0..rng.usize(..200)).map(|_| random_name(rng)).collect();
         let names: Vec<_> = offered.into_iter().filter(|n| room.claim(n)).collect();
-        assert!(room.qps() >= SetRoom::MIN_QPS);
+        assert!(room.qps() >= 16);
         assert!(set_reply(netlink, &names, room.qps()) <= netlink.message_size);
         let one_more = set_reply(netlink, &names, room.qps() + 1);
         assert!(one_more > netlink.message_size || netlink.pads_values);

@@ -51,8 +51,8 @@ fn patience_returns_with_a_prompt_answer_or_with_time() {
 
 /// Runs 1,000 commands, and returns how many were in flight at most.
 fn deepest_queue(cost: Duration, serial: bool, urgent_work: bool) -> usize {
-    let mut window = Window::new(0);
-    window.begin(0);
+    let mut window = Window::new();
+    window.begin(ms(0), 0);
     let mut flying = VecDeque::new();
     let (mut now, mut busy_until, mut deepest) = (ms(0), ms(0), 0);
     for step in 1..=1000 {
@@ -87,4 +87,17 @@ fn the_window_yields_to_urgent_work() {
     for serial in [false, true] {
         assert_eq!(deepest_queue(ms(1) / 2, serial, true), 1);
     }
+}
+
+#[test]
+fn the_window_starts_small_again_after_a_pause() {
+    let mut window = Window::new();
+    for _ in 0..Window::MAX {
+        let in_flight = window.limit(ms(0), 0);
+        window.answered(ms(1), in_flight);
+    }
+    window.begin(ms(5), 0);
+    assert_eq!(window.limit(ms(5), 0), Window::MAX);
+    window.begin(ms(500), 9);
+    assert_eq!(window.limit(ms(500), 9), 2);
 }

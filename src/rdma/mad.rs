@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The standard port counters, which sysfs asks for with performance management datagrams.
+//!
+//! Only sysfs is answered. A datagram from the wire goes on to the core as if this were not here.
+//!
+//! C header: [`include/rdma/ib_pma.h`](srctree/include/rdma/ib_pma.h)
+
+use kernel::prelude::*;
+
+use super::{
+    stats::{
+        Counters,
+        State, //
+    },
+    PORT, //
+};
+use crate::bindings;
+
+// The header defines these through `cpu_to_be16`, which bindgen cannot evaluate.
+const CLASS_PORT_INFO: u16 = 0x0001;
+const PORT_COUNTERS: u16 = 0x0012;
+const PORT_COUNTERS_EXTENDED: u16 = 0x001d;
+const HAS_EXTENDED_WIDTH: u16 = 1 << 9;
+
+/// One direction of a port's traffic.
+#[derive(Clone, Copy)]
+pub(crate) struct Traffic {
+    pub(crate) bytes: u64,
+    pub(crate) unicast_packets: u64,
+    pub(crate) multicast_packets: u64,
+}
+
+impl Traffic {
+    fn words(&self) -> u64 {
+        self.bytes / 4
+    }
+
+    fn packets(&self) -> u64 {
+        self.unicast_packets.saturating_add(self.multicast_packets)
+    }
+}
+
+/// The standard counters that mean something on Ethernet. The others read as zero.
+pub(crate) struct PortCounters {
+    pub(crate) sent: Traffic,
+    pub(crate) received: Traffic,
+    pub(crate) receive_errors: u64,
+    pub(crate) link_downed: u64,
+}
+
+impl PortCounters {
+    /// A field that is full stays full.
+    fn narrow(&self) -> bindings::ib_pma_portcounters {
+        let be32 = |value| u32::try_from(value).unwrap_or(u32::MAX).to_be();
+        bindings::ib_pma_portcounters {
+            port_select: PORT as u8,
+            link_downed_counter: self.link_downed.try_into().unwrap_or(u8::MAX),
+            port_rcv_errors: self.receive_errors.try_into().unwrap_or(u16::MAX).to_be(),
+            port_xmit_data: be32(self.sent.words()),
+            port_rcv_data: be32(self.received.words()),
+            port_xmit_packets: be32(self.sent.packets()),
+            port_rcv_packets: be32(self.received.packets()),
+            ..pin_init::zeroed()
+        }
+    }
+
+    fn extended(&self) -> bindings::ib_pma_portcounters_ext {
+        bindings::ib_pma_portcounters_ext {
+            port_select: PORT as u8,
+            port_xmit_data: self.sent.words().to_be(),
+            port_rcv_data: self.received.words().to_be(),
+            port_xmit_packets: self.sent.packets().to_be(),
+            port_rcv_packets: self.received.packets().to_be(),
+            port_unicast_xmit_packets: self.sent.unicast_packets.to_be(),
+            port_unicast_rcv_packets: self.received.unicast_packets.to_be(),
+            port_multicast_xmit_packets: self.sent.multicast_packets.to_be(),
+            port_multicast_rcv_packets: self.received.multicast_packets.to_be(),
+            ..pin_init::zeroed()
+        }
+    }
+}
+
+pub(super) const fn add_operations(ops: &mut bindings::ib_device_ops) {
+    ops.process_mad = Some(process_callback);
+}
+
+/// Writes the answer to a request for `attribute`, and returns whether there is one.
+fn answer(counters: &dyn Counters, attribute: u16, reply: &mut bindings::ib_pma_mad) -> bool {
+    fn put<A, const N: usize>(data: &mut [u8; N], attribute: A) {
+        const { assert!(size_of::<A>() <= N) };
+        // SAFETY: It fits, and the three attributes that come here have no padding.
+        unsafe { data.as_mut_ptr().cast::<A>().write_unaligned(attribute) }
+    }
+
+    match attribute {
+        CLASS_PORT_INFO => {
+            let info = bindings::ib_class_port_info {
+                capability_mask: HAS_EXTENDED_WIDTH.to_be(),
+                ..pin_init::zeroed()
+            };
+            put(&mut reply.data, info);
+        }
+        PORT_COUNTERS => put(&mut reply.data, counters.read_standard().narrow()),
+        PORT_COUNTERS_EXTENDED => put(&mut reply.data, counters.read_standard().extended()),
+        _ => return false,
+    }
+    true
+}
+
+/// # Safety
+///
+/// Only the core calls this, as `process_mad`.
+unsafe extern "C" fn process_callback(
+    device: *mut bindings::ib_device,
+    _flags: c_int,
+    _port: u32,
+    completion: *const bindings::ib_wc,
+    _grh: *const bindings::ib_grh,
+    request: *const bindings::ib_mad,
+    reply: *mut bindings::ib_mad,
+    _reply_size: *mut usize,
+    _pkey_index: *mut u16,
+) -> c_int {
+    const PASS: c_int = bindings::IB_MAD_RESULT_SUCCESS as c_int;
+    const ANSWERED: c_int = PASS | bindings::IB_MAD_RESULT_REPLY as c_int;
+    const_assert!(size_of::<bindings::ib_pma_mad>() == size_of::<bindings::ib_mad>());
+
+    // Every caller but sysfs has a completion.
+    if !completion.is_null() {
+        return PASS;
+    }
+    // SAFETY: By the core's contract the device is ours. Sysfs lends two whole datagrams, zeroed
+    // at first, and `ib_pma_mad` is packed.
+    let (state, header, reply) =
+        unsafe { (State::of(device), &(*request).mad_hdr, &mut *reply.cast()) };
+    let is_for_us = u32::from(header.mgmt_class) == bindings::IB_MGMT_CLASS_PERF_MGMT
+        && u32::from(header.method) == bindings::IB_MGMT_METHOD_GET;
+    if is_for_us && answer(&*state.counters, u16::from_be(header.attr_id), reply) {
+        ANSWERED
+    } else {
+        PASS
+    }
+}

@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One of the firmware's two tables, once its descriptors have been checked and named.
+
+use kernel::{
+    prelude::*,
+    time::Delta, //
+};
+
+use super::descriptors;
+use crate::{
+    counters::{
+        name_table,
+        Cell,
+        Field,
+        Name, //
+    },
+    fw::{
+        admin::Command,
+        stats::{
+            Request,
+            BUFFER_SIZE, //
+        },
+    },
+    hw::{
+        Buffer,
+        Card, //
+    },
+};
+
+/// A table cannot be added once the device is registered, so it is worth more than a reader's wait.
+const DESCRIPTORS_TIMEOUT: Delta = Delta::from_secs(1);
+
+/// How many bad descriptors of a table get a log line of their own.
+const NAMED_IN_LOG: usize = 16;
+
+/// Some columns, of which the first exists, whose sum is a counter.
+#[derive(Clone, Copy)]
+pub(super) struct Sum(usize, Option<usize>);
+
+impl Sum {
+    pub(super) fn only(index: usize) -> Self {
+        Self(index, None)
+    }
+
+    pub(super) fn of(self, value: impl Fn(usize) -> u64) -> u64 {
+        value(self.0).saturating_add(self.1.map_or(0, value))
+    }
+}
+
+/// The name and the field of each good descriptor, in the firmware's order.
+#[derive(Default)]
+pub(super) struct Columns {
+    names: KVec<Name>,
+    fields: KVec<Field>,
+}
+
+impl Columns {
+    /// Asks the firmware for the table that the log calls `scope`. Fails only for lack of memory.
+    pub(super) fn fetch<C: Command>(
+        card: &Card,
+        scope: &str,
+        command: fn(Request) -> C,
+    ) -> Result<Self> {
+        let mut bytes = KVec::from_elem(0, BUFFER_SIZE, GFP_KERNEL)?;
+        let buffer = Buffer::new(card.parent(), BUFFER_SIZE)?;
+        let request = command(Request::new(buffer.address(), 0));
+        let trouble = match card.submit_background(&request, buffer) {
+            Err(_) => "could not be asked for",
+            Ok(ticket) => match ticket.wait(DESCRIPTORS_TIMEOUT) {
+                Some(Ok(())) => {
+                    ticket.into_buffer().read(0, &mut bytes)?;
+                    return Self::parse(card, scope, &bytes);
+                }
+                Some(Err(_)) => "refused to give",
+                None => {
+                    card.tally().admin_timeouts.add(1);
+                    "took too long to give"
+                }
+            },
+        };
+        dev_warn!(
+            card.parent().device(),
+            "going on without {} counters: the firmware {} their names\n",
+            scope,
+            trouble
+        );
+        Ok(Self::default())
+    }
+
+    fn parse(card: &Card, scope: &str, bytes: &[u8]) -> Result<Self> {
+        let device = card.parent().device();
+        let described = descriptors::parse(bytes);
+        let mut fields = KVec::new();
+        let mut bad = 0;
+        for (index, counter) in described.clone().enumerate() {
+            match counter.field {
+                Ok(field) => fields.push(field, GFP_KERNEL)?,
+                Err(_) if bad >= NAMED_IN_LOG => bad += 1,
+                Err(flaw) => {
+                    bad += 1;
+                    dev_warn!(
+                        device,
+                        "{} counter {} ({:?}) is left out: {}\n",
+                        scope,
+                        index,
+                        Name::new(counter.text),
+                        flaw.reason()
+                    );
+                }
+            }
+        }
+        if let Some(more @ 1..) = bad.checked_sub(NAMED_IN_LOG) {
+            dev_warn!(device, "{} more {} counters are left out\n", more, scope);
+        }
+
+        let mut names = KVec::from_elem(Name::EMPTY, fields.len(), GFP_KERNEL)?;
+        let good = described.filter(|counter| counter.field.is_ok());
+        name_table(good.map(|counter| counter.text), &mut names);
+        Ok(Self { names, fields })
+    }
+
+    /// Returns the columns whose name `keep` accepts.
+    pub(super) fn filter(&self, mut keep: impl FnMut(&Name) -> bool) -> Result<Self> {
+        let mut kept = Self::default();
+        for (name, field) in self.names.iter().zip(self.fields.iter()) {
+            if keep(name) {
+                kept.names.push(*name, GFP_KERNEL)?;
+                kept.fields.push(*field, GFP_KERNEL)?;
+            }
+        }
+        Ok(kept)
+    }
+
+    pub(super) fn names(&self) -> &[Name] {
+        &self.names
+    }
+
+    pub(super) fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    /// Returns storage for a tally of this table.
+    pub(super) fn cells(&self) -> Result<KVec<Cell>> {
+        Ok(KVec::from_elem(
+            Cell::default(),
+            self.fields.len(),
+            GFP_KERNEL,
+        )?)
+    }
+
+    /// Returns how much of the buffer of values is used.
+    pub(super) fn extent(&self) -> usize {
+        self.fields.iter().map(Field::end).max().unwrap_or(0)
+    }
+
+    /// Returns whether any value can wrap.
+    pub(super) fn wrap(&self) -> bool {
+        self.fields.iter().any(Field::wraps)
+    }
+
+    pub(super) fn find(&self, name: &str) -> Option<usize> {
+        let is_it = |known: &Name| known.as_bytes() == name.as_bytes();
+        self.names.iter().position(is_it)
+    }
+
+    /// Returns the sum of the columns called `terms`, if the first exists.
+    pub(super) fn sum(&self, terms: &[&str]) -> Option<Sum> {
+        let mut found = terms.iter().map(|name| self.find(name));
+        Some(Sum(found.next()??, found.next().flatten()))
+    }
+
+    /// Returns `wanted` as the name of a counter of ours, numbered if the firmware has taken it.
+    pub(super) fn free_name(&self, wanted: Name) -> Name {
+        wanted.or_numbered(2, |name| self.names.contains(name))
+    }
+}

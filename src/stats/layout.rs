@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which counter is shown where, given what the firmware has and what netlink can carry.
+
+use kernel::prelude::*;
+
+use super::{
+    catalog::{
+        self,
+        Derived, //
+    },
+    columns::{
+        Columns,
+        Sum, //
+    },
+    software,
+};
+use crate::{
+    counters::{
+        Name,
+        Netlink, //
+    },
+    fw::stats::PUSHED,
+    hw::Card,
+    rdma::stats::{
+        self,
+        Table, //
+    },
+};
+
+/// Where a counter's value comes from.
+#[derive(Clone, Copy)]
+pub(super) enum Row {
+    /// The table of the port or of a set.
+    Firmware(Sum),
+    /// How old that table's values are.
+    Age,
+    /// This one of [`catalog::OPTIONAL`], for the port.
+    Gated(usize),
+    /// This one of [`PUSHED`].
+    Pushed(usize),
+    Software(software::Read),
+    Switched(software::Switched),
+}
+
+/// A table for the core, and the source of each of its counters.
+#[derive(Default)]
+pub(super) struct Listing {
+    table: Table,
+    rows: KVec<Row>,
+}
+
+impl Listing {
+    fn push(&mut self, name: &Name, row: Row, optional: bool) -> Result {
+        self.table.push(name.as_c_str(), optional)?;
+        Ok(self.rows.push(row, GFP_KERNEL)?)
+    }
+
+    pub(super) fn table(&self) -> &Table {
+        &self.table
+    }
+
+    pub(super) fn row(&self, index: usize) -> Option<Row> {
+        self.rows.get(index).copied()
+    }
+
+    pub(super) fn needs_port(&self) -> bool {
+        let is_ports = |row: &Row| matches!(row, Row::Firmware(_) | Row::Age | Row::Gated(_));
+        self.rows.iter().any(is_ports)
+    }
+
+    pub(super) fn needs_pushed(&self) -> bool {
+        self.rows.iter().any(|row| matches!(row, Row::Pushed(_)))
+    }
+
+    /// Sets each of `values` for whose row `source` has one.
+    pub(super) fn fill(&self, values: &mut [u64], source: impl Fn(Row) -> Option<u64>) {
+        for (value, &row) in values.iter_mut().zip(self.rows.iter()) {
+            *value = source(row).unwrap_or(*value);
+        }
+    }
+}
+
+fn netlink() -> Netlink {
+    Netlink {
+        message_size: stats::netlink_message_size(),
+        pads_values: stats::netlink_pads_values(),
+    }
+}
+
+/// Returns the position, name and terms of each of `list` that has a source in `columns`. Where
+/// the firmware has the name itself, its own counter stands.
+fn derive<'a>(
+    columns: &'a Columns,
+    list: &'a [Derived],
+) -> impl Iterator<Item = (usize, Name, Sum)> + 'a {
+    list.iter()
+        .enumerate()
+        .filter(|(_, (name, _))| columns.find(name).is_none())
+        .filter_map(|(index, (name, terms))| {
+            Some((index, Name::new(name.as_bytes()), columns.sum(terms)?))
+        })
+}
+
+/// The counters of the port and of the device.
+pub(super) struct Layout {
+    pub(super) port: Listing,
+    pub(super) device: Listing,
+}
+
+impl Layout {
+    pub(super) fn new(card: &Card, columns: &Columns) -> Result<Self> {
+        let own = |name: &str| columns.free_name(Name::new(name.as_bytes()));
+        let (mut port, mut device) = (Listing::default(), Listing::default());
+        let mut room = netlink().port_room();
+        // The core wants optional counters last, but they claim room before the common names.
+        let mut optional = KVec::new();
+        let mut dropped = 0;
+
+        let mut place = |name: Name, row: Row| {
+            let is_optional = matches!(row, Row::Gated(_) | Row::Switched(_));
+            match (room.claim(&name, is_optional), is_optional) {
+                (true, false) => port.push(&name, row, false)?,
+                (true, true) => optional.push((name, row), GFP_KERNEL)?,
+                (false, false) => device.push(&name, row, false)?,
+                (false, true) => dropped += 1,
+            }
+            Ok::<_, Error>(())
+        };
+        for (index, name) in columns.names().iter().enumerate() {
+            place(*name, Row::Firmware(Sum::only(index)))?;
+        }
+        let (failures, read_failures) = software::REFRESH_FAILURES;
+        place(own(failures), Row::Software(read_failures))?;
+        place(own(catalog::AGE), Row::Age)?;
+        for (name, read) in software::PORT {
+            place(own(name), Row::Software(read))?;
+        }
+        for (index, name, _) in derive(columns, &catalog::OPTIONAL) {
+            place(name, Row::Gated(index))?;
+        }
+        for (name, count) in software::SWITCHED {
+            place(own(name), Row::Switched(count))?;
+        }
+        for (_, name, sum) in derive(columns, &catalog::COMMON) {
+            place(name, Row::Firmware(sum))?;
+        }
+        for (name, row) in optional {
+            port.push(&name, row, true)?;
+        }
+
+        if !device.rows.is_empty() || dropped != 0 {
+            dev_notice!(
+                card.parent().device(),
+                "netlink has no room for {} port counters, which are in the device's hw_counters \
+                 directory instead, or for {} optional ones\n",
+                device.rows.len(),
+                dropped
+            );
+        }
+        for (name, read) in software::DEVICE {
+            device.push(&own(name), Row::Software(read), false)?;
+        }
+        for (index, (_, name)) in PUSHED.iter().enumerate() {
+            let name = Name::new(catalog::PUSHED_PREFIX.as_bytes()).join(name.as_bytes());
+            device.push(&columns.free_name(name), Row::Pushed(index), false)?;
+        }
+        Ok(Self { port, device })
+    }
+}
+
+/// The counters of every set.
+pub(super) struct SetLayout {
+    /// Those of the firmware that are listed.
+    pub(super) columns: Columns,
+    pub(super) listing: Listing,
+    capacity: usize,
+    capacity_with_optional: usize,
+}
+
+impl SetLayout {
+    pub(super) fn new(card: &Card, offered: &Columns) -> Result<Self> {
+        let mut room = netlink().set_room();
+        let columns = offered.filter(|name| room.claim(name))?;
+        if let Some(missing @ 1..) = offered.names().len().checked_sub(columns.names().len()) {
+            dev_notice!(
+                card.parent().device(),
+                "netlink has no room for {} QP counters, which are left out\n",
+                missing
+            );
+        }
+
+        let mut listing = Listing::default();
+        for (index, name) in columns.names().iter().enumerate() {
+            listing.push(name, Row::Firmware(Sum::only(index)), false)?;
+        }
+        let age = offered.free_name(Name::new(catalog::AGE.as_bytes()));
+        if !listing.rows.is_empty() && room.claim(&age) {
+            listing.push(&age, Row::Age, false)?;
+        }
+        let capacity = room.qps();
+        for (_, name, sum) in derive(&columns, &catalog::OPTIONAL) {
+            if room.claim(&name) {
+                listing.push(&name, Row::Firmware(sum), true)?;
+            }
+        }
+        Ok(Self {
+            columns,
+            listing,
+            capacity,
+            capacity_with_optional: room.qps(),
+        })
+    }
+
+    /// Returns how many QPs a set can hold and still be listed.
+    pub(super) fn capacity(&self, optional: bool) -> usize {
+        if optional {
+            self.capacity_with_optional
+        } else {
+            self.capacity
+        }
+    }
+}
