@@ -69,6 +69,8 @@ def kernel_log():
 def _watch(request, model, driver, kernel_log):
     """Fails a test after which the kernel has warned or the model has seen a violation."""
     kernel_log.note(request.node.nodeid)
+    # Guests boot with init_on_free=1, by which the model knows memory that was given back.
+    model.configure(poison=0)
     yield
     local.end_jobs()
     model.restore_defaults()
