@@ -9,7 +9,7 @@ define HELP
 make            build the lab, the model of the card and the module
 make demo       run traffic between two guests, and show the counters
 make test       run the linters, and the quick tests under both drivers
-make test-all   the same with the long suites
+make test-all   the same with the long suites, and on the debug kernel too
 make lint       run the linters
 make shell      open a shell in a guest that has the card
 make modules    build ionic_rdma_rs.ko for the kernel build in KDIR, without the lab
@@ -17,6 +17,8 @@ make clean      remove what was built in this folder; the lab stays
 
 DRIVER=c        use the kernel's ionic_rdma alone; DRIVER=rust uses ours alone
 PYTEST='-k cq'  run only guest tests, with these arguments for pytest
+KERNEL=debug    use only the kernel with KASAN and lockdep; KERNEL=plain only the other
+SCALE=0.1       cut the cycles of the long fault tests, and the soak, to this share
 KVM=0           emulate the guests' processors even where KVM works
 LAB_CACHE=DIR   keep the lab in DIR instead of ~/.cache/ionic_rdma_rs
 endef

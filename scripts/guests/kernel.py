@@ -6,7 +6,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
-OUR_MODULES = (Path("/src/ionic_rdma_rs.ko"), Path("/src/tests/guest/kverbs/kverbs.ko"))
+DEBUG = os.environ.get("KERNEL") == "debug"
+BUILT = Path("/src/build/debug" if DEBUG else "/src")
+OUR_MODULES = (BUILT / "ionic_rdma_rs.ko", BUILT / "tests/guest/kverbs/kverbs.ko")
 QEMU = ("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot")
 KVM = ("-accel", "kvm", "-cpu", "host")
 # Emulating the vector and paging extensions of `-cpu max` costs more than they gain.

@@ -47,6 +47,11 @@ class Machine:
         lines = (f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
         self._job.write_text("".join(lines))
 
+    def add_iommu(self) -> None:
+        """Must come before the card. Caching mode has the guest announce each mapping."""
+        self._add("-device", "intel-iommu,caching-mode=on,intremap=off")
+        self.command[self.command.index("-append") + 1] += " intel_iommu=on iommu.strict=1"
+
     def add_card(self, socket: Path) -> None:
         address = {"type": "unix", "path": str(socket)}
         device = {"driver": "vfio-user-pci", "id": "card", "socket": address}

@@ -6,4 +6,7 @@ RIGS = {
     "cmb": "--cmb",
     "two-cards": "--peer ionic",
     "soft-roce": "--peer rxe",
+    "bounce": "--append swiotlb=force",
 }
+# Those that the debug kernel runs, with what it adds. An IOMMU would end the bouncing.
+DEBUG_RIGS = {"one-card": "--iommu", "cmb": "--iommu", "bounce": ""}

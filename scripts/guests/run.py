@@ -15,7 +15,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from .kernel import OUR_MODULES, Kernel
+from .kernel import DEBUG, OUR_MODULES, Kernel
 from .machine import SHARED, Machine
 
 MODEL = Path("/src/tests/nic/target/release/ionic-model")
@@ -34,6 +34,7 @@ class Plan:
     driver: str
     peer: str | None
     cmb: bool
+    iommu: bool
     memory: int
     time_limit: int
     append: str
@@ -84,11 +85,15 @@ class Run:
     def _machine(self, name: str, driver: str, command: str) -> Machine:
         plan = self._plan
         machine = Machine(name, self._kernel, self._scratch, plan.memory, plan.append)
+        if plan.iommu:
+            machine.add_iommu()
         machine.set_job(
             {
                 "COMMAND": command,
                 "DRIVER": driver,
                 "PEER": plan.peer or "",
+                "KERNEL": "debug" if DEBUG else "plain",
+                "SCALE": os.environ.get("SCALE") or "1",
                 "MODULES": str(self._modules),
                 "TERM": os.environ.get("TERM", "dumb"),
             }
@@ -196,6 +201,8 @@ def _show_logs() -> None:
 
 
 def run(plan: Plan) -> int:
+    if plan.iommu and not DEBUG:
+        raise LabError("only the debug kernel can use an IOMMU; set KERNEL=debug")
     for needed in [MODEL, *(OUR_MODULES[:1] if plan.driver == "rust" else [])]:
         if not needed.exists():
             raise LabError(f"{needed.relative_to('/src')} is not built; run: make")
