@@ -6,7 +6,8 @@ from pathlib import Path
 
 from .hosts import CommandError, sh, wait_until
 
-_ports = itertools.count(18600)
+# A port is used once, so that a socket of an earlier test is not taken for a new server.
+ports = itertools.count(18600)
 
 
 def wait_listening(job, port, host, rdma_cm=False):
@@ -23,7 +24,7 @@ def wait_listening(job, port, host, rdma_cm=False):
 
 def serve_and_call(server, client, serve, call, rdma_cm=False, seconds=120):
     """Runs two commands that have {port} in them. Returns the client's and server's output."""
-    port = next(_ports)
+    port = next(ports)
     with server.host.start(serve.format(port=port)) as job:
         wait_listening(job, port, server.host, rdma_cm)
         try:

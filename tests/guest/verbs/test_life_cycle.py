@@ -8,6 +8,7 @@ import pytest
 
 from harness import sh, wait_until
 from harness.hosts import local
+from harness.tools import ports, wait_listening
 from harness.verbs import Event, Verbs
 
 ROUNDS = 10
@@ -24,9 +25,10 @@ def hold_idle(device, model, jobs):
 
 
 def hold_busy(device, model, jobs):
-    command = f"ib_write_bw -d {device.name} -x {device.gid_index()} -F -t 4 --run_infinitely"
+    port = next(ports)
+    command = f"ib_write_bw -x {device.gid_index()} -p {port} -F -t 4 --run_infinitely"
     job = jobs.enter_context(local.start(command))
-    wait_until(lambda: ":4853 " in Path("/proc/net/tcp").read_text(), "the server to listen")
+    wait_listening(job, port, local)
     sent = model.tally()["tx_rdma_ucast_pkts"]
     jobs.enter_context(local.start(f"{command} {device.address}"))
     wait_until(lambda: model.tally()["tx_rdma_ucast_pkts"] > sent + 100, "traffic")
