@@ -45,3 +45,4 @@ def trace():
         if "rdma_qp_counter: " in line
     ]
     switch.write_text("0")
+    switch.with_name("filter").write_text("0")

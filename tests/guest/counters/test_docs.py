@@ -1,0 +1,161 @@
+# SPDX-License-Identifier: GPL-2.0
+"""docs/counters.md lists every counter, in its place and with its source, and its recipes work."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from counters.reading import (
+    device_files,
+    fresh,
+    port_files,
+    rise,
+    show,
+    standard_files,
+    switch_on,
+    ud_pairs,
+)
+from harness import sh, wait_until
+
+pytestmark = pytest.mark.rust_only("the manual is not about it")
+TOP = Path(__file__).parents[3]
+MANUAL = (TOP / "docs/counters.md").read_text()
+
+
+def section(title):
+    return MANUAL.partition(f"\n## {title}\n")[2].partition("\n## ")[0]
+
+
+def rows(title):
+    """The rows of a section's table of counters, as cells by heading."""
+    lines = [line for line in section(title).splitlines() if line.startswith("|")]
+    headings, _, *cells = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
+    table = [dict(zip(headings, row, strict=True)) for row in cells]
+    assert all(row["Unit"] and row.get("Meaning", row.get("Source")) for row in table)
+    return table
+
+
+def names(*cells):
+    return [name for cell in cells for name in re.findall(r"`(\w+)`", cell)]
+
+
+FIRMWARE, DRIVER = rows("The firmware's counters"), rows("The driver's counters")
+OPTIONAL, STANDARD = rows("Optional counters"), rows("Standard counters")
+
+
+def test_every_counter_is_listed_in_its_place(device):
+    def of_driver(place):
+        return names(*(row["Counter"] for row in DRIVER if row["Place"] == place))
+
+    port = names(*(row["Counter"] + row["Common name"] for row in FIRMWARE)) + of_driver("port")
+    assert sorted(port) == sorted(port_files(device)) == sorted(show(device))
+    pushed = names(*(row["Pushed"] for row in FIRMWARE))
+    assert sorted(pushed + of_driver("device")) == sorted(device_files(device))
+    supported = re.findall(r"\b(?:cc|rdma)_\w+", sh("rdma statistic mode supported"))
+    assert names(*(row["Counter"] for row in OPTIONAL)) == supported
+
+
+def test_every_counter_follows_its_source(driver, model):
+    model.clear("port")
+    device = driver.reload()
+    switch_on(device, *names(*(row["Counter"] for row in OPTIONAL)))
+    port, pushed = show(device), device_files(device)
+    amounts = {names(row["Counter"])[0]: 4 * (at + 1) ** 2 for at, row in enumerate(FIRMWARE)}
+    for name, amount in amounts.items():
+        model.add("port", name, amount)
+        model.add("lif", name, amount + 1)
+
+    def sums(table):
+        found = {names(row["Counter"])[0]: row for row in table if names(row["Source"])}
+        return {
+            name: sum(map(amounts.get, names(row["Source"]))) // (4 if "4" in row["Unit"] else 1)
+            for name, row in found.items()
+        }
+
+    def column(heading, extra=0):
+        return {
+            name: amount + extra
+            for row, amount in zip(FIRMWARE, amounts.values(), strict=True)
+            for name in names(row[heading])
+        }
+
+    assert rise(port, show(device)) == amounts | column("Common name") | sums(OPTIONAL)
+    assert {name: value for name, value in standard_files(device).items() if value} == sums(
+        STANDARD
+    )
+
+    def pushed_rise():
+        changes = rise(pushed, device_files(device))
+        return {name: change for name, change in changes.items() if name.startswith("lif_")}
+
+    wait_until(lambda: pushed_rise() == column("Pushed", 1), "the pushed block to match")
+
+
+def test_the_pushed_block_is_laid_out_as_the_kernels_header_says(lab):
+    header = "$(scripts/build-kernel)/source/drivers/net/ethernet/pensando/ionic/ionic_if.h"
+    block = lab.run(f"sed -n '/^struct ionic_lif_stats {{/,/^}}/p' {header}")
+    fields = re.findall(r"^\t(\w+) (\w+);", block, re.MULTILINE)
+    assert {kind for kind, _ in fields} == {"__le64"} and len(fields) == block.count(";") - 1
+    theirs = [(str(8 * at), name) for at, (_, name) in enumerate(fields) if "rdma" in name]
+    assert re.findall(r'\((\d+), "(\w+)"\)', (TOP / "src/fw/stats.rs").read_text()) == theirs
+
+
+def test_a_set_holds_as_many_qps_as_stated(device, verbs, auto_mode, netlink):
+    plain, optional = re.search(r"(\d+) with the model's table, or (\d+)", MANUAL).groups()
+    numbers = [end.number for pair in ud_pairs(verbs, 110) for end in (pair.a, pair.b)]
+    set_id = netlink.bind(numbers[0])
+    for number in numbers[1 : int(optional)]:
+        netlink.bind(number, set_id)
+    with pytest.raises(OSError, match="No space"):
+        netlink.bind(numbers[-1], set_id)
+    for number in numbers[: int(optional)]:
+        netlink.unbind(number, set_id)
+
+    auto_mode(device)
+    before = device_files(device)["stats_binds_refused"]
+    ud_pairs(verbs, 110)
+    assert device_files(device)["stats_binds_refused"] == before + 220 - int(plain)
+    assert sh("rdma -j statistic qp show").partition('"lqpn"')[2].count(",") + 1 == int(plain)
+
+
+def test_the_recipes_find_the_qp_that_retransmits(driver, device, verbs, model, trace):
+    def run(recipe):
+        fresh()
+        return sh(f"PID={os.getpid()} bash -ec {shlex.quote(recipe)}").split("\n")[:-1]
+
+    def lose_packets(pair):
+        before = model.tally(pair.a.number).get("tx_rdma_retx_pkts", 0)
+        model.impair(loss=0.2, seed=1)
+        pair.write(count=5, size=4096)
+        model.impair()
+        count = model.tally(pair.a.number)["tx_rdma_retx_pkts"] - before
+        assert count > 0
+        return count
+
+    recipes = re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)
+    look_at_port, bind_jobs, look_at_jobs, bind_qps, look_at_qps, record = recipes
+    impatient = {"timeout": 14}
+    driver.mark_changed()
+
+    pair = verbs.rc_pair(connection=impatient)
+    run(bind_qps)
+    count = lose_packets(pair)
+    assert run(look_at_port)[0].endswith(f":{model.values()['tx_rdma_retx_pkts']}")
+    lines = run(look_at_qps)
+    assert lines[lines.index(f"LQPN: <{pair.a.number}>") - 1] == f"tx_rdma_retx_pkts {count}"
+    pair.close()
+
+    run(bind_jobs)
+    run(record)
+    seen = len(trace())
+    pair = verbs.rc_pair(connection=impatient)
+    count = lose_packets(pair)
+    assert run(look_at_jobs)[::2] == [f"pid {os.getpid()}", f"tx_rdma_retx_pkts {count}"]
+    pair.close()
+    (line,) = trace()[seen:]
+    assert (line["owner_pid"], line["value"]) == (str(os.getpid()), str(count))
+    example = re.search(r"rdma_qp_counter: (.*)", MANUAL)[1]
+    assert list(line) == [word.partition("=")[0] for word in example.split()]
