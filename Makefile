@@ -3,13 +3,14 @@
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
 MAKEFLAGS += --no-print-directory
-LAB_TARGETS := all demo test test-all lint shell
+LAB_TARGETS := all demo test test-all bench lint shell
 
 define HELP
 make            build the lab, the model of the card and the module
 make demo       run traffic between two guests, and show the counters
 make test       run the linters, and the quick tests under both drivers
 make test-all   the same with the long suites, and on the debug kernel too
+make bench      measure both drivers, and rewrite the figures in docs/performance.md
 make lint       run the linters
 make shell      open a shell in a guest that has the card
 make modules    build ionic_rdma_rs.ko for the kernel build in KDIR, without the lab
@@ -34,6 +35,9 @@ all:
 
 demo: all
 	@scripts/boot --driver $(or $(DRIVER),rust) --peer ionic --time-limit 300 'python3 -m demo'
+
+bench: all
+	@tests/bench/run
 
 shell: all
 	@scripts/boot --driver $(or $(DRIVER),rust)

@@ -12,7 +12,9 @@ OUR_MODULES = (BUILT / "ionic_rdma_rs.ko", BUILT / "tests/guest/kverbs/kverbs.ko
 QEMU = ("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot")
 KVM = ("-accel", "kvm", "-cpu", "host")
 # Emulating the vector and paging extensions of `-cpu max` costs more than they gain.
-TCG = ("-accel", "tcg,thread=multi", "-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand")
+EMULATED_CPU = ("-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand")
+TCG = ("-accel", "tcg,thread=multi", *EMULATED_CPU)
+ICOUNT = ("-accel", "tcg,thread=single", "-icount", "shift=0", *EMULATED_CPU)
 # Emulation gets this far in about 2 seconds, so a KVM that needs longer is of no use.
 KVM_TRIAL_SECONDS = 5
 

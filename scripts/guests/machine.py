@@ -20,11 +20,19 @@ KERNEL_WORDS = (
 
 
 class Machine:
-    def __init__(self, name: str, kernel: Kernel, scratch: Path, memory: int, append: str) -> None:
+    def __init__(
+        self,
+        name: str,
+        kernel: Kernel,
+        processor: tuple[str, ...],
+        scratch: Path,
+        memory: int,
+        append: str,
+    ) -> None:
         self.name = name
         self.log = SHARED / "guest" / f"{name}.log"
         self._job = scratch / f"{name}.job"
-        self.command = [*QEMU, *kernel.accelerator(), "-smp", str(CPUS), "-name", name]
+        self.command = [*QEMU, *processor, "-smp", str(CPUS), "-name", name]
         # The model reaches the guest's memory through this file.
         self._add("-object", f"memory-backend-memfd,id=ram,size={memory}M,share=on")
         self._add("-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off")

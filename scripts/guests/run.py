@@ -15,7 +15,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from .kernel import DEBUG, OUR_MODULES, Kernel
+from .kernel import DEBUG, ICOUNT, OUR_MODULES, Kernel
 from .machine import SHARED, Machine
 
 MODEL = Path("/src/tests/nic/target/release/ionic-model")
@@ -35,6 +35,7 @@ class Plan:
     peer: str | None
     cmb: bool
     iommu: bool
+    icount: bool
     memory: int
     time_limit: int
     append: str
@@ -84,7 +85,8 @@ class Run:
 
     def _machine(self, name: str, driver: str, command: str) -> Machine:
         plan = self._plan
-        machine = Machine(name, self._kernel, self._scratch, plan.memory, plan.append)
+        processor = ICOUNT if plan.icount else self._kernel.accelerator()
+        machine = Machine(name, self._kernel, processor, self._scratch, plan.memory, plan.append)
         if plan.iommu:
             machine.add_iommu()
         machine.set_job(

@@ -154,10 +154,6 @@ impl Qp {
         })
     }
 
-    pub(crate) fn card(&self) -> &Arc<Card> {
-        &self.card
-    }
-
     /// Sends `command`, with the QP's id and the place of `template` filled in.
     pub(crate) fn modify(&self, mut command: ModifyQp, template: Option<&Template>) -> Result {
         command.id = self.id.into();

@@ -33,12 +33,31 @@ def values(table):
     return {entry[NAME][:-1].decode(): number(entry[VALUE]) for entry in entries}
 
 
+def request(command, arguments, flags=0):
+    body = b"".join(struct.pack("=HHI", 8, *argument) for argument in arguments.items())
+    return HEADER.pack(HEADER.size + len(body), NLDEV << 10 | command, REQUEST | flags, 0, 0) + body
+
+
+def messages(data):
+    """The payloads in `data`, and whether it ends the reply."""
+    payloads, at = [], 0
+    while at < len(data):
+        size, kind, *_ = HEADER.unpack_from(data, at)
+        payload, at = data[at + HEADER.size : at + size], at + size
+        if kind in (ERROR, DONE):
+            if code := -struct.unpack_from("=i", payload)[0]:
+                raise OSError(code, os.strerror(code))
+            return payloads, True
+        payloads.append(payload)
+    return payloads, False
+
+
 class Netlink:
     """A socket that asks about port 1 of one device. Errors come as OSError."""
 
     def __init__(self, name):
         self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_RDMA)
-        devices = (dict(attributes(reply)) for reply in self._ask(GET, {}, DUMP))
+        devices = (dict(attributes(reply)) for reply in self._ask(request(GET, {}, DUMP)))
         indices = {found[DEV_NAME][:-1].decode(): number(found[DEV_INDEX]) for found in devices}
         if name not in indices:
             self._socket.close()
@@ -49,34 +68,38 @@ class Netlink:
         return self
 
     def __exit__(self, *_):
+        self.close()
+
+    def close(self):
         self._socket.close()
 
-    def _ask(self, command, arguments, flags=0):
-        body = b"".join(struct.pack("=HHI", 8, *argument) for argument in arguments.items())
-        header = HEADER.pack(HEADER.size + len(body), NLDEV << 10 | command, REQUEST | flags, 0, 0)
-        self._socket.send(header + body)
+    def fileno(self):
+        return self._socket.fileno()
+
+    def _ask(self, message):
+        self._socket.send(message)
+        is_dump = HEADER.unpack_from(message)[2] & DUMP
         replies = []
         while True:
             # The size of `rdma`'s buffer, from which the kernel takes that of a dump's messages.
-            data = self._socket.recv(4096)
-            while data:
-                size, kind, *_ = HEADER.unpack_from(data)
-                payload, data = data[HEADER.size : size], data[size:]
-                if kind in (ERROR, DONE):
-                    if code := -struct.unpack_from("=i", payload)[0]:
-                        raise OSError(code, os.strerror(code))
-                    return replies
-                replies.append(payload)
-            if not flags:
+            more, ended = messages(self._socket.recv(4096))
+            replies += more
+            if ended or not is_dump:
                 return replies
+
+    def port_request(self):
+        return request(STAT_GET, self._port)
+
+    def sets_request(self):
+        return request(STAT_GET, self._port | {RESOURCE: RES_QP}, DUMP)
 
     def ask_port(self):
         """The unparsed reply to `rdma statistic show`."""
-        return self._ask(STAT_GET, self._port)
+        return self._ask(self.port_request())
 
     def ask_sets(self):
         """The unparsed replies to `rdma statistic qp show`."""
-        return self._ask(STAT_GET, self._port | {RESOURCE: RES_QP}, DUMP)
+        return self._ask(self.sets_request())
 
     def port(self, replies=None):
         (reply,) = replies or self.ask_port()
@@ -91,8 +114,9 @@ class Netlink:
     def bind(self, qp, set_id=None):
         """Binds a QP number to a set, by default a new one, and returns the set's id."""
         arguments = self._port | {RESOURCE: RES_QP, MODE: MANUAL, LQPN: qp}
-        (reply,) = self._ask(STAT_SET, arguments | ({} if set_id is None else {SET_ID: set_id}))
+        arguments |= {} if set_id is None else {SET_ID: set_id}
+        (reply,) = self._ask(request(STAT_SET, arguments))
         return number(dict(attributes(reply))[SET_ID])
 
     def unbind(self, qp, set_id):
-        self._ask(STAT_DEL, self._port | {RESOURCE: RES_QP, LQPN: qp, SET_ID: set_id})
+        self._ask(request(STAT_DEL, self._port | {RESOURCE: RES_QP, LQPN: qp, SET_ID: set_id}))

@@ -84,4 +84,6 @@ int case_full_queues(struct pair *pair);
 int case_bad_requests(struct pair *pair);
 int case_reuse_after_reset(struct pair *pair);
 
+int case_cost(struct pair *pair);
+
 #endif

@@ -37,6 +37,7 @@ static const struct test_case {
 	CASE(full_queues),
 	CASE(bad_requests),
 	CASE(reuse_after_reset),
+	CASE(cost),
 };
 
 static struct dentry *control;
