@@ -154,6 +154,12 @@ impl Cqe {
         self.tail.get() >> 8
     }
 
+    /// Whether both entries are of one kind and one queue.
+    #[inline]
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        (self.tail.get() ^ other.tail.get()) >> 5 == 0
+    }
+
     /// Makes the entry belong to [`Cqe::NO_QUEUE`].
     pub(crate) fn cancel(&mut self) {
         self.tail |= be::U32::new(Self::NO_QUEUE << 8);

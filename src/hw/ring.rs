@@ -185,7 +185,13 @@ impl<T: FromBytes + IntoBytes + Immutable> Inbox<T> {
     /// Takes a copy of the next entry.
     #[inline(always)]
     pub(crate) fn pop(&mut self) -> Option<T> {
-        let entry = self.read(self.index, self.color)?;
+        self.pop_if(|_| true)
+    }
+
+    /// Takes a copy of the next entry if it is `wanted`.
+    #[inline(always)]
+    pub(crate) fn pop_if(&mut self, wanted: impl FnOnce(&T) -> bool) -> Option<T> {
+        let entry = self.read(self.index, self.color).filter(wanted)?;
         self.index = self.ring.geometry.next(self.index);
         self.color ^= self.index == 0;
         Some(entry)

@@ -2,7 +2,10 @@
 
 //! Work completions, as a poll hands them to a kernel user.
 
-use core::mem::MaybeUninit;
+use core::{
+    mem::MaybeUninit,
+    ptr::NonNull, //
+};
 
 use kernel::prelude::*;
 
@@ -79,11 +82,16 @@ pub(crate) struct Received {
 pub(crate) struct Completions<'a> {
     array: &'a mut [MaybeUninit<bindings::ib_wc>],
     count: usize,
+    qp: Option<NonNull<bindings::ib_qp>>,
 }
 
 impl<'a> Completions<'a> {
     pub(super) fn new(array: &'a mut [MaybeUninit<bindings::ib_wc>]) -> Self {
-        Self { array, count: 0 }
+        Self {
+            array,
+            count: 0,
+            qp: None,
+        }
     }
 
     pub(super) fn count(&self) -> usize {
@@ -95,9 +103,15 @@ impl<'a> Completions<'a> {
         self.count >= self.array.len()
     }
 
+    /// Names the QP of the completions that follow.
     #[inline(always)]
-    fn push(&mut self, qp: &qp::Handle, id: RequestId) -> Option<&mut bindings::ib_wc> {
-        let qp = qp.address()?;
+    pub(crate) fn turn_to(&mut self, qp: &qp::Handle) {
+        self.qp = qp.address();
+    }
+
+    #[inline(always)]
+    fn push(&mut self, id: RequestId) -> Option<&mut bindings::ib_wc> {
+        let qp = self.qp?;
         let entry = self.array.get_mut(self.count)?.write(pin_init::zeroed());
         // INVARIANT: The entry has just been written.
         self.count += 1;
@@ -107,24 +121,24 @@ impl<'a> Completions<'a> {
     }
 
     /// `detail` is the device's own code for the failure.
-    pub(crate) fn failed(&mut self, qp: &qp::Handle, id: RequestId, status: Status, detail: u32) {
-        if let Some(entry) = self.push(qp, id) {
+    pub(crate) fn failed(&mut self, id: RequestId, status: Status, detail: u32) {
+        if let Some(entry) = self.push(id) {
             entry.status = status as u32;
             entry.vendor_err = detail;
         }
     }
 
     #[inline(always)]
-    pub(crate) fn sent(&mut self, qp: &qp::Handle, id: RequestId, opcode: SendOpcode, len: u32) {
-        if let Some(entry) = self.push(qp, id) {
+    pub(crate) fn sent(&mut self, id: RequestId, opcode: SendOpcode, len: u32) {
+        if let Some(entry) = self.push(id) {
             entry.opcode = opcode as u32;
             entry.byte_len = len;
         }
     }
 
     #[inline(always)]
-    pub(crate) fn received(&mut self, qp: &qp::Handle, id: RequestId, received: Received) {
-        let Some(entry) = self.push(qp, id) else {
+    pub(crate) fn received(&mut self, id: RequestId, received: Received) {
+        let Some(entry) = self.push(id) else {
             return;
         };
         let (opcode, mut flags, extra) = match received.message {

@@ -63,9 +63,11 @@ pub(super) fn command(
     fixed_flags: u16,
 ) -> Result<ModifyQp> {
     let values = &change.values;
-    if values.requester_depth.max(values.responder_depth) > MAX_READS {
+    if values.responder_depth > MAX_READS {
         return Err(EINVAL);
     }
+    // Programs ask for as many as the peer has room for, and fewer do no harm.
+    let requester_depth = values.requester_depth.min(MAX_READS);
     let mut flags = fixed_flags | flag(flags::SQD_NOTIFY, values.notify_when_drained);
     for (right, bit) in RIGHTS {
         flags |= flag(bit, values.access.has(right));
@@ -88,9 +90,9 @@ pub(super) fn command(
         // Both are rings of 2^n - 1. The responder must have at least the room that the peer was
         // promised, and the requester must use no more than the peer has.
         responder_depth_log2: (values.responder_depth + 1).next_power_of_two().ilog2() as u8,
-        requester_depth_log2: (values.requester_depth + 1).ilog2() as u8,
+        requester_depth_log2: (requester_depth + 1).ilog2() as u8,
         responder_table_index: table(values.responder_depth),
-        requester_table_index: table(values.requester_depth),
+        requester_table_index: table(requester_depth),
         priority: values.route.map_or(0, |route| route.service_level),
         dscp: values.route.map_or(0, |route| route.traffic_class >> 2),
         ..Default::default()

@@ -54,16 +54,18 @@ fn sge(piece: &Sge) -> wqe::Sge {
 struct Slot<'a> {
     head: &'a mut Head,
     tail: &'a mut [u8],
+    /// Whether any request of the queue has written past its head. Until then all tails are clear.
+    tails_used: &'a mut bool,
     base: wqe::Base,
     flags: u16,
 }
 
 impl<'a> Slot<'a> {
     #[inline(always)]
-    fn new(bytes: &'a mut [u8], id: u16) -> Result<Self> {
+    fn new(bytes: &'a mut [u8], id: u16, tails_used: &'a mut bool) -> Result<Self> {
         let (head, tail): (&mut Head, _) = bytes.split_first_chunk_mut().ok_or(EIO)?;
         *head = [0; _];
-        if !tail.is_empty() {
+        if *tails_used {
             tail.fill(0);
         }
         let base = wqe::Base {
@@ -73,6 +75,7 @@ impl<'a> Slot<'a> {
         Ok(Self {
             head,
             tail,
+            tails_used,
             base,
             flags: 0,
         })
@@ -97,6 +100,7 @@ impl<'a> Slot<'a> {
             _ if list.len() > max_sges => return Err(EINVAL),
             _ => {
                 self.flags |= flags::SPEC32;
+                *self.tails_used = true;
                 long_list(self.head, self.tail, list)
             }
         };
@@ -112,6 +116,7 @@ impl<'a> Slot<'a> {
             Payload::Scattered(list) => self.scatter(list, max_sges),
             Payload::Inline(pieces) => {
                 self.flags |= flags::INLINE;
+                *self.tails_used = true;
                 inline(
                     self.head,
                     self.tail,
@@ -166,13 +171,19 @@ fn inline<'a>(
 
 /// Writes a receive request, and returns how many bytes it has room for.
 #[inline(always)]
-pub(super) fn receive(bytes: &mut [u8], id: u16, list: &[Sge], max_sges: usize) -> Result<u32> {
+pub(super) fn receive(
+    bytes: &mut [u8],
+    id: u16,
+    list: &[Sge],
+    max_sges: usize,
+    tails_used: &mut bool,
+) -> Result<u32> {
     // A card that is not done with a slot says so in it.
     let (old, _) = wqe::Base::ref_from_prefix(bytes).map_err(|_| EIO)?;
     if old.flags.get() & flags::FENCE != 0 {
         return Err(EAGAIN);
     }
-    let mut slot = Slot::new(bytes, id)?;
+    let mut slot = Slot::new(bytes, id, tails_used)?;
     let len = slot.scatter(list, max_sges)?;
     slot.base.immediate_or_key = len.into();
     slot.finish();
@@ -212,8 +223,9 @@ impl Encoder {
         bytes: &mut [u8],
         id: u16,
         request: &SendRequest<'_, Device>,
+        tails_used: &mut bool,
     ) -> Result<Encoded> {
-        let mut slot = Slot::new(bytes, id)?;
+        let mut slot = Slot::new(bytes, id, tails_used)?;
         let signaled = self.signal_all || request.is_signaled();
         slot.flags = flag(flags::SIGNALED, signaled)
             | flag(flags::FENCE, request.is_fenced())

@@ -12,6 +12,7 @@
 //! the second, unless the queue has stopped.
 
 mod encode;
+mod members;
 mod notifier;
 mod poller;
 mod poster;

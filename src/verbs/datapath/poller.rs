@@ -4,27 +4,23 @@
 
 use kernel::{
     prelude::*,
-    rbtree::{
-        RBTree,
-        RBTreeNode, //
-    },
+    rbtree::RBTreeNode,
     sync::Arc,
-    time::Delta,
+    time::Delta, //
 };
 
 use super::{
-    poster::WorkQueues,
+    members::{
+        Member,
+        Members, //
+    },
     Notifier,
-    Unexpected, //
 };
 use crate::{
     fw::{
-        cqe::{
-            Cqe,
-            Kind, //
-        },
+        cqe::Cqe,
         doorbell,
-        identity::ENGINES,
+        identity::ENGINES, //
     },
     hw::{
         Bell,
@@ -61,121 +57,6 @@ impl Half {
         if self.inbox.ring().geometry().distance(self.told, index) >= min_lag {
             self.told = index;
             self.bell.ring(doorbell::Ring::Index, index);
-        }
-    }
-}
-
-/// A QP that completes here, and for which of its queues.
-pub(super) struct Member {
-    pub(super) queues: Arc<WorkQueues>,
-    pub(super) sends: bool,
-    pub(super) receives: bool,
-}
-
-impl Member {
-    /// Returns whether it stopped for lack of room.
-    fn flush(&self, out: &mut Completions<'_>) -> bool {
-        let WorkQueues {
-            handle,
-            send,
-            receive,
-        } = &*self.queues;
-        let sends_left = self.sends && {
-            let mut send = send.lock();
-            send.phase.has_stopped() && send.report(handle, out, true)
-        };
-        sends_left
-            || self.receives && {
-                let mut receive = receive.lock();
-                receive.phase.has_stopped() && receive.flush(handle, out)
-            }
-    }
-}
-
-/// Members by QP number. Each is in one of the trees, and moves between them without allocating.
-struct Members {
-    quiet: RBTree<u32, Member>,
-    /// Those that may have requests to flush.
-    stopped: RBTree<u32, Member>,
-    /// The one whose ended sends did not all fit into the last poll.
-    unfinished: Option<u32>,
-}
-
-impl Members {
-    #[inline(always)]
-    fn get(&self, number: u32) -> Option<&Member> {
-        self.quiet
-            .get(&number)
-            .or_else(|| self.stopped.get(&number))
-    }
-
-    #[cold]
-    fn mark_stopped(&mut self, number: u32) {
-        if let Some(node) = self.quiet.remove_node(&number) {
-            self.stopped.insert(node);
-        }
-    }
-
-    /// Lets the QP that `entry` names take it, or without one go on where it had no room.
-    #[inline(always)]
-    fn serve(
-        &mut self,
-        number: u32,
-        entry: Option<&Cqe>,
-        out: &mut Completions<'_>,
-    ) -> Result<(), Unexpected> {
-        let member = self
-            .get(number)
-            .ok_or(Unexpected("the QP does not use this CQ"))?;
-        let WorkQueues {
-            handle,
-            send,
-            receive,
-        } = &*member.queues;
-
-        let (result, phase, unfinished) = match entry.map(|entry| (entry.kind(), entry)) {
-            Some((Some(Kind::Receive), entry)) if member.receives => {
-                let mut receive = receive.lock();
-                (receive.end(entry, handle, out), receive.phase, false)
-            }
-            kind @ (None | Some((Some(Kind::SendSequence | Kind::SendLocal), _)))
-                if member.sends =>
-            {
-                let mut send = send.lock();
-                let result = match kind {
-                    Some((Some(Kind::SendSequence), entry)) => send.end_sequence(entry),
-                    Some((_, entry)) => send.end_local(entry),
-                    None => Ok(()),
-                };
-                let unfinished = send.report(handle, out, false);
-                (result, send.phase, unfinished)
-            }
-            _ => return Err(Unexpected("it is of the wrong kind")),
-        };
-        if unfinished {
-            self.unfinished = Some(number);
-        }
-        if phase.has_stopped() {
-            self.mark_stopped(number);
-        }
-        result
-    }
-
-    #[cold]
-    fn resume(&mut self, out: &mut Completions<'_>) {
-        if let Some(number) = self.unfinished.take() {
-            // Without an entry there is nothing to be wrong, but the QP may have left.
-            let _ = self.serve(number, None, out);
-        }
-    }
-
-    #[cold]
-    fn flush(&mut self, out: &mut Completions<'_>) {
-        while let Some(cursor) = self.stopped.cursor_front_mut() {
-            if cursor.current().1.flush(out) {
-                break;
-            }
-            self.quiet.insert(cursor.remove_current().1);
         }
     }
 }
@@ -219,14 +100,9 @@ impl Poller {
             arms_solicited: 0,
             inbox,
         });
-        let members = Members {
-            quiet: RBTree::new(),
-            stopped: RBTree::new(),
-            unfinished: None,
-        };
         let poller = try_pin_init!(Self {
             notifier <- Work::new(notifier),
-            state <- new_irq_lock!(State { halves, first: 0, members }),
+            state <- new_irq_lock!(State { halves, first: 0, members: Members::new() }),
             card: card.clone(),
         });
         Arc::pin_init(poller, GFP_KERNEL)
@@ -235,20 +111,14 @@ impl Poller {
     pub(super) fn add(&self, number: u32, member: Member) -> Result {
         let node = RBTreeNode::new(number, member, GFP_KERNEL)?;
         // Dropped after the lock is released, like every member.
-        let _replaced = self.state.lock().members.quiet.insert(node);
+        let _replaced = self.state.lock().members.insert(node);
         Ok(())
     }
 
     /// For a QP that the card has let go of. May sleep.
     pub(super) fn remove(&self, number: u32) {
         self.cancel(number);
-        let _node = {
-            let members = &mut self.state.lock().members;
-            members
-                .quiet
-                .remove_node(&number)
-                .or_else(|| members.stopped.remove_node(&number))
-        };
+        let _node = self.state.lock().members.remove(number);
     }
 
     /// Cancels the waiting completions of a QP for which the card will write no more.
@@ -277,40 +147,16 @@ impl Poller {
             first,
             members,
         } = &mut *state;
-        if members.unfinished.is_some() {
-            members.resume(out);
-        }
+        members.resume(out);
         *first = (*first ^ 1) % ENGINES;
         for engine in [*first, *first ^ 1] {
             let half = &mut halves[engine];
             if half.inbox.has_entry() {
-                self.drain(half, members, out);
+                members.serve(&mut half.inbox, out, &self.card);
+                half.tell_index(half.max_lag);
             }
         }
-        if !members.stopped.is_empty() && !out.is_full() {
-            members.flush(out);
-        }
-    }
-
-    fn drain(&self, half: &mut Half, members: &mut Members, out: &mut Completions<'_>) {
-        // One lap at most, whatever the card writes meanwhile.
-        for _ in 0..half.inbox.ring().geometry().mask() {
-            let Some(entry) = (!out.is_full()).then(|| half.inbox.pop()).flatten() else {
-                break;
-            };
-            half.tell_index(half.max_lag);
-            let number = entry.queue_id();
-            match members.serve(number, Some(&entry), out) {
-                Err(Unexpected(why)) if number != Cqe::NO_QUEUE => self.ignore(number, why),
-                _ => {}
-            }
-        }
-    }
-
-    #[cold]
-    fn ignore(&self, number: u32, why: &str) {
-        self.card
-            .ignore(fmt!("a completion for QP {}: {}", number, why));
+        members.flush(out);
     }
 
     /// Returns whether a poll may find something now.
@@ -327,7 +173,7 @@ impl Poller {
             *count = half.inbox.ring().geometry().next(*count);
             half.bell.ring(ring, *count);
         }
-        let held_by_host = state.members.unfinished.is_some() || !state.members.stopped.is_empty();
+        let held_by_host = state.members.hold_completions();
         if held_by_host {
             self.notifier.schedule(Delta::ZERO);
         }

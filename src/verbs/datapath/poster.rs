@@ -9,7 +9,7 @@ use kernel::{
 
 use super::{
     encode::Encoder,
-    poller::Member,
+    members::Member,
     receive::ReceiveQueue,
     send::SendQueue,
     Phase,

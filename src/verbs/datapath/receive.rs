@@ -32,7 +32,6 @@ use crate::{
             Received,
             Status, //
         },
-        qp::Handle,
         request::{
             ReceiveRequests,
             RequestId,
@@ -51,6 +50,7 @@ struct Request {
 
 pub(super) struct ReceiveQueue {
     ring: Ring,
+    tails_used: bool,
     bell: Bell,
     max_sges: usize,
     datagram: bool,
@@ -67,6 +67,7 @@ impl ReceiveQueue {
         Ok(Self {
             requests: super::empty_slots(&ring)?,
             ring,
+            tails_used: false,
             bell,
             max_sges: format.max_sges() as usize,
             datagram,
@@ -105,7 +106,13 @@ impl ReceiveQueue {
             .get_mut(usize::from(index))
             .filter(|_| next != self.consumer)
             .ok_or(ENOMEM)?;
-        let room = encode::receive(self.ring.slot_mut(index)?, index, list, self.max_sges)?;
+        let room = encode::receive(
+            self.ring.slot_mut(index)?,
+            index,
+            list,
+            self.max_sges,
+            &mut self.tails_used,
+        )?;
         *record = Some(Request { id, room });
         self.producer = next;
         Ok(())
@@ -125,12 +132,7 @@ impl ReceiveQueue {
     /// Reports the request that the entry names, or notes that the queue has stopped. `out` has
     /// room.
     #[inline(always)]
-    pub(super) fn end(
-        &mut self,
-        entry: &Cqe,
-        qp: &Handle,
-        out: &mut Completions<'_>,
-    ) -> Result<(), Unexpected> {
+    pub(super) fn end(&mut self, entry: &Cqe, out: &mut Completions<'_>) -> Result<(), Unexpected> {
         if entry.outcome() == Err(FLUSHED) || self.phase == Phase::Flushing {
             self.phase.stop();
             return Ok(());
@@ -143,17 +145,17 @@ impl ReceiveQueue {
         let (status, detail) = match entry.outcome() {
             Ok(len) => match self.received(&body, len, request.room) {
                 Some(received) => {
-                    out.received(qp, request.id, received);
+                    out.received(request.id, received);
                     return Ok(());
                 }
                 None => {
-                    out.failed(qp, request.id, Status::General, 0);
+                    out.failed(request.id, Status::General, 0);
                     return Err(Unexpected("its length or operation cannot be"));
                 }
             },
             Err(status) => (super::status(status), status),
         };
-        out.failed(qp, request.id, status, detail);
+        out.failed(request.id, status, detail);
         self.phase = Phase::Flushing;
         Ok(())
     }
@@ -188,13 +190,13 @@ impl ReceiveQueue {
     }
 
     /// Flushes what is posted, oldest first. Returns whether it stopped for lack of room.
-    pub(super) fn flush(&mut self, qp: &Handle, out: &mut Completions<'_>) -> bool {
+    pub(super) fn flush(&mut self, out: &mut Completions<'_>) -> bool {
         self.phase = Phase::Flushing;
         while !out.is_full() {
             let Some(request) = self.take(self.consumer) else {
                 break;
             };
-            out.failed(qp, request.id, Status::Flushed, 0);
+            out.failed(request.id, Status::Flushed, 0);
         }
         self.consumer != self.producer
     }

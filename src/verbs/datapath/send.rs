@@ -25,7 +25,6 @@ use crate::{
             SendOpcode,
             Status, //
         },
-        qp::Handle,
         request::{
             RequestId,
             SendRequest,
@@ -56,6 +55,7 @@ struct Request {
 
 pub(super) struct SendQueue {
     ring: Ring,
+    tails_used: bool,
     bell: Bell,
     encoder: Encoder,
     /// By slot. Those from `consumer` up to `producer` are filled.
@@ -74,6 +74,7 @@ impl SendQueue {
         Ok(Self {
             requests: super::empty_slots(&ring)?,
             ring,
+            tails_used: false,
             bell,
             encoder,
             producer: 0,
@@ -119,9 +120,12 @@ impl SendQueue {
             .get_mut(usize::from(index))
             .filter(|_| next != self.consumer)
             .ok_or(ENOMEM)?;
-        let encoded = self
-            .encoder
-            .send(self.ring.slot_mut(index)?, index, &request)?;
+        let encoded = self.encoder.send(
+            self.ring.slot_mut(index)?,
+            index,
+            &request,
+            &mut self.tails_used,
+        )?;
         *record = Some(Request {
             id: request.into_id(),
             detail: encoded.len,
@@ -190,7 +194,7 @@ impl SendQueue {
     /// Reports the requests that have ended, in order; with `flush`, the others too. Returns whether
     /// it stopped for lack of room.
     #[inline(always)]
-    pub(super) fn report(&mut self, qp: &Handle, out: &mut Completions<'_>, flush: bool) -> bool {
+    pub(super) fn report(&mut self, out: &mut Completions<'_>, flush: bool) -> bool {
         let is_due = |request: &Request| {
             flush || matches!(request.progress, Progress::Done | Progress::Failed)
         };
@@ -204,20 +208,15 @@ impl SendQueue {
             self.consumer = self.ring.geometry().next(self.consumer);
             match (request.progress, self.phase == Phase::Flushing) {
                 (Progress::Done, false) if request.signaled => {
-                    out.sent(qp, request.id, request.opcode, request.detail)
+                    out.sent(request.id, request.opcode, request.detail)
                 }
                 (Progress::Done, false) => {}
                 (Progress::Failed, false) => {
-                    out.failed(
-                        qp,
-                        request.id,
-                        super::status(request.detail),
-                        request.detail,
-                    );
+                    out.failed(request.id, super::status(request.detail), request.detail);
                     self.phase = Phase::Flushing;
                 }
                 _ => {
-                    out.failed(qp, request.id, Status::Flushed, 0);
+                    out.failed(request.id, Status::Flushed, 0);
                     self.phase = Phase::Flushing;
                 }
             }
