@@ -20,12 +20,19 @@ def requester_counts(requests, responses):
         if frame.psn in seen:
             repeats.append(frame)
         seen.add(frame.psn)
+    # A response that later ones have overtaken is a duplicate, even if it is a NAK.
+    oldest, kinds = 0, Counter()
+    for frame in responses:
+        is_nak = frame.syndrome == SEQUENCE_ERROR
+        kinds["stale" if frame.psn < oldest else "nak" if is_nak else "ack"] += 1
+        oldest = max(oldest, frame.psn + (not is_nak))
     return {
         "tx_rdma_ucast_pkts": len(requests),
         "rx_rdma_ucast_pkts": len(responses),
         "tx_rdma_retx_pkts": len(repeats),
         "tx_rdma_retx_bytes": sum(frame.length for frame in repeats),
-        "req_rx_pkt_seq_err": sum(frame.syndrome == SEQUENCE_ERROR for frame in responses),
+        "req_rx_pkt_seq_err": kinds["nak"],
+        "req_rx_dup_response": kinds["stale"],
     }
 
 
