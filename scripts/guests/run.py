@@ -11,7 +11,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,11 +45,11 @@ class Run:
     def __init__(self, plan: Plan, cleanup: ExitStack) -> None:
         self._plan = plan
         self._cleanup = cleanup
-        self._deadline = time.monotonic() + plan.time_limit
         self._scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         self._wire = self._scratch / "wire"
         self._kernel = Kernel()
         self._modules = self._kernel.install_modules(self._scratch)
+        self._deadline = time.monotonic() + plan.time_limit
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._channel_ends: dict[str, list[socket.socket]] = {}
 
@@ -68,20 +68,26 @@ class Run:
 
     def wait(self) -> int:
         """The exit status of the first guest's command."""
-        while self._processes["host1"].poll() is None:
-            # After the command, the first guest's power-off takes its model with it.
-            self._check_progress(others_may_end=STATUS.exists())
-            time.sleep(0.05)
+        first = self._processes["host1"]
+        while not _ends_within(first, 0.05):
+            self._check_deadline()
+            # The first guest takes the others with it, and they can be quicker to go.
+            if self._ended() and not _ends_within(first, 2):
+                raise LabError(self._ended())
         if not STATUS.exists():
             raise LabError("the guest stopped before its command ended")
         return int(STATUS.read_text())
 
-    def _check_progress(self, others_may_end: bool = False) -> None:
+    def _check_deadline(self) -> None:
         if time.monotonic() > self._deadline:
             raise LabError(f"the guest passed its time limit of {self._plan.time_limit} s")
-        for name, process in self._processes.items():
-            if process.poll() is not None and not others_may_end and not STATUS.exists():
-                raise LabError(f"{name} ended early, with status {process.returncode}")
+
+    def _ended(self) -> str:
+        return "; ".join(
+            f"{name} ended early, with status {process.returncode}"
+            for name, process in self._processes.items()
+            if process.poll() is not None
+        )
 
     def _machine(self, name: str, driver: str, command: str) -> Machine:
         plan = self._plan
@@ -109,7 +115,9 @@ class Run:
         command += ["--mac", _mac(number), *flags, *(["--cmb"] if self._plan.cmb else [])]
         self._spawn(f"{machine.name}-model", command)
         while not card.exists():
-            self._check_progress()
+            self._check_deadline()
+            if self._ended():
+                raise LabError(self._ended())
             time.sleep(0.005)
         machine.add_card(card)
         return control
@@ -183,12 +191,16 @@ def _mac(number: int) -> str:
     return f"02:00:00:00:00:{number:02x}"
 
 
+def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(seconds)
+    return process.returncode is not None
+
+
 def _end(process: subprocess.Popen[bytes]) -> None:
     # QEMU puts the terminal back on SIGTERM, but cannot act on it while it waits for the model.
     process.terminate()
-    try:
-        process.wait(2)
-    except subprocess.TimeoutExpired:
+    if not _ends_within(process, 2):
         process.kill()
         process.wait()
 
