@@ -78,8 +78,8 @@ static struct ibv_qp *create_qp(enum ibv_qp_type type)
 	return ibv_create_qp(pd, &attr);
 }
 
-/* To itself. */
-static long connect_qp(struct ibv_qp *qp)
+/* Takes a QP to INIT, which gives it a port, and if it is to be `ready` connects it to itself. */
+static long start_qp(struct ibv_qp *qp, int ready)
 {
 	int rc = qp->qp_type == IBV_QPT_RC;
 	struct ibv_qp_attr attr = {
@@ -96,6 +96,8 @@ static long connect_qp(struct ibv_qp *qp)
 
 	attr.qp_state = IBV_QPS_INIT;
 	TRY(ibv_modify_qp(qp, &attr, IBV_QP_STATE | to_init));
+	if (!ready)
+		return 0;
 	attr.qp_state = IBV_QPS_RTR;
 	TRY(ibv_modify_qp(qp, &attr, IBV_QP_STATE | (rc ? to_rtr : 0)));
 	attr.qp_state = IBV_QPS_RTS;
@@ -107,8 +109,7 @@ static long connect_qp(struct ibv_qp *qp)
 long add_qp(long index, long ready)
 {
 	MADE(qps[index] = create_qp(IBV_QPT_UD));
-	if (ready)
-		TRY(connect_qp(qps[index]));
+	TRY(start_qp(qps[index], ready));
 	return qps[index]->qp_num;
 }
 
@@ -155,7 +156,7 @@ long cycle_qp(long connect)
 
 	MADE(qp);
 	if (connect)
-		TRY(connect_qp(qp));
+		TRY(start_qp(qp, 1));
 	TRY(ibv_destroy_qp(qp));
 	return now() - start;
 }

@@ -154,6 +154,9 @@ impl Poller {
             if half.inbox.has_entry() {
                 members.serve(&mut half.inbox, out, &self.card);
                 half.tell_index(half.max_lag);
+                if out.is_full() {
+                    return;
+                }
             }
         }
         members.flush(out);
