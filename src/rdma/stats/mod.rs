@@ -5,8 +5,8 @@
 //! A driver implements [`Counters`] and [`Set`]. Its port counters cover all QPs, bound or not:
 //! this module keeps the core from adding the sets to them.
 //!
-//! Lock order: the port's `rdma_hw_stats::lock`, `rdma_counter::lock`, then either a QP's
-//! [`Binding`] or the set's own `rdma_hw_stats::lock`, then whatever the driver takes.
+//! Lock order: the port's `rdma_hw_stats::lock`, `rdma_counter::lock`, a QP's [`Binding`], then
+//! whatever the driver takes. A set's own `rdma_hw_stats::lock` comes before the driver's alone.
 //!
 //! C header: [`include/rdma/rdma_counter.h`](srctree/include/rdma/rdma_counter.h)
 

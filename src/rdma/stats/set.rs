@@ -10,7 +10,6 @@ use core::{
 use kernel::{
     new_mutex,
     prelude::*,
-    static_lock_class,
     sync::{
         atomic::Relaxed,
         Arc,
@@ -34,7 +33,7 @@ use crate::{
 
 /// The driver's data for a set. Every method may sleep.
 ///
-/// The calls about one QP never overlap, and neither do those of `bind`, `unbind` and `read`.
+/// The calls about one QP never overlap.
 pub(crate) trait Set: Send + Sync {
     /// Unique among the device's sets.
     fn id(&self) -> u32;
@@ -101,7 +100,8 @@ impl Binding {
 /// The core's struct and the driver's set.
 ///
 /// The core frees this without a word if the first bind fails, so there is no set until that
-/// has succeeded. `set` is used only under `raw.lock`, or when the core frees the struct.
+/// has succeeded. `set` is written only then, before the core publishes the counter, and when the
+/// core frees the struct.
 #[repr(C)]
 struct Counter {
     raw: bindings::rdma_counter,
@@ -138,17 +138,8 @@ unsafe extern "C" fn init_callback(counter: *mut bindings::rdma_counter) {
 unsafe extern "C" fn alloc_callback(
     counter: *mut bindings::rdma_counter,
 ) -> *mut bindings::rdma_hw_stats {
-    // SAFETY: The core has set `device`, which is ours. Nobody else knows the new values yet, and
-    // the name and the key are static.
-    unsafe {
-        let stats = alloc((*counter).device, Scope::Set);
-        if !stats.is_null() {
-            // This lock is taken inside the port's, so lockdep must tell the two apart.
-            let (name, key) = (c"set_stats_lock", static_lock_class!());
-            bindings::__mutex_init(&raw mut (*stats).lock, name.as_char_ptr(), key.as_ptr());
-        }
-        stats
-    }
+    // SAFETY: The core has set `device`, which is ours.
+    unsafe { alloc((*counter).device, Scope::Set) }
 }
 
 /// # Safety
@@ -162,9 +153,9 @@ unsafe extern "C" fn bind_callback(
     errno(|| {
         // SAFETY: By the core's contract both are ours, and it holds `counter->lock`. The QP's
         // number and the counter's device and mode are fixed by now.
-        let (slot, binding, counters, number, optional) = unsafe {
+        let (existing, binding, counters, number, optional) = unsafe {
             (
-                &mut *set_of(counter),
+                (*set_of(counter)).clone(),
                 qp::binding(qp),
                 &State::of((*counter).device).counters,
                 (*qp).qp_num,
@@ -175,10 +166,10 @@ unsafe extern "C" fn bind_callback(
         if membership.is_some() {
             return Err(EINVAL);
         }
-        *membership = Some(match slot {
+        *membership = Some(match existing {
             Some(set) => Membership {
                 member: set.bind(number)?,
-                set: set.clone(),
+                set,
             },
             None => {
                 let set = counters.create_set(optional)?;
@@ -190,8 +181,8 @@ unsafe extern "C" fn bind_callback(
                 unsafe {
                     (*counter).id = set.id();
                     table::list_optional((*counter).stats, optional);
+                    set_of(counter).write(Some(set.clone()));
                 }
-                *slot = Some(set.clone());
                 Membership { set, member }
             }
         });
@@ -254,6 +245,10 @@ unsafe extern "C" fn update_callback(counter: *mut bindings::rdma_counter) -> c_
         return LEAVE_OUT_OF_PORT;
     }
 
+    // A read of the port also takes `counter->lock`, and must not wait while the set is read.
+    // SAFETY: `rdma_counter_query_stats` holds that lock around this call alone, and its caller
+    // keeps the counter, and so the set, alive.
+    unsafe { bindings::mutex_unlock(&raw mut (*counter).lock) };
     // SAFETY: `stats` is from `alloc_callback`. A dump reads it under `stats->lock`. A port read
     // does not read it, given what this returns. The release reads it after a call that saw no
     // reference, by when nothing writes the values any more.
@@ -270,6 +265,8 @@ unsafe extern "C" fn update_callback(counter: *mut bindings::rdma_counter) -> c_
         }
         bindings::mutex_unlock(&raw mut (*stats).lock);
     }
+    // SAFETY: The counter is alive, and the core expects its lock back.
+    unsafe { bindings::mutex_lock(&raw mut (*counter).lock) };
     LEAVE_OUT_OF_PORT
 }
 

@@ -2,6 +2,7 @@
 """What reading costs the card, in commands. tests/bench measures time."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -56,6 +57,20 @@ def test_a_slow_serial_firmware_is_not_queued_up(verbs, model, netlink):
     model.configure(overlap=False, command_us=30_000)
     assert cost(model, netlink.ask_sets) == (0, 32)
     assert model.activity().peak_in_flight <= 8
+    model.restore_defaults()
+
+
+@rust_only
+def test_a_port_read_does_not_wait_for_a_set_to_be_read(device, verbs, model, netlink):
+    bind_all(netlink, ud_pairs(verbs, 16))
+    model.configure(overlap=False, command_us=30_000)
+    fresh()
+    model.clear_activity()
+    with Netlink(device.name) as other, ThreadPoolExecutor() as pool:
+        pool.submit(other.ask_sets)
+        wait_until(lambda: commands(model, "qp_stats_vals"), "the dump to start")
+        netlink.ask_port()
+        assert commands(model, "qp_stats_vals") < 32
     model.restore_defaults()
 
 
