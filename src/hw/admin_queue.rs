@@ -80,6 +80,7 @@ enum Slot {
     Idle,
     Awaited {
         tag: u8,
+        background: bool,
     },
 }
 
@@ -96,6 +97,36 @@ struct State {
     free_tags: u64,
     records: KVec<Record>,
     scratch: Buffer,
+}
+
+impl State {
+    fn room(&self) -> usize {
+        let geometry = self.commands.geometry();
+        usize::from(geometry.mask() - geometry.distance(self.consumer, self.producer))
+    }
+
+    fn advance_consumer(&mut self) {
+        let before = self.consumer;
+        while self.consumer != self.producer && self.slots[usize::from(self.consumer)] == Slot::Idle
+        {
+            self.consumer = self.commands.geometry().next(self.consumer);
+        }
+        if self.consumer != before {
+            self.progress = Instant::now();
+        }
+    }
+
+    /// The tags cannot fill the ring, so in a full one the card has passed over the oldest command.
+    /// A verb's sender stops the card for that. A background command only loses its slot: its tag
+    /// and memory stay taken.
+    #[cold]
+    fn write_off_oldest(&mut self) {
+        let oldest = &mut self.slots[usize::from(self.consumer)];
+        if matches!(oldest, Slot::Awaited { background, .. } if *background) {
+            *oldest = Slot::Idle;
+            self.advance_consumer();
+        }
+    }
 }
 
 #[pin_data]
@@ -169,7 +200,7 @@ impl AdminQueue {
             .bytes_mut(offset, scratch.len())?
             .copy_from_slice(scratch);
         let command = build(state.scratch.address() + offset as u64);
-        self.push(&mut state, tag, &command)
+        self.push(&mut state, tag, &command, false)
     }
 
     /// Sends a command that lets the card write to `buffer`, whose memory then stays allocated until
@@ -183,24 +214,35 @@ impl AdminQueue {
             .checked_ilog2()
             .ok_or(EBUSY)? as usize;
         _earlier = state.records[tag].memory.replace(buffer.allocation());
-        self.push(&mut state, tag, command)
+        self.push(&mut state, tag, command, true)
     }
 
-    fn push(&self, state: &mut State, tag: usize, command: &Encoded) -> Result<Tag> {
+    fn push(
+        &self,
+        state: &mut State,
+        tag: usize,
+        command: &Encoded,
+        background: bool,
+    ) -> Result<Tag> {
         if !self.shared.is_running() {
             return Err(ENODEV);
         }
         let geometry = state.commands.geometry();
-        let room = geometry.mask() - geometry.distance(state.consumer, state.producer);
-        if usize::from(room) < command.strides().len() {
-            return Err(EBUSY);
+        if state.room() < command.strides().len() {
+            state.write_off_oldest();
+            if state.room() < command.strides().len() {
+                return Err(EBUSY);
+            }
         }
         let mut index = state.producer;
         for stride in command.strides() {
             state.commands.slot_mut(index)?.copy_from_slice(stride);
             index = geometry.next(index);
         }
-        state.slots[usize::from(state.producer)] = Slot::Awaited { tag: tag as u8 };
+        state.slots[usize::from(state.producer)] = Slot::Awaited {
+            tag: tag as u8,
+            background,
+        };
         state.producer = index;
         state.free_tags &= !(1 << tag);
         let record = &mut state.records[tag];
@@ -266,23 +308,14 @@ impl AdminQueue {
         }
         self.completion_bell
             .ring(doorbell::Ring::Index, state.completions.index());
-
-        let before = state.consumer;
-        while state.consumer != state.producer
-            && state.slots[usize::from(state.consumer)] == Slot::Idle
-        {
-            state.consumer = state.commands.geometry().next(state.consumer);
-        }
-        if state.consumer != before {
-            state.progress = Instant::now();
-        }
+        state.advance_consumer();
     }
 
     fn complete(&self, state: &mut State, entry: &Cqe) {
         let index = entry.admin().index.get();
         let ours = entry.kind() == Some(Kind::Admin) && entry.queue_id() == self.id;
         let slot = state.slots.get_mut(usize::from(index)).filter(|_| ours);
-        let Some(Slot::Awaited { tag }) = slot.map(|slot| core::mem::replace(slot, Slot::Idle))
+        let Some(Slot::Awaited { tag, .. }) = slot.map(|slot| core::mem::replace(slot, Slot::Idle))
         else {
             self.shared.ignore(fmt!(
                 "an answer for slot {} of admin queue {}, which awaits none",
