@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The driver's code that reads what the card writes, built for the host, and what must hold for
+//! any input. Each target panics if that does not.
+
+// The driver uses what the targets do not.
+#![allow(dead_code, unused_imports)]
+
+extern crate self as kernel;
+
+#[path = "../../../src/counters/mod.rs"]
+mod counters;
+#[path = "../../../src/stats/descriptors.rs"]
+mod descriptors;
+#[path = "../../../src/fw/mod.rs"]
+mod fw;
+
+mod datapath;
+mod layouts;
+mod stand_ins;
+
+pub use datapath::completions;
+pub use layouts::{descriptors, events, identity};
+use stand_ins::{hw, prelude, rdma, verbs};
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, path::Path};
+
+    /// Runs what the fuzzer has found, which it leaves in `findings/`, and some sparse noise.
+    fn replay(name: &str, target: fn(&[u8]), len: usize) {
+        let findings = Path::new(env!("CARGO_MANIFEST_DIR")).join("findings");
+        for file in fs::read_dir(findings.join(name)).into_iter().flatten() {
+            target(&fs::read(file.unwrap().path()).unwrap());
+        }
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let bytes = std::iter::repeat_with(|| random.u8(..) >> random.u8(..8));
+            target(&bytes.take(len).collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
+    fn completions() {
+        replay("completions", super::completions, 1024);
+    }
+
+    #[test]
+    fn descriptors() {
+        replay("descriptors", super::descriptors, 4096);
+    }
+
+    #[test]
+    fn events() {
+        replay("events", super::events, 4);
+    }
+
+    #[test]
+    fn identity() {
+        replay("identity", super::identity, 94);
+    }
+}
