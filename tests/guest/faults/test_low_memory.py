@@ -1,0 +1,160 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Each allocation of the probe and of each create verb, failed in turn."""
+
+import itertools
+import os
+import random
+
+import pytest
+
+from counters.netlink import Netlink
+from faults.audit import DEBUGFS, assert_works, bind_driver, holdings, unbind_driver
+from faults.raw import DESTROYERS, DeviceFile, errno_of, word
+from faults.sizes import DEBUG_KERNEL, SCALE
+from harness import Device, kverbs
+from harness.verbs import State, Type
+
+pytestmark = pytest.mark.skipif(not DEBUG_KERNEL, reason="needs the debug kernel's fault injection")
+
+
+class Injector:
+    """Fails the nth allocation that this thread makes during a call."""
+
+    def __init__(self):
+        for kind, settings in {"failslab": {}, "fail_page_alloc": {"min-order": 0}}.items():
+            for name, value in {"ignore-gfp-wait": 0, "verbose": 0, **settings}.items():
+                (DEBUGFS / kind / name).write_text(str(value))
+        self._control = os.open("/proc/thread-self/fail-nth", os.O_RDWR)
+        self.nth = self.left = 0
+
+    def call(self, function, *arguments):
+        """Afterwards `left` is 0 if an allocation was failed."""
+        os.write(self._control, b"%d" % self.nth)
+        try:
+            return function(*arguments)
+        finally:
+            self.left = int(os.pread(self._control, 16, 0))
+            os.write(self._control, b"0")
+
+    def write(self, fd, data):
+        return self.call(os.write, fd, data)
+
+    def write_text(self, path, text):
+        with path.open("wb") as file:
+            self.write(file.fileno(), text.encode())
+
+
+@pytest.fixture(scope="module")
+def injector():
+    return Injector()
+
+
+@pytest.fixture
+def each_allocation(injector, model, record):
+    """Calls `attempt` with one allocation after another failed, until it makes no more."""
+
+    def walk(attempt, undo, held=lambda: holdings(model)):
+        injector.nth = 0
+        undo(attempt())
+        before, refused = held(), 0
+        for injector.nth in itertools.count(1):
+            try:
+                undo(attempt())
+            except OSError:
+                assert not injector.left, "it failed although memory did not"
+                refused += 1
+            assert held() == before, f"after allocation {injector.nth} failed"
+            if injector.left:
+                break
+        assert refused
+        record(injector.nth - 1)
+
+    return walk
+
+
+CREATORS = {
+    "pd": lambda context: context.alloc_pd(),
+    "cq": lambda context: context.create_cq(),
+    "rc_qp": lambda context: context.create_qp(context.new_cq()),
+    "ud_qp": lambda context: context.create_qp(context.new_cq(), Type.IBV_QPT_UD),
+    "cmb_qp": lambda context: context.create_qp(context.new_cq(), send_ring_flags=1),
+    "mr": lambda context: context.reg_mr(),
+    "mw": lambda context: context.alloc_mw(),
+    "ah": lambda context: context.create_ah(),
+}
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param(kind, marks=[pytest.mark.rig("cmb")] * ("cmb" in kind)) for kind in CREATORS],
+)
+def test_create(context, injector, each_allocation, kind):
+    command = CREATORS[kind](context)
+    each_allocation(
+        lambda: word(context.run(command, injector.write)),
+        lambda handle: context.run(context.destroy(DESTROYERS[command.verb], handle)),
+    )
+
+
+def test_context(device, injector, each_allocation):
+    def attempt():
+        with DeviceFile(device) as file:
+            file.get_context(injector.write)
+
+    each_allocation(attempt, lambda _: None)
+
+
+def test_connect(context, injector, each_allocation):
+    qp = context.new_qp(context.new_cq())
+
+    def attempt():
+        for state in (State.IBV_QPS_RESET, State.IBV_QPS_INIT):
+            context.run(context.modify_qp(qp, state))
+        context.run(context.modify_qp(qp, State.IBV_QPS_RTR), injector.write)
+
+    each_allocation(attempt, lambda _: None)
+
+
+def test_bind_to_a_set(device, context, injector, each_allocation):
+    qp = context.new_qp_on_port(context.new_cq()).number
+    with Netlink(device.name) as netlink:
+        each_allocation(
+            lambda: injector.call(netlink.bind, qp), lambda set_id: netlink.unbind(qp, set_id)
+        )
+        assert netlink.sets() == {}
+
+
+@pytest.mark.parametrize("case", ["fast_registration", "datagram", "drain"])
+def test_kernel_verbs(device, injector, each_allocation, kernel_log, case):
+    kernel_log.allow("^kverbs:")
+    kverbs(device, case)
+    request = f"{device.name} {device.gid_index()} {case} 1"
+    each_allocation(lambda: injector.write_text(DEBUGFS / "kverbs", request), lambda _: None)
+
+
+@pytest.mark.long
+def test_probe(driver, device, model, injector, kernel_log, record):
+    """All of the driver's own allocations, and a sample of the core's thousands after them."""
+
+    def fail(nth):
+        injector.nth = nth
+        if not errno_of(bind_driver, driver, injector.write_text):
+            unbind_driver()
+        assert holdings(model) == unbound, f"after allocation {nth} failed"
+
+    kernel_log.allow("ionic|infiniband|ib_|kobject|sysfs")
+    driver.mark_changed()
+    unbind_driver()
+    unbound = holdings(model)
+    fail(1 << 30)
+    total = (1 << 30) - injector.left
+    own = min(total, OWN_ALLOCATIONS)
+    later = random.Random(0).sample(range(own, total), min(total - own, round(1000 * SCALE)))
+    for nth in [*range(1, own), *later]:
+        fail(nth)
+    record(f"{own - 1} and {len(later)} of {total}")
+    bind_driver(driver)
+    assert_works(Device().wait_ready())
+
+
+OWN_ALLOCATIONS = 200
