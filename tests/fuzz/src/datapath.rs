@@ -23,7 +23,6 @@ use crate::{
     hw::{Bell, Ring},
     rdma::{
         completion::{Completions, Message, Outcome},
-        qp::Handle,
         request::{RequestId, SendRequest},
     },
     verbs::Device,
@@ -51,6 +50,7 @@ mod encode {
             _: &mut [u8],
             _: u16,
             new: &SendRequest<T>,
+            _: &mut bool,
         ) -> Result<Encoded> {
             Ok(Encoded {
                 opcode: SendOpcode,
@@ -61,7 +61,13 @@ mod encode {
         }
     }
 
-    pub(super) fn receive(_: &mut [u8], _: u16, list: &[u32], _: usize) -> Result<u32> {
+    pub(super) fn receive(
+        _: &mut [u8],
+        _: u16,
+        list: &[u32],
+        _: usize,
+        _: &mut bool,
+    ) -> Result<u32> {
         Ok(list.iter().sum())
     }
 }
@@ -117,28 +123,23 @@ impl Qp {
     fn complete(&mut self, entry: &Cqe, room: usize) {
         let list = &mut self.received;
         let _ = match entry.kind() {
-            Some(Kind::Receive) => {
-                self.receive
-                    .end(entry, &Handle, &mut Completions { room, list })
-            }
+            Some(Kind::Receive) => self.receive.end(entry, &mut Completions { room, list }),
             Some(Kind::SendSequence) => self.send.end_sequence(entry),
             Some(Kind::SendLocal) => self.send.end_local(entry),
             Some(Kind::Admin) | None => Ok(()),
         };
         let list = &mut self.sent;
-        self.send
-            .report(&Handle, &mut Completions { room, list }, false);
+        self.send.report(&mut Completions { room, list }, false);
     }
 
     fn flush(&mut self, room: usize) {
         if self.send.phase.has_stopped() {
             let list = &mut self.sent;
-            self.send
-                .report(&Handle, &mut Completions { room, list }, true);
+            self.send.report(&mut Completions { room, list }, true);
         }
         if self.receive.phase.has_stopped() {
             let list = &mut self.received;
-            self.receive.flush(&Handle, &mut Completions { room, list });
+            self.receive.flush(&mut Completions { room, list });
         }
     }
 

@@ -82,10 +82,6 @@ pub(crate) mod verbs {
 }
 
 pub(crate) mod rdma {
-    pub(crate) mod qp {
-        pub(crate) struct Handle;
-    }
-
     pub(crate) mod request {
         use crate::prelude::Result;
 
@@ -110,7 +106,7 @@ pub(crate) mod rdma {
     }
 
     pub(crate) mod completion {
-        use super::{qp::Handle, request::RequestId};
+        use super::request::RequestId;
 
         pub(crate) enum Status {
             LocalLength,
@@ -173,15 +169,15 @@ pub(crate) mod rdma {
                 self.list.push((id.0, outcome));
             }
 
-            pub(crate) fn failed(&mut self, _: &Handle, id: RequestId, _: Status, _: u32) {
+            pub(crate) fn failed(&mut self, id: RequestId, _: Status, _: u32) {
                 self.push(id, Outcome::Failed);
             }
 
-            pub(crate) fn sent(&mut self, _: &Handle, id: RequestId, _: SendOpcode, _: u32) {
+            pub(crate) fn sent(&mut self, id: RequestId, _: SendOpcode, _: u32) {
                 self.push(id, Outcome::Sent);
             }
 
-            pub(crate) fn received(&mut self, _: &Handle, id: RequestId, received: Received) {
+            pub(crate) fn received(&mut self, id: RequestId, received: Received) {
                 self.push(id, Outcome::Received(received));
             }
         }
