@@ -16,6 +16,10 @@ STOPPING = "stopping the device: "
 LOG_LIMIT = 10
 
 
+def log_budget(since):
+    return LOG_LIMIT * (1 + (time.monotonic() - since) // 60)
+
+
 def pinned_pages():
     Path("/proc/sys/vm/stat_refresh").write_text("1")
     counts = dict(line.split() for line in Path("/proc/vmstat").read_text().splitlines())
@@ -26,6 +30,7 @@ def dma_mappings():
     """By kind. Receive buffers are left out, since the Ethernet driver's come and go."""
     if not DEBUG_KERNEL:
         return {}
+    assert (DEBUGFS / "dma-api/disabled").read_text().strip() == "N"
     lines = (DEBUGFS / "dma-api/dump").read_text().splitlines()
     kinds = Counter(line.split()[2] for line in lines if line.startswith("ionic "))
     return {kind: kinds[kind] for kind in ("coherent", "scatter-gather")}

@@ -12,10 +12,12 @@ from harness import kverbs, sh
 
 pytestmark = pytest.mark.rig("bounce")
 SENT = "tx_rdma_ucast_pkts"
+# The core puts the port into the id of QP 1.
+MANAGEMENT_QP = 1 << 24 | 1
 
 
-def test_the_kernel_bounces():
-    assert int(Path("/sys/kernel/debug/swiotlb/io_tlb_used_hiwater").read_text()) > 0
+def test_the_kernel_bounces(device):
+    assert int(Path("/sys/kernel/debug/swiotlb/io_tlb_used").read_text()) > 0
 
 
 def test_kernel_qps_work_and_are_counted(driver, device, model):
@@ -29,7 +31,7 @@ def test_a_set_can_be_read(driver, device, model):
     """The management QP is the one kernel QP that stays."""
     driver.mark_changed()
     with Netlink(device.name) as netlink:
-        set_id = netlink.bind(1)
+        set_id = netlink.bind(MANAGEMENT_QP)
         model.add(1, SENT, 7)
         assert device.counters() and netlink.sets()[set_id][SENT] == 7
 

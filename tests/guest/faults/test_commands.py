@@ -150,7 +150,7 @@ def test_stopping_flushes_kernel_queues(own_device, model, kernel_log):
 
 @pytest.mark.parametrize(
     ("opcode", "kind"),
-    sample(list(product(["stats_hdrs", "qp_stats_hdrs"], KINDS)), [("stats_hdrs", "drop")]),
+    sample(list(product(["stats_hdrs", "qp_stats_hdrs"], KINDS)), [("stats_hdrs", "delay")]),
 )
 def test_the_names_of_counters(driver, model, kernel_log, opcode, kind):
     kernel_log.allow("going on without|ignoring an answer")
@@ -160,6 +160,8 @@ def test_the_names_of_counters(driver, model, kernel_log, opcode, kind):
     assert_works(device)
     lost = kind not in ("twice", "reorder")
     assert len(kernel_log.lines("going on without")) == lost
+    if kind == "delay":
+        wait_until(lambda: model.activity().in_flight == 0, "the late answer")
     model.clear_faults()
     assert (SENT in device.counters()) == (not lost or opcode != "stats_hdrs")
 

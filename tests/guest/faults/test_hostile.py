@@ -14,7 +14,7 @@ import pytest
 
 from counters.netlink import Netlink
 from faults import workload
-from faults.audit import LOG_LIMIT, assert_works, device_counter, holdings, pinned_pages
+from faults.audit import LOG_LIMIT, assert_works, device_counter, holdings, log_budget, pinned_pages
 from faults.children import Child, as_nobody, shared_number
 from faults.hostile import Hostile
 from faults.raw import (
@@ -59,7 +59,7 @@ def test_random_verbs(own_device, open_verbs, model, kernel_log, rig, programs):
         assert (model.objects(), pinned_pages()) == before, f"after seed {seed}"
         neighbour.send()
     ours = [line for line in kernel_log.lines()[logged:] if CORE_PSN_WARNING not in line]
-    assert len(ours) <= LOG_LIMIT * (1 + (time.monotonic() - start) // 60)
+    assert len(ours) <= log_budget(start)
     assert_works(own_device)
 
 

@@ -4,24 +4,35 @@
 import itertools
 import os
 import random
+from pathlib import Path
 
 import pytest
 
 from counters.netlink import Netlink
-from faults.audit import DEBUGFS, assert_works, bind_driver, holdings, unbind_driver
+from faults.audit import DEBUGFS, assert_works, bind_driver, holdings, pinned_pages, unbind_driver
 from faults.raw import DESTROYERS, DeviceFile, errno_of, word
-from faults.sizes import DEBUG_KERNEL, SCALE
+from faults.sizes import DEBUG_KERNEL, long, scaled
 from harness import Device, kverbs
 from harness.verbs import State, Type
 
 pytestmark = pytest.mark.skipif(not DEBUG_KERNEL, reason="needs the debug kernel's fault injection")
+# Those of the debugging itself. DMA debugging turns itself off for want of one radix node, and an
+# XArray or IDA that is refused one only asks again.
+SPARED_CACHES = ("kmemleak_object", "debug_objects_cache", "radix_tree_node")
+NEVER = 1 << 30
+# What ib_register_device says when its own first allocations fail.
+IN_THE_CORE = "Couldn't set up InfiniBand P_Key/GID cache"
 
 
 class Injector:
     """Fails the nth allocation that this thread makes during a call."""
 
     def __init__(self):
-        for kind, settings in {"failslab": {}, "fail_page_alloc": {"min-order": 0}}.items():
+        for cache in Path("/sys/kernel/slab").iterdir():
+            if cache.name not in SPARED_CACHES:
+                (cache / "failslab").write_text("1")
+        filters = {"failslab": {"cache-filter": 1}, "fail_page_alloc": {"min-order": 0}}
+        for kind, settings in filters.items():
             for name, value in {"ignore-gfp-wait": 0, "verbose": 0, **settings}.items():
                 (DEBUGFS / kind / name).write_text(str(value))
         self._control = os.open("/proc/thread-self/fail-nth", os.O_RDWR)
@@ -49,25 +60,39 @@ def injector():
     return Injector()
 
 
+@pytest.fixture(autouse=True)
+def _complaints(_watch, kernel_log):
+    """The kernel has many words for a lack of memory. A splat still fails the test."""
+    kernel_log.allow(".")
+
+
+def on_loan(model):
+    return model.objects(), pinned_pages()
+
+
 @pytest.fixture
 def each_allocation(injector, model, record):
     """Calls `attempt` with one allocation after another failed, until it makes no more."""
 
-    def walk(attempt, undo, held=lambda: holdings(model)):
+    def walk(attempt, undo=lambda _: None):
         injector.nth = 0
         undo(attempt())
-        before, refused = held(), 0
-        for injector.nth in itertools.count(1):
+        before, lent, refused = holdings(model), on_loan(model), 0
+        for nth in itertools.count(1):
+            injector.nth = nth
             try:
                 undo(attempt())
             except OSError:
                 assert not injector.left, "it failed although memory did not"
                 refused += 1
-            assert held() == before, f"after allocation {injector.nth} failed"
+                injector.nth = 0
+                undo(attempt())
+            assert on_loan(model) == lent, f"after allocation {nth} failed"
             if injector.left:
                 break
         assert refused
-        record(injector.nth - 1)
+        assert holdings(model) == before
+        record(f"{nth - 1} allocations, {refused} refusals")
 
     return walk
 
@@ -101,7 +126,7 @@ def test_context(device, injector, each_allocation):
         with DeviceFile(device) as file:
             file.get_context(injector.write)
 
-    each_allocation(attempt, lambda _: None)
+    each_allocation(attempt)
 
 
 def test_connect(context, injector, each_allocation):
@@ -112,7 +137,7 @@ def test_connect(context, injector, each_allocation):
             context.run(context.modify_qp(qp, state))
         context.run(context.modify_qp(qp, State.IBV_QPS_RTR), injector.write)
 
-    each_allocation(attempt, lambda _: None)
+    each_allocation(attempt)
 
 
 def test_bind_to_a_set(device, context, injector, each_allocation):
@@ -124,37 +149,35 @@ def test_bind_to_a_set(device, context, injector, each_allocation):
         assert netlink.sets() == {}
 
 
-@pytest.mark.parametrize("case", ["fast_registration", "datagram", "drain"])
-def test_kernel_verbs(device, injector, each_allocation, kernel_log, case):
-    kernel_log.allow("^kverbs:")
+@pytest.mark.parametrize("case", ["fast_registration", long("datagram"), long("drain")])
+def test_kernel_verbs(device, injector, each_allocation, case):
     kverbs(device, case)
     request = f"{device.name} {device.gid_index()} {case} 1"
-    each_allocation(lambda: injector.write_text(DEBUGFS / "kverbs", request), lambda _: None)
+    each_allocation(lambda: injector.write_text(DEBUGFS / "kverbs", request))
 
 
-@pytest.mark.long
 def test_probe(driver, device, model, injector, kernel_log, record):
-    """All of the driver's own allocations, and a sample of the core's thousands after them."""
+    """Each allocation until the core registers the device, and a sample of its thousands."""
 
     def fail(nth):
         injector.nth = nth
         if not errno_of(bind_driver, driver, injector.write_text):
             unbind_driver()
-        assert holdings(model) == unbound, f"after allocation {nth} failed"
+        assert not any(model.objects().values()), f"after allocation {nth} failed"
 
-    kernel_log.allow("ionic|infiniband|ib_|kobject|sysfs")
     driver.mark_changed()
     unbind_driver()
     unbound = holdings(model)
-    fail(1 << 30)
-    total = (1 << 30) - injector.left
-    own = min(total, OWN_ALLOCATIONS)
-    later = random.Random(0).sample(range(own, total), min(total - own, round(1000 * SCALE)))
-    for nth in [*range(1, own), *later]:
+    fail(NEVER)
+    total = NEVER - injector.left
+    for own in range(1, total):
+        fail(own)
+        if kernel_log.lines(IN_THE_CORE):
+            break
+    later = random.Random(0).sample(range(own, total), min(total - own, scaled(1000)))
+    for nth in later:
         fail(nth)
-    record(f"{own - 1} and {len(later)} of {total}")
+    assert holdings(model) == unbound
+    record(f"the first {own} allocations and {len(later)} more, of {total}")
     bind_driver(driver)
     assert_works(Device().wait_ready())
-
-
-OWN_ALLOCATIONS = 200

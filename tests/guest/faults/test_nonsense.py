@@ -4,13 +4,14 @@
 import random
 import select
 import threading
+import time
 from contextlib import suppress
 
 import pytest
 from pyverbs.cq import CompChannel
 
 from counters.netlink import Netlink
-from faults.audit import LOG_LIMIT, STOPPING, assert_works, device_counter
+from faults.audit import STOPPING, assert_works, device_counter, log_budget
 from faults.raw import errno_of, open_context
 from faults.sizes import sample, sizes
 from harness import kverbs, wait_until
@@ -58,22 +59,22 @@ def test_spurious_interrupts_between_commands(device, context, model, rounds):
 @pytest.mark.parametrize("target", ["eq", "admin_cq"])
 def test_random_entries_between_commands(own_device, model, kernel_log, target, rounds):
     kernel_log.allow(f"ignoring|CQ of admin queue|{MAD_QP}")
+    start = time.monotonic()
     with open_context(own_device) as context, Verbs(own_device) as verbs:
         pair = verbs.rc_pair()
         for seed in range(rounds):
-            before = device_counter(own_device, "bad_queue_entries")
             model.garbage(target, 30, seed)
-            # An entry that met a new command in its slot would be a true answer to the driver.
-            wait_until(
-                lambda least=before + 4 * 30 * (target == "admin_cq") - 1: (
-                    device_counter(own_device, "bad_queue_entries") > least
-                ),
-                "the entries to be counted",
-            )
+            if target == "admin_cq":
+                # An entry that met a new command in its slot would pass for its answer.
+                posted = (seed + 1) * 30 * model.objects()["aq"]
+                wait_until(
+                    lambda posted=posted: device_counter(own_device, "bad_queue_entries") == posted,
+                    "every entry to be counted",
+                )
             context.live()
             pair.send()
     assert device_counter(own_device, "bad_queue_entries") > rounds
-    assert 0 < len(kernel_log.lines("ignoring")) <= LOG_LIMIT * (1 + rounds // 20)
+    assert 0 < len(kernel_log.lines("ignoring")) <= log_budget(start)
 
 
 @sizes("rounds", quick=4, full=200)
