@@ -230,13 +230,7 @@ unsafe extern "C" fn update_callback(counter: *mut bindings::rdma_counter) -> c_
     const LEAVE_OUT_OF_PORT: c_int = 1;
 
     // SAFETY: By the core's contract the counter is ours, and it holds `counter->lock`.
-    let (set, stats, state) = unsafe {
-        (
-            &*set_of(counter),
-            (*counter).stats,
-            State::of((*counter).device),
-        )
-    };
+    let (stats, state) = unsafe { ((*counter).stats, State::of((*counter).device)) };
     // A read of the port comes here for each of its counters, only to discard the values. It is
     // told from a dump of the sets by the lock that it holds.
     let port = state.port_values.load(Relaxed);
@@ -245,9 +239,11 @@ unsafe extern "C" fn update_callback(counter: *mut bindings::rdma_counter) -> c_
         return LEAVE_OUT_OF_PORT;
     }
 
+    // SAFETY: `counter->lock` is still held, so no bind has borrowed the field.
+    let set = unsafe { (*set_of(counter)).clone() };
     // A read of the port also takes `counter->lock`, and must not wait while the set is read.
     // SAFETY: `rdma_counter_query_stats` holds that lock around this call alone, and its caller
-    // keeps the counter, and so the set, alive.
+    // keeps the counter alive.
     unsafe { bindings::mutex_unlock(&raw mut (*counter).lock) };
     // SAFETY: `stats` is from `alloc_callback`. A dump reads it under `stats->lock`. A port read
     // does not read it, given what this returns. The release reads it after a call that saw no
