@@ -9,6 +9,8 @@ from contextlib import contextmanager
 import pytest
 
 from counters.netlink import Netlink
+from counters.reading import device_files
+from counters.test_docs import FIRMWARE, names
 from faults import workload
 from faults.audit import device_counter
 from faults.children import Child
@@ -155,11 +157,13 @@ def scrape_sets(device):
 def card_counters(device, netlink, model):
     """Pairs of the driver's figure and the model's, for each counter that the card keeps."""
     time.sleep(0.05)
-    port, tally = netlink.port(), model.tally()
-    found = {row.name: (port[row.name], tally[row.name]) for row in model.table("port")}
-    for name, count in model.tally("lif").items():
-        if (path := device.sysfs / f"hw_counters/lif_{name}").exists():
-            found[path.name] = int(path.read_bytes()), count
+    ours = netlink.port() | device_files(device)
+    tallies = {scope: model.tally(scope) for scope in ("port", "lif")}
+    found = {}
+    for row in FIRMWARE:
+        (source,) = names(row["Counter"])
+        for heading, scope in [("Counter", "port"), ("Common name", "port"), ("Pushed", "lif")]:
+            found |= {name: (ours[name], tallies[scope][source]) for name in names(row[heading])}
     return found
 
 
@@ -194,10 +198,10 @@ def test_soak(own_device, open_verbs, model, kernel_log, record, seconds, qps):
         assert ours == theirs
         assert ours["tx_rdma_ucast_pkts"] > 0
 
-        names = [row.name for row in model.table("qp")]
-        sets = {key: [found[name] for name in names] for key, found in netlink.sets().items()}
+        kept = [row.name for row in model.table("qp")]
+        sets = {key: [found[name] for name in kept] for key, found in netlink.sets().items()}
         expected = soak.expected_sets()
-        assert sets == {key: [found[name] for name in names] for key, found in expected.items()}
+        assert sets == {key: [found[name] for name in kept] for key, found in expected.items()}
 
         port = netlink.port()
         assert port["active_qps"] == model.objects()["qp"] == qps + 1
