@@ -63,8 +63,8 @@ impl Half {
 
 struct State {
     halves: [Half; ENGINES],
-    /// The engine that goes first in the next poll, so that neither starves.
-    first: usize,
+    /// Which engine goes first changes with each poll, so that neither starves.
+    swapped: bool,
     members: Members,
 }
 
@@ -102,7 +102,7 @@ impl Poller {
         });
         let poller = try_pin_init!(Self {
             notifier <- Work::new(notifier),
-            state <- new_irq_lock!(State { halves, first: 0, members: Members::new() }),
+            state <- new_irq_lock!(State { halves, swapped: false, members: Members::new() }),
             card: card.clone(),
         });
         Arc::pin_init(poller, GFP_KERNEL)
@@ -143,14 +143,18 @@ impl Poller {
     pub(crate) fn poll(&self, out: &mut Completions<'_>) {
         let mut state = self.state.lock();
         let State {
-            halves,
-            first,
+            halves: [lower, upper],
+            swapped,
             members,
         } = &mut *state;
         members.resume(out);
-        *first = (*first ^ 1) % ENGINES;
-        for engine in [*first, *first ^ 1] {
-            let half = &mut halves[engine];
+        *swapped = !*swapped;
+        let (mut half, mut next) = match *swapped {
+            false => (lower, Some(upper)),
+            true => (upper, Some(lower)),
+        };
+        // A `for` over an array of the two costs each poll more instructions.
+        loop {
             if half.inbox.has_entry() {
                 members.serve(&mut half.inbox, out, &self.card);
                 half.tell_index(half.max_lag);
@@ -158,6 +162,8 @@ impl Poller {
                     return;
                 }
             }
+            let Some(other) = next.take() else { break };
+            half = other;
         }
         members.flush(out);
     }
