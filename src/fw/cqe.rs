@@ -2,12 +2,12 @@
 
 //! Entries of a completion queue.
 
-use zerocopy::{
-    byteorder::native_endian as ne,
-    transmute, //
-};
+use zerocopy::transmute;
 
-use super::be;
+use super::{
+    be,
+    le, //
+};
 
 codes! {
     /// What an entry completes.
@@ -65,8 +65,8 @@ layout! {
 layout! {
     /// The body of a [`Kind::Receive`] entry.
     Receive[24] {
-        /// Echoes the WQE's id.
-        wqe_id: ne::U64,
+        /// Echoes the WQE's id in the low 16 bits. A timestamp may be above them.
+        wqe_id: le::U64,
         /// The [`ReceiveOp`] in the low five bits, [`Receive::VLAN`] and [`Receive::IPV4`].
         op_and_flags: u8,
         source_qpn: [u8; 3],
@@ -103,8 +103,8 @@ layout! {
         /// For [`Kind::SendSequence`]: messages finished since the QP's last reset.
         msn: be::U32,
         reserved2: [u8; 8],
-        /// For [`Kind::SendLocal`]: echoes the WQE's id.
-        wqe_id: ne::U64,
+        /// For [`Kind::SendLocal`]: as [`Receive::wqe_id`].
+        wqe_id: le::U64,
     }
 }
 

@@ -6,9 +6,10 @@
 //! receives have their payload at [`PAYLOAD`]: inline data, or [`Sge`]s, or a table of lengths
 //! followed by [`Sge`]s at [`SPEC_SGES`].
 
-use zerocopy::byteorder::native_endian as ne;
-
-use super::be;
+use super::{
+    be,
+    le, //
+};
 
 /// Log2 of the bytes in the smallest slot.
 pub(crate) const MIN_STRIDE_LOG2: u8 = 6;
@@ -103,7 +104,7 @@ layout! {
     /// The start of every entry.
     Base[16] {
         /// Comes back in the completion.
-        id: ne::U64,
+        id: le::U64,
         op: u8,
         /// The length of the scatter list; for a registration or a bind, the key's new tag.
         sge_count_or_tag: u8,
