@@ -7,6 +7,11 @@ endif
 obj-$(CONFIG_INFINIBAND_IONIC_RS) += ionic_rdma_rs.o
 ionic_rdma_rs-y := src/ionic_rdma_rs.o bindings/shims.o bindings/parent.o bindings/trace.o
 
+# src/compat.rs has all that follows from this.
+ifeq ($(VERSION).$(PATCHLEVEL),7.2)
+rustflags-y += --cfg linux_7_2
+endif
+
 CFLAGS_bindings/parent.o := -I$(srctree)/drivers/net/ethernet/pensando/ionic
 CFLAGS_bindings/trace.o := -I$(src)/bindings
 # bindgen reads the shims' definitions, so they need no prototypes.
@@ -31,4 +36,19 @@ $(obj)/bindings/generated.rs: $(src)/bindings/shims.c $(src)/bindings/parameters
 	$(call if_changed_dep,ionic_bindgen)
 
 $(obj)/src/ionic_rdma_rs.o: $(obj)/bindings/generated.rs
-$(obj)/src/ionic_rdma_rs.o: export IONIC_RDMA_BINDINGS := $(abspath $(obj)/bindings/generated.rs)
+$(obj)/src/ionic_rdma_rs.o $(obj)/rustdoc: export IONIC_RDMA_BINDINGS := $(abspath $(obj)/bindings/generated.rs)
+
+ifdef KBUILD_EXTMOD
+PHONY += check-kernel
+check-kernel:
+	$(Q)$(src)/packaging/check-kernel $(objtree) $(srctree)
+$(addprefix $(obj)/,$(ionic_rdma_rs-y) bindings/generated.rs): | check-kernel
+endif
+
+# For `make doc`.
+ifdef IONIC_RDMA_DOC
+always-y += rustdoc
+$(obj)/rustdoc: $(src)/src/ionic_rdma_rs.rs $(obj)/bindings/generated.rs FORCE
+	$(Q)$(subst $(RUSTC_OR_CLIPPY) ,$(RUSTDOC) ,$(filter-out --out-dir $(dir $@) --emit=%,$(rust_common_cmd))) \
+		--document-private-items -Dwarnings --out-dir $(IONIC_RDMA_DOC) $<
+endif

@@ -7,6 +7,7 @@
 #include <linux/module.h>
 #include <linux/netdevice.h>
 #include <linux/pci.h>
+#include <linux/uaccess.h>
 
 #include <ionic.h>
 #include <ionic_lif.h>
@@ -16,6 +17,43 @@
 static_assert(offsetofend(union ionic_lif_identity, rdma.stats_type) -
 	      offsetof(union ionic_lif_identity, rdma) ==
 	      sizeof_field(struct ionic_rs_facts, identity));
+
+/* Follows a pointer that another layout may have made wild. */
+static void *ionic_rs_peek(const void *field)
+{
+	void *value;
+
+	return get_kernel_nofault(value, (void *const *)field) ? NULL : value;
+}
+
+/* Compares what the private structs say with what the driver core knows. */
+static bool ionic_rs_layout_agrees(struct auxiliary_device *adev)
+{
+	struct ionic_lif *lif = ionic_rs_peek(&container_of(adev, struct ionic_aux_dev, adev)->lif);
+	struct device *pci = adev->dev.parent;
+	struct ionic *ionic = dev_get_drvdata(pci);
+	u32 info_size;
+
+	/* `ionic->lif` and `lif->info_sz` lie behind most of the fields that are read. */
+	return lif && ionic && dev_is_pci(pci) &&
+	       ionic_rs_peek(&ionic->pdev) == to_pci_dev(pci) &&
+	       ionic_rs_peek(&ionic->lif) == lif &&
+	       ionic_rs_peek(&lif->ionic) == ionic &&
+	       netdev_priv(ionic_rs_peek(&lif->netdev)) == lif &&
+	       !get_kernel_nofault(info_size, &lif->info_sz) &&
+	       info_size == PAGE_ALIGN(sizeof(*lif->info));
+}
+
+enum ionic_rs_verdict ionic_rs_judge_parent(struct auxiliary_device *adev)
+{
+#ifdef CONFIG_MODULES
+	const struct module *owner = adev->dev.parent->driver->owner;
+
+	if (owner && test_bit(TAINT_OOT_MODULE, &owner->taints))
+		return IONIC_RS_OUT_OF_TREE;
+#endif
+	return ionic_rs_layout_agrees(adev) ? IONIC_RS_FITS : IONIC_RS_OTHER_LAYOUT;
+}
 
 void ionic_rs_read_facts(struct auxiliary_device *adev, struct ionic_rs_facts *facts)
 {

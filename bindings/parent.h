@@ -36,6 +36,10 @@ struct ionic_rs_facts {
 
 enum ionic_rs_queue { IONIC_RS_EQ, IONIC_RS_ADMIN_CQ, IONIC_RS_ADMIN_QUEUE };
 
+/* Whether the Ethernet driver is the one whose headers this was built with. */
+enum ionic_rs_verdict { IONIC_RS_FITS, IONIC_RS_OUT_OF_TREE, IONIC_RS_OTHER_LAYOUT };
+
+enum ionic_rs_verdict ionic_rs_judge_parent(struct auxiliary_device *adev);
 void ionic_rs_read_facts(struct auxiliary_device *adev, struct ionic_rs_facts *facts);
 int ionic_rs_create_queue(struct ionic_lif *lif, enum ionic_rs_queue kind, u32 id, u32 target,
 			  u8 depth_log2, u8 stride_log2, u64 address);

@@ -6,6 +6,7 @@
 //! the C driver `ionic_rdma`.
 
 mod bindings;
+mod compat;
 mod counters;
 #[expect(dead_code, reason = "the model of the card uses the other half")]
 mod fw;
@@ -52,9 +53,8 @@ kernel::module_auxiliary_driver! {
     },
 }
 
-kernel::auxiliary_device_table!(
+compat::auxiliary_device_table!(
     DEVICES,
-    MODULE_DEVICES,
     (),
     [(auxiliary::DeviceId::new(c"ionic", c"rdma"), ())]
 );
@@ -75,7 +75,7 @@ impl Ionic {
             _ => View::Raw,
         };
         let description = Description {
-            module: &THIS_MODULE,
+            module: compat::this_module(),
             parent: parent.pci(),
             netdev: parent.netdev(),
             name_prefix: "ionic_",

@@ -20,6 +20,8 @@ KVM_TRIAL_SECONDS = 5
 
 
 class Kernel:
+    initrd: Path | None = None
+
     def __init__(self) -> None:
         built = subprocess.run("/src/scripts/build-kernel", stdout=subprocess.PIPE, text=True)
         if built.returncode != 0:
@@ -36,8 +38,6 @@ class Kernel:
         for module in filter(Path.exists, OUR_MODULES):
             shutil.copy(module, release / "updates")
         subprocess.run(["depmod", "--basedir", base, release.name], check=True)
-        # The guest's root is read-only, so its mount point is made here.
-        Path("/usr/lib/modules").mkdir(exist_ok=True)
         return modules
 
     def accelerator(self) -> tuple[str, ...]:
@@ -60,3 +60,21 @@ class Kernel:
         except subprocess.TimeoutExpired:
             return False
         return b"Unable to mount root fs" in trial.stdout
+
+
+class StockKernel(Kernel):
+    """Debian's own, with the module that DKMS built, as `make test-package` leaves them."""
+
+    def __init__(self) -> None:
+        self.build = Path("/src/build/stock")
+        (self.image,) = self.build.glob("boot/vmlinuz-*")
+        (self.initrd,) = self.build.glob("boot/initrd.img-*")
+
+    def install_modules(self, base: Path) -> Path:
+        return self.build / "usr/lib/modules"
+
+
+def chosen_kernel() -> Kernel:
+    # The guest's root is read-only, so the mount point for its modules is made here.
+    Path("/usr/lib/modules").mkdir(exist_ok=True)
+    return StockKernel() if os.environ.get("KERNEL") == "stock" else Kernel()

@@ -13,7 +13,7 @@ SHARED = Path("/src/build")
 CPUS = 4
 MOUNT_OPTIONS = "trans=virtio,cache=loose,msize=512000"
 KERNEL_WORDS = (
-    f"console=ttyS0 quiet root=lab rootfstype=9p rootflags={MOUNT_OPTIONS} ro"
+    f"console=ttyS0 quiet net.ifnames=0 root=lab rootfstype=9p rootflags={MOUNT_OPTIONS} ro"
     " init=/src/scripts/guests/init panic=-1 oops=panic init_on_free=1 log_buf_len=4M"
     " printk.devkmsg=on tsc=reliable no_timer_check sysctl.kernel.hung_task_timeout_secs=60"
 )
@@ -37,6 +37,8 @@ class Machine:
         self._add("-object", f"memory-backend-memfd,id=ram,size={memory}M,share=on")
         self._add("-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off")
         self._add("-kernel", str(kernel.image))
+        if kernel.initrd:
+            self._add("-initrd", str(kernel.initrd))
         self._add("-append", f"{KERNEL_WORDS} hostname={name} JOB={self._job} {append}")
         self._add("-serial", f"file:{self.log}")
         self._add("-device", "virtio-serial-pci")

@@ -15,7 +15,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .kernel import DEBUG, ICOUNT, OUR_MODULES, Kernel
+from .kernel import DEBUG, ICOUNT, OUR_MODULES, chosen_kernel
 from .machine import SHARED, Machine
 
 MODEL = Path("/src/tests/nic/target/release/ionic-model")
@@ -47,7 +47,7 @@ class Run:
         self._cleanup = cleanup
         self._scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         self._wire = self._scratch / "wire"
-        self._kernel = Kernel()
+        self._kernel = chosen_kernel()
         self._modules = self._kernel.install_modules(self._scratch)
         self._deadline = time.monotonic() + plan.time_limit
         self._processes: dict[str, subprocess.Popen[bytes]] = {}

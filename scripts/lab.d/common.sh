@@ -2,8 +2,7 @@
 # What the scripts that build the lab share.
 
 # shellcheck disable=SC2034 # used by the scripts that source this file
-SUITE=forky
-LINUX=${LINUX:-7.2}
+SUITE=forky BACKPORTS=trixie-backports
 
 say() { echo "lab: $*" >&2; }
 
@@ -34,18 +33,22 @@ forget_unused() {
 	done
 }
 
-# once RESULT LOCK COMMAND...: runs COMMAND unless RESULT exists, in one process at a time.
-once() {
-	local result=$1 lock=$2
-	shift 2
-	[ ! -e "$result" ] || return 0
+# alone LOCK COMMAND...: runs COMMAND in one process at a time.
+alone() {
+	local lock=$1
+	shift
 	(
 		# Standard error may be a step's log by then.
 		trap 'die "interrupted; run the same command again to go on" 2>&8' INT TERM
 		flock --nonblock 9 || { say "waiting for another run that is building the lab" && flock 9; }
-		[ -e "$result" ] || "$@"
+		"$@"
 	) 8>&2 9>"$lock"
 }
+
+unless_exists() { [ -e "$1" ] || "${@:2}"; }
+
+# once RESULT LOCK COMMAND...: runs COMMAND unless RESULT exists, or comes while it waits for LOCK.
+once() { unless_exists "$1" alone "$2" unless_exists "$1" "${@:3}"; }
 
 # step TITLE LOG COMMAND...: runs a long command, and shows its latest line every 20 seconds.
 step() {

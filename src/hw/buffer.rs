@@ -14,6 +14,7 @@ use kernel::{
 };
 
 use super::Parent;
+use crate::compat;
 
 /// Keeps a [`Buffer`]'s memory allocated, and gives no access to it. Dropping the last may sleep.
 pub(super) struct Allocation {
@@ -60,7 +61,7 @@ impl Buffer {
         Ok(Self {
             start: memory.as_mut_ptr().cast(),
             len,
-            address: memory.dma_handle(),
+            address: compat::dma_address(&memory),
             allocation: Arc::new(
                 Allocation {
                     memory: Some(memory),

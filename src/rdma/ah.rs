@@ -8,7 +8,10 @@ use kernel::{
 };
 
 use super::{
-    context::User,
+    context::{
+        self,
+        User, //
+    },
     object::{
         errno,
         Object, //
@@ -133,6 +136,8 @@ unsafe extern "C" fn create_callback<T: Driver>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     errno(|| {
+        // SAFETY: By the core's contract `udata` is null or that of the current call.
+        unsafe { context::expect_no_request(udata) }?;
         // SAFETY: By the core's contract the arguments are valid and the domain is ours. It sets
         // `device` and `pd`, and fills in the source GID, before this call.
         let ((device, pd), user, route, flags) = unsafe {

@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{
     bindings,
+    compat,
     os::dma::IoPages, //
 };
 
@@ -122,6 +123,35 @@ impl<'a, T: Driver> Deref for User<'a, T> {
 
     fn deref(&self) -> &Call<'a> {
         &self.call
+    }
+}
+
+/// Refuses a call that brings data for the driver, which a newer provider may count on.
+///
+/// # Safety
+///
+/// `udata` is null, or that of a call which the current task is making.
+pub(super) unsafe fn expect_no_request(udata: *mut bindings::ib_udata) -> Result {
+    if !compat::STRICT_USER_DATA {
+        return Ok(());
+    }
+    // SAFETY: The caller vouches for `udata`, and the call takes null.
+    to_result(unsafe { bindings::rdma_rs_is_udata_in_empty(udata) })
+}
+
+/// As [`expect_no_request`], and clears any room that the call has for a response.
+///
+/// # Safety
+///
+/// `udata` is null, or that of a call which the current task is making.
+pub(super) unsafe fn expect_no_data(udata: *mut bindings::ib_udata) -> Result {
+    if !compat::STRICT_USER_DATA {
+        return Ok(());
+    }
+    // SAFETY: The caller vouches for `udata`, and both calls take null.
+    unsafe {
+        expect_no_request(udata)
+            .and_then(|()| to_result(bindings::rdma_rs_respond_empty_udata(udata)))
     }
 }
 

@@ -12,7 +12,10 @@ use kernel::{
 
 use super::{
     completion::Completions,
-    context::User,
+    context::{
+        self,
+        User, //
+    },
     device::Device,
     gate::Gate,
     object::{
@@ -203,12 +206,16 @@ unsafe extern "C" fn silence_callback<T: Driver>(raw: *mut bindings::ib_cq) -> c
 /// Only the core calls this, as `destroy_cq`.
 unsafe extern "C" fn destroy_callback<T: Driver>(
     raw: *mut bindings::ib_cq,
-    _: *mut bindings::ib_udata,
+    udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: By the core's contract the queue is ours, and this is the last call on it.
-    unsafe {
-        silence_callback::<T>(raw);
-        Cq::<T>::destroy(raw);
-    }
-    0
+    errno(|| {
+        // SAFETY: By the core's contract `udata` is null or that of the current call.
+        unsafe { context::expect_no_data(udata) }?;
+        // SAFETY: By the core's contract the queue is ours, and this is the last call on it.
+        unsafe {
+            silence_callback::<T>(raw);
+            Cq::<T>::destroy(raw);
+        }
+        Ok(())
+    })
 }

@@ -38,7 +38,7 @@ use super::{
     PORT, //
 };
 use crate::{
-    bindings,
+    bindings, compat,
     os::{
         self,
         net, //
@@ -188,6 +188,7 @@ impl<T: Driver> Registration<T> {
 
         let mut ops = Self::OPERATIONS;
         ops.owner = description.module.as_ptr();
+        ops.set_uverbs_robust_udata(compat::STRICT_USER_DATA.into());
         ops.device_group = sysfs::group();
         // SAFETY: Nobody else knows the new device. The core copies `ops`, whose callbacks all
         // expect objects of `T`, and takes its own reference to the network device.
@@ -273,7 +274,8 @@ unsafe extern "C" fn query_callback<T: Driver>(
     out: *mut bindings::ib_device_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    let int = |limit: u32| c_int::try_from(limit).unwrap_or(c_int::MAX);
+    // User space takes them for an `int`.
+    let int = |limit: u32| limit.min(c_int::MAX as u32) as compat::Limit;
     errno(|| {
         // SAFETY: `udata` is null or valid by the core's contract, and the call takes both.
         to_result(unsafe { bindings::rdma_rs_is_udata_in_empty(udata) })?;

@@ -8,6 +8,7 @@ use kernel::{
 };
 
 use super::{
+    context,
     object::{
         errno,
         Object, //
@@ -149,14 +150,15 @@ unsafe extern "C" fn user_callback<T: Driver>(
     iova: u64,
     access: c_int,
     handle: *mut bindings::ib_dmah,
-    _: *mut bindings::ib_udata,
+    udata: *mut bindings::ib_udata,
 ) -> *mut bindings::ib_mr {
     if !handle.is_null() {
         return os::unsupported().to_ptr();
     }
     // SAFETY: By the core's contract the domain is ours, and the current task is making this call.
     unsafe {
-        let umem = Umem::pin((*pd).device, address, len, access);
+        let umem = context::expect_no_data(udata)
+            .and_then(|()| Umem::pin((*pd).device, address, len, access));
         create::<T>(pd, umem.map(|umem| pinned(umem, iova, len, access)))
     }
 }
@@ -227,9 +229,11 @@ unsafe extern "C" fn page_callback<T: Driver>(raw: *mut bindings::ib_mr, address
 /// Only the core calls this, as `dereg_mr`.
 unsafe extern "C" fn destroy_callback<T: Driver>(
     raw: *mut bindings::ib_mr,
-    _: *mut bindings::ib_udata,
+    udata: *mut bindings::ib_udata,
 ) -> c_int {
     errno(|| {
+        // SAFETY: By the core's contract `udata` is null or that of the current call.
+        unsafe { context::expect_no_data(udata) }?;
         // SAFETY: By the core's contract the region is ours. The core sets `pd` as soon as it has
         // the region, and nothing changes it, since regions cannot be re-registered in place.
         unsafe { Mr::<T>::from_raw(raw).release(pd::with_device::<T>((*raw).pd).1) }?;

@@ -5,6 +5,7 @@
 use kernel::prelude::*;
 
 use super::{
+    context,
     object::{
         errno,
         Object, //
@@ -45,9 +46,11 @@ pub(super) const fn add_operations<T: Driver>(ops: &mut bindings::ib_device_ops)
 /// Only the core calls this, as `alloc_mw`.
 unsafe extern "C" fn create_callback<T: Driver>(
     raw: *mut bindings::ib_mw,
-    _: *mut bindings::ib_udata,
+    udata: *mut bindings::ib_udata,
 ) -> c_int {
     errno(|| {
+        // SAFETY: By the core's contract `udata` is null or that of the current call.
+        unsafe { context::expect_no_data(udata) }?;
         // SAFETY: The core sets both fields before this call, and by its contract the domain is
         // ours.
         let ((device, pd), kind) = unsafe { (pd::with_device::<T>((*raw).pd), (*raw).type_) };

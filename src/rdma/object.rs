@@ -10,6 +10,8 @@ use kernel::{
     types::Opaque, //
 };
 
+use crate::compat;
+
 /// The core's struct `R`, this module's state `S` for it, and the driver's data `D`.
 ///
 /// The core goes on writing to `R`, so no reference to it is ever made.
@@ -58,7 +60,7 @@ impl<R, D, S> Object<R, D, S> {
         let this = raw.cast::<Self>();
         // SAFETY: The caller lends the fields, and keeps the allocation in place.
         unsafe {
-            data.__pinned_init(&raw mut (*this).data)?;
+            compat::raw_try_init(&raw mut (*this).data, data)?;
             (&raw mut (*this).state).write(state);
         }
         Ok(())

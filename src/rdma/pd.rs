@@ -5,6 +5,7 @@
 use kernel::prelude::*;
 
 use super::{
+    context,
     device::Device,
     object::{
         errno,
@@ -65,6 +66,8 @@ unsafe extern "C" fn create_callback<T: Driver>(
         BusAccess::Remote
     };
     errno(|| {
+        // SAFETY: By the core's contract `udata` is null or that of the current call.
+        unsafe { context::expect_no_data(udata) }?;
         let data = T::Pd::new(device, bus_access)?;
         // SAFETY: By the core's contract `raw` is new, and is freed only after a failure or
         // `destroy_callback`.
@@ -77,9 +80,13 @@ unsafe extern "C" fn create_callback<T: Driver>(
 /// Only the core calls this, as `dealloc_pd`.
 unsafe extern "C" fn destroy_callback<T: Driver>(
     raw: *mut bindings::ib_pd,
-    _: *mut bindings::ib_udata,
+    udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: By the core's contract the domain is ours, and this is the last call on it.
-    unsafe { Pd::<T>::destroy(raw) };
-    0
+    errno(|| {
+        // SAFETY: By the core's contract `udata` is null or that of the current call.
+        unsafe { context::expect_no_data(udata) }?;
+        // SAFETY: By the core's contract the domain is ours, and this is the last call on it.
+        unsafe { Pd::<T>::destroy(raw) };
+        Ok(())
+    })
 }

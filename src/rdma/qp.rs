@@ -10,7 +10,10 @@ use kernel::{
 };
 
 use super::{
-    context::User,
+    context::{
+        self,
+        User, //
+    },
     cq::Cq,
     gate::Gate,
     object::{
@@ -213,9 +216,11 @@ unsafe extern "C" fn modify_callback<T: Driver>(
     raw: *mut bindings::ib_qp,
     attr: *mut bindings::ib_qp_attr,
     mask: c_int,
-    _: *mut bindings::ib_udata,
+    udata: *mut bindings::ib_udata,
 ) -> c_int {
     errno(|| {
+        // SAFETY: By the core's contract `udata` is null or that of the current call.
+        unsafe { context::expect_no_data(udata) }?;
         // SAFETY: By the core's contract the QP is ours and `attr` is valid; `_ib_modify_qp` fills
         // in the source GID.
         let (qp, device, change) = unsafe {
@@ -274,12 +279,16 @@ unsafe extern "C" fn query_callback<T: Driver>(
 /// Only the core calls this, as `destroy_qp`.
 unsafe extern "C" fn destroy_callback<T: Driver>(
     raw: *mut bindings::ib_qp,
-    _: *mut bindings::ib_udata,
+    udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: By the core's contract the QP is ours, and this is the last call on it.
-    unsafe {
-        Qp::<T>::from_raw(raw).state.handle.0.close();
-        Qp::<T>::destroy(raw);
-    }
-    0
+    errno(|| {
+        // SAFETY: By the core's contract `udata` is null or that of the current call.
+        unsafe { context::expect_no_data(udata) }?;
+        // SAFETY: By the core's contract the QP is ours, and this is the last call on it.
+        unsafe {
+            Qp::<T>::from_raw(raw).state.handle.0.close();
+            Qp::<T>::destroy(raw);
+        }
+        Ok(())
+    })
 }

@@ -17,6 +17,7 @@ use zerocopy_derive::Immutable;
 
 use crate::{
     bindings,
+    compat,
     fw::identity::ENGINES,
     hw::Geometry, //
 };
@@ -76,7 +77,7 @@ abi! {
         engines = udma_count: u8,
         express_sizes = expdb_mask: u8,
         express_queues = expdb_qtypes: u8,
-        reserved2 = rsvd2: [u8; 3],
+        reserved2 = rsvd2: [u8; 3 + compat::CLOCK_OFFSET_SIZE],
     }
 }
 

@@ -2,12 +2,11 @@
 """What `make demo` shows: two jobs between two hosts, of which one meets a lossy wire."""
 
 import json
-import os
 import time
 
 from harness import Device, Host, sh, wait_until
-from harness.driver import FRESH_SECONDS, MODULES, rise
-from harness.hosts import Channel
+from harness.driver import FRESH_SECONDS, rise
+from harness.hosts import Channel, local
 from harness.tools import wait_listening
 from model import Model
 
@@ -54,12 +53,16 @@ def write_to(peer, device, port):
     return counted
 
 
+def only_device(host):
+    """Where udev runs, rdma-core has renamed it."""
+    return Device(host, host.run("ls /sys/class/infiniband").strip()).wait_ready()
+
+
 def main():
-    device = Device().wait_ready()
-    peer = Device(Host("host2", Channel("peer"))).wait_ready()
+    device, peer = only_device(local), only_device(Host("host2", Channel("peer")))
     wire = Model("/dev/virtio-ports/model")
 
-    say(f"Two guests, each with a model of the card and {MODULES[os.environ['DRIVER']]} loaded.")
+    say(f"Two guests, each with a model of the card and {device.module()} loaded.")
     show("rdma link show")
     show(f"rdma statistic qp set link {device.name}/1 auto pid on")
 

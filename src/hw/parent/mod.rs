@@ -3,6 +3,7 @@
 //! The Ethernet driver, which owns the PCI function and lends us parts of it.
 
 mod doorbell;
+mod facts;
 mod interrupt;
 mod memory;
 
@@ -95,21 +96,9 @@ unsafe impl Send for Parent {}
 // `Interrupt` serialises it.
 unsafe impl Sync for Parent {}
 
-/// The name of the auxiliary devices that the Ethernet driver makes, before their number.
-const DEVICE_NAME: &[u8] = b"ionic.rdma.";
-
 impl Parent {
     pub(crate) fn new(device: &auxiliary::Device<Bound>) -> Result<Arc<Self>> {
-        if !device.as_ref().name().to_bytes().starts_with(DEVICE_NAME) {
-            return Err(ENODEV);
-        }
-        let mut facts: bindings::ionic_rs_facts = pin_init::zeroed();
-        // SAFETY: `auxiliary::Device` is a transparent wrapper. The bus names a device after the
-        // module that adds it, and `ionic` embeds each of its own in an `ionic_aux_dev`.
-        unsafe {
-            bindings::ionic_rs_read_facts(core::ptr::from_ref(device).cast_mut().cast(), &mut facts)
-        };
-
+        let facts = facts::read(device)?;
         let gone = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
         let presence = Presence(gone.clone());
         let parent = pin_init!(Self {

@@ -27,6 +27,10 @@ class Device:
         number = host.name.removeprefix("host")
         self.address, self.address6 = f"192.0.2.{number}", f"2001:db8::{number}"
 
+    def module(self):
+        """The RDMA driver that has this guest's card."""
+        return next(self.sysfs.glob("device/ionic.rdma.*/driver/module")).resolve().name
+
     def _gids(self):
         if self.host is not local:
             listing = self.host.run(f"cd {self.port}/gids && grep -s . ? ??", check=False)
