@@ -25,5 +25,7 @@ bootstrap() {
 	# shellcheck disable=SC2016 # apt expands this, not the shell
 	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
 	mapfile -t options < <(apt-config dump Acquire | grep -Ei 'proxy|Check-Valid-Until|Check-Date')
-	mmdebstrap --verbose --variant=apt "${options[@]/#/--aptopt=}" "${@:2}" "$SUITE" "$1" ${mirror:+"$mirror"}
+	# It hands its own descriptors to dash, which takes none above 9, so it must inherit none.
+	mmdebstrap --verbose --variant=apt "${options[@]/#/--aptopt=}" "${@:2}" "$SUITE" "$1" ${mirror:+"$mirror"} \
+		3>&- 4>&- 5>&- 6>&- 7>&- 8>&- 9>&-
 }
