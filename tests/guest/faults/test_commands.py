@@ -159,7 +159,10 @@ def test_the_names_of_counters(driver, model, kernel_log, opcode, kind):
     device = driver.reload()
     assert_works(device)
     lost = kind not in ("twice", "reorder")
-    assert len(kernel_log.lines("going on without")) == lost
+    assert len(kernel_log.lines("without port counters")) == (lost and opcode == "stats_hdrs")
+    # A late answer for the port also holds up the next command in its queue.
+    qp_names_lost = kind == "delay" or (lost and opcode == "qp_stats_hdrs")
+    assert len(kernel_log.lines("without QP counters")) == qp_names_lost
     if kind == "delay":
         wait_until(lambda: model.activity().in_flight == 0, "the late answer")
     model.clear_faults()

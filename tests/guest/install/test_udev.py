@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Device, sh, wait_until
+from harness import Device, rise, sh, wait_until
 
 pytestmark = pytest.mark.rust_only("these files are for ours")
 SHIPPED = Path("/src/packaging")
@@ -61,7 +61,8 @@ def test_the_example_rule_sets_up_the_counters_after_a_reload(replug, open_verbs
     shutil.copy(SHIPPED / "90-ionic-rdma-counters.rules", RULES)
     device = replug()
     assert (device.name != "ionic_0") == renamed
+    before = device.counters()
     open_verbs(device).rc_pair().send(1, 100)
-    port = device.counters()
+    port = rise(before, device.counters())
     (own_set,) = json.loads(sh("rdma -j statistic qp show"))
     assert own_set["rdma_tx_bytes"] == port["rdma_tx_bytes"] == port["tx_rdma_ucast_bytes"] > 100
