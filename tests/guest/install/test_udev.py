@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import Device, rise, sh, wait_until
+from harness import Device, sh, wait_until
+from harness.driver import rise
 
 pytestmark = pytest.mark.rust_only("these files are for ours")
 SHIPPED = Path("/src/packaging")
