@@ -36,6 +36,7 @@ def hold_busy(device, model, jobs):
 
 
 @pytest.mark.parametrize("hold", [None, hold_idle, pytest.param(hold_busy, marks=pytest.mark.long)])
+@pytest.mark.usefixtures("device")
 def test_rounds_of_load_traffic_and_removal(driver, model, hold):
     driver.unload()
     for _ in range(ROUNDS):
