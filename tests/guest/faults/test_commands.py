@@ -154,6 +154,8 @@ def test_stopping_flushes_kernel_queues(own_device, model, kernel_log):
 )
 def test_the_names_of_counters(driver, model, kernel_log, opcode, kind):
     kernel_log.allow("going on without|ignoring an answer")
+    if kind == "delay":
+        kernel_log.allow("cannot read the port's counters")
     driver.unload()
     model.fault(opcode, kind, ms=LATE_MS)
     device = driver.reload()

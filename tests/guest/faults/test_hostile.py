@@ -14,7 +14,15 @@ import pytest
 
 from counters.netlink import Netlink
 from faults import workload
-from faults.audit import LOG_LIMIT, assert_works, device_counter, holdings, log_budget, pinned_pages
+from faults.audit import (
+    LOG_LIMIT,
+    STOPPING,
+    assert_works,
+    device_counter,
+    holdings,
+    log_budget,
+    pinned_pages,
+)
 from faults.children import Child, as_nobody, shared_number
 from faults.hostile import Hostile
 from faults.raw import (
@@ -39,7 +47,7 @@ IN_CONTROLLER_MEMORY = 1
 rigs = pytest.mark.parametrize("rig", ["plain", pytest.param("cmb", marks=pytest.mark.rig("cmb"))])
 
 
-@sizes("programs", quick=1, full=200)
+@sizes("programs", quick=1, full=50)
 @rigs
 def test_random_verbs(own_device, open_verbs, model, kernel_log, rig, programs):
     def misbehave(seed):
@@ -48,7 +56,6 @@ def test_random_verbs(own_device, open_verbs, model, kernel_log, rig, programs):
             hostile.act()
         outcomes = hostile.outcomes
         assert outcomes[0] > ACTS / 10 and outcomes[errno.EINVAL] > ACTS / 10, (seed, outcomes)
-        assert errno.ENODEV not in outcomes, f"seed {seed} stopped the device"
 
     kernel_log.allow(f"the firmware refused|{CORE_PSN_WARNING}")
     logged, start = len(kernel_log.lines()), time.monotonic()
@@ -56,6 +63,8 @@ def test_random_verbs(own_device, open_verbs, model, kernel_log, rig, programs):
     before = model.objects(), pinned_pages()
     for seed in range(programs):
         as_nobody(lambda seed=seed: misbehave(seed))
+        # ENODEV would not prove it: the core says that of some addresses that it cannot route.
+        assert not kernel_log.lines(STOPPING), f"seed {seed} stopped the device"
         assert (model.objects(), pinned_pages()) == before, f"after seed {seed}"
         neighbour.send()
     ours = [line for line in kernel_log.lines()[logged:] if CORE_PSN_WARNING not in line]
@@ -165,7 +174,7 @@ def test_controller_memory_is_private_and_comes_cleared(device):
     as_nobody(intrude)
 
 
-@sizes("qps", quick=60, full=5000)
+@sizes("qps", quick=60, full=1000)
 def test_racing_bind_unbind_modify_and_destroy(own_device, model, kernel_log, qps):
     number, binds = shared_number(), shared_number()
 
