@@ -148,7 +148,7 @@ def main():
         text, name = section(load(part)), section.__name__
         print(f"{name}\n{text}")
         place = f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-        page, found = re.subn(place, text, page, flags=re.DOTALL)
+        page, found = re.subn(place, text, page, count=1, flags=re.DOTALL)
         assert found == 1, f"{PAGE.name} has no place for the table of {name}"
     plot(load("growth"))
     PAGE.write_text(page)
