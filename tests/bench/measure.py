@@ -12,7 +12,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness import Device, Driver, kverbs, sh
+from harness import Driver, kverbs, sh
 from harness.driver import MODULES
 from model import Model
 
@@ -43,6 +43,10 @@ def percentile_99(times):
 
 def slab_bytes():
     return 1024 * int(re.search(r"Slab: +(\d+)", Path("/proc/meminfo").read_text())[1])
+
+
+def gibibyte():
+    return mmap.mmap(-1, 1 << 30, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE)
 
 
 class Bench:
@@ -105,9 +109,9 @@ class Bench:
         name, folder = link.name, (link / "driver").resolve()
 
         def bind():
-            start = time.perf_counter()
+            start = seconds("now")
             (folder / "bind").write_text(name)
-            return time.perf_counter() - start
+            return seconds("now") - start
 
         self.compare("probe", bind, 5, lambda: (folder / "unbind").write_text(name))
 
@@ -161,8 +165,7 @@ class Bench:
             self.record("latency", idle=idle, scraped=scraped, member=member, refresh=refresh)
 
     def side_by_side(self, rounds):
-        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE
-        memory = mmap.mmap(-1, 1 << 30, flags=flags)
+        memory = gibibyte()
         for device in self.turns(rounds):
             self.probe(device)
             with self.rig(device.wait_ready()) as rig:
@@ -206,14 +209,30 @@ class Bench:
                 figures["core"] = self.core_share(rig)
             self.record("growth", qps=qps, **figures)
 
+
+class CountingBench(Bench):
+    """For a guest in which an instruction takes a nanosecond."""
+
+    def compare(self, name, work, most, prepare=lambda: None):
+        self.record(name, caller=round(1e9 * repeat(work, most, prepare)))
+
+    def data_path(self, device):
+        for batch in (1, 32):
+            kverbs(device, "cost", batch)
+            line = sh("dmesg | grep 'kverbs: cost' | tail -n 1")
+            for verb, count, allocations in re.findall(r"(\w+)=(\d+)/(\d+)", line):
+                figures = {"instructions": int(count), "allocations": int(allocations)}
+                self.record(f"{verb} of {batch}", **figures)
+
     def instructions(self):
-        for _ in self.turns(1):
-            for batch in (1, 32):
-                kverbs(Device(), "cost", batch)
-                line = sh("dmesg | grep 'kverbs: cost' | tail -n 1")
-                for verb, count, allocations in re.findall(r"(\w+)=(\d+)/(\d+)", line):
-                    figures = {"instructions": int(count), "allocations": int(allocations)}
-                    self.record(f"{verb} of {batch}", **figures)
+        memory = gibibyte()
+        call("leave_out_sleep")
+        for device in self.turns(1):
+            self.data_path(device)
+            self.probe(device)
+            with self.rig(device.wait_ready()) as rig:
+                self.verbs(memory)
+                self.reads(rig, 0, "show", "files")
 
 
 def main():
@@ -222,7 +241,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     with Path(f"/src/build/bench/{arguments.part}.jsonl").open("w") as output:
-        bench = Bench(output)
+        bench = (CountingBench if arguments.part == "instructions" else Bench)(output)
         bench.loader.reload(qp_count=32768)
         # Later reloads are to keep this firmware.
         bench.loader = Driver("rust", bench.model)

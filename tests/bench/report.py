@@ -99,7 +99,19 @@ def instructions(records):
         keys = ("instructions", "allocations")
         return [work, *(" / ".join(f"{record[key]:,}" for record in both) for key in keys)]
 
-    return table(["Call", "Instructions", "Allocations"], map(row, distinct(records, "work")))
+    works = distinct(select(records, "instructions"), "work")
+    return table(["Call", "Instructions", "Allocations"], map(row, works))
+
+
+def callers(records):
+    def row(work):
+        theirs, ours = (
+            select(records, "caller", work=work, driver=d)[0]["caller"] for d in DRIVERS
+        )
+        return [work, f"{theirs:,} / {ours:,}", figure(theirs / ours)]
+
+    works = distinct(select(records, "caller"), "work")
+    return table(["Work", "Instructions", "Ratio"], map(row, works))
 
 
 def growth(records):
@@ -144,7 +156,8 @@ def plot(records):
 def main():
     page = PAGE.read_text()
     sections = [(ratios, "side-by-side"), (costs, "side-by-side"), (latency, "side-by-side")]
-    for section, part in [*sections, (instructions, "instructions"), (growth, "growth")]:
+    sections += [(instructions, "instructions"), (callers, "instructions"), (growth, "growth")]
+    for section, part in sections:
         text, name = section(load(part)), section.__name__
         print(f"{name}\n{text}")
         place = f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"

@@ -30,12 +30,19 @@ static struct ibv_ah *ah;
 static struct ibv_ah_attr route;
 static struct ibv_qp *qps[MAX_QPS];
 static char buffer[4096];
+static clockid_t clock_id = CLOCK_MONOTONIC;
 
-static long now(void)
+long leave_out_sleep(void)
+{
+	clock_id = CLOCK_THREAD_CPUTIME_ID;
+	return 0;
+}
+
+long now(void)
 {
 	struct timespec time;
 
-	clock_gettime(CLOCK_MONOTONIC, &time);
+	clock_gettime(clock_id, &time);
 	return time.tv_sec * 1000000000L + time.tv_nsec;
 }
 
