@@ -72,6 +72,7 @@ def main():
     say("The same job, while the wire loses 1% of the packets.")
     wire.impair(loss=0.01, seed=1)
     lossy = write_to(peer, device, 18516)
+    wire.impair()
 
     say("Each process has a counter set of its own, which says whose traffic suffered.")
     time.sleep(FRESH_SECONDS)
