@@ -72,7 +72,6 @@ def main():
     say("The same job, while the wire loses 1% of the packets.")
     wire.impair(loss=0.01, seed=1)
     lossy = write_to(peer, device, 18516)
-    wire.impair()
 
     say("Each process has a counter set of its own, which says whose traffic suffered.")
     time.sleep(FRESH_SECONDS)
@@ -84,6 +83,7 @@ def main():
     for job, counter_set in zip((clean, lossy), sets, strict=True):
         assert all(counter_set[name] == job[name] for name in SHOWN)
     lost, repeated = wire.wire()["lost"], lossy["tx_rdma_retx_pkts"]
+    wire.impair()
     say(f"The wire lost {lost} packets, and the second job sent {repeated} again.")
 
 
