@@ -12,12 +12,16 @@ pub(crate) use older::*;
 #[cfg(not(linux_7_2))]
 mod newer {
     use kernel::{
+        bindings,
         dma::Coherent,
         prelude::*, //
     };
 
     pub(crate) use kernel::auxiliary_device_table;
     pub(crate) use pin_init::raw_try_init;
+
+    pub(crate) const IRQ_HANDLED: bindings::irqreturn_t = bindings::irqreturn::IRQ_HANDLED;
+    pub(crate) const IRQ_WAKE_THREAD: bindings::irqreturn_t = bindings::irqreturn::IRQ_WAKE_THREAD;
 
     /// The type of the limits in `struct ib_device_attr`.
     pub(crate) type Limit = u32;
@@ -41,6 +45,7 @@ mod newer {
 #[cfg(linux_7_2)]
 mod older {
     use kernel::{
+        bindings,
         dma::Coherent,
         prelude::*, //
     };
@@ -59,6 +64,9 @@ mod older {
         // SAFETY: The caller's promises are those that the initializer asks for.
         unsafe { init.__pinned_init(slot) }
     }
+
+    pub(crate) const IRQ_HANDLED: bindings::irqreturn_t = bindings::irqreturn_IRQ_HANDLED;
+    pub(crate) const IRQ_WAKE_THREAD: bindings::irqreturn_t = bindings::irqreturn_IRQ_WAKE_THREAD;
 
     pub(crate) type Limit = c_int;
 

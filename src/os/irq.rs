@@ -10,7 +10,10 @@ use kernel::{
     str::CString, //
 };
 
-use crate::bindings;
+use crate::{
+    bindings,
+    compat, //
+};
 
 /// Serves an interrupt.
 pub(crate) trait Handler: Send + Sync + 'static {
@@ -73,9 +76,9 @@ impl<T: Handler> Registration<T> {
     unsafe extern "C" fn handle_callback(_: c_int, cookie: *mut c_void) -> bindings::irqreturn_t {
         // SAFETY: `drop` calls `free_irq`, which waits for this call, before it drops the handler.
         if unsafe { &*cookie.cast::<T>() }.handle() {
-            bindings::irqreturn_IRQ_WAKE_THREAD
+            compat::IRQ_WAKE_THREAD
         } else {
-            bindings::irqreturn_IRQ_HANDLED
+            compat::IRQ_HANDLED
         }
     }
 
@@ -85,7 +88,7 @@ impl<T: Handler> Registration<T> {
     unsafe extern "C" fn finish_callback(_: c_int, cookie: *mut c_void) -> bindings::irqreturn_t {
         // SAFETY: `drop` calls `free_irq`, which stops this thread, before it drops the handler.
         unsafe { &*cookie.cast::<T>() }.finish();
-        bindings::irqreturn_IRQ_HANDLED
+        compat::IRQ_HANDLED
     }
 }
 
