@@ -230,7 +230,8 @@ impl Ring {
         let is_live = self.witness.is_none_or(|at| chip.is_live("a ring", at));
         if let (true, Ok((address, _))) = (is_live, self.memory.locate(self.offset(self.card))) {
             chip.publish(address, entry, end - 4..end);
-            let is_telling = entry.iter().any(|&byte| Some(byte) != chip.settings.poison);
+            let differs = |poison| entry.iter().any(|&byte| byte != poison);
+            let is_telling = chip.settings.poison.is_some_and(differs);
             self.witness = is_telling.then_some(address);
         }
         self.card += 1;

@@ -175,6 +175,17 @@ fn a_late_answer_into_a_freed_buffer_is_a_violation() {
 }
 
 #[test]
+fn a_buffer_posted_before_the_poison_was_known_is_not_taken_for_freed() {
+    let mut driver = Driver::new();
+    driver.control(json!({"op": "fault", "opcode": "stats_vals", "kind": "hold"}));
+    let buffer = driver.allocate(&[0; 4096]);
+    driver.submit(&StatsValues(page(buffer)));
+    driver.configure(json!({"poison": 0}));
+    driver.control(json!({"op": "release"}));
+    assert_eq!(driver.violations(), "");
+}
+
+#[test]
 fn a_bad_request_names_its_cause() {
     let cases = [
         ("not json", "expected"),

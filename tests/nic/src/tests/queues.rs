@@ -105,6 +105,19 @@ fn a_freed_ring_is_noticed_and_left_alone() {
 }
 
 #[test]
+fn an_entry_written_before_the_poison_was_known_proves_nothing() {
+    let mut driver = Driver::new();
+    let [mut a, _] = driver.pair(7, 2);
+    complete(&mut driver, &mut a, 1);
+    driver.poll(&mut a);
+    // So looks an event queue's second lap, when all its events are for CQ 0.
+    driver.card.chip.dma.write(a.cq.address, &[0; 64]).unwrap();
+    driver.configure(json!({"poison": 0}));
+    complete(&mut driver, &mut a, 1);
+    assert_eq!(driver.violations(), "");
+}
+
+#[test]
 fn an_event_behind_the_mask_fires_once_when_it_lifts() {
     let (mask, credits, mask_on_assert) = (4, 8, 12);
     let mut interrupts = Interrupts::new();

@@ -182,7 +182,8 @@ impl Admin {
             let is_late = matches!(fault, Some(Kind::Delay | Kind::Hold));
             let buffer = commands::buffer(opcode, &body).filter(|&at| {
                 // The buffer is the card's now. A mark tells it from freed memory later on.
-                !chip.is_poisoned(at) || (is_late && chip.write(at, b"pending!").is_ok())
+                chip.settings.poison.is_some()
+                    && (!chip.is_poisoned(at) || (is_late && chip.write(at, b"pending!").is_ok()))
             });
             queue.commands.push_back(Command {
                 slot,
