@@ -22,6 +22,10 @@ def select(records, having, **labels):
     return [r for r in records if having in r and labels.items() <= r.items()]
 
 
+def first_of_each_driver(records, having, **labels):
+    return [select(records, having, driver=driver, **labels)[0] for driver in DRIVERS]
+
+
 def distinct(records, label):
     return list(dict.fromkeys(record[label] for record in records))
 
@@ -58,7 +62,7 @@ def ratios(records):
 
 def costs(records):
     def row(work):
-        both = [select(records, "commands", work=work, driver=driver)[0] for driver in DRIVERS]
+        both = first_of_each_driver(records, "commands", work=work)
         times = (
             select(records, "seconds", work=work, driver=driver, firmware="overlapping 500")
             for driver in DRIVERS
@@ -95,7 +99,7 @@ def latency(records):
 
 def instructions(records):
     def row(work):
-        both = [select(records, "work", work=work, driver=driver)[0] for driver in DRIVERS]
+        both = first_of_each_driver(records, "instructions", work=work)
         keys = ("instructions", "allocations")
         return [work, *(" / ".join(f"{record[key]:,}" for record in both) for key in keys)]
 
@@ -105,9 +109,7 @@ def instructions(records):
 
 def callers(records):
     def row(work):
-        theirs, ours = (
-            select(records, "caller", work=work, driver=d)[0]["caller"] for d in DRIVERS
-        )
+        theirs, ours = (r["caller"] for r in first_of_each_driver(records, "caller", work=work))
         return [work, f"{theirs:,} / {ours:,}", figure(theirs / ours)]
 
     works = distinct(select(records, "caller"), "work")
@@ -116,7 +118,7 @@ def callers(records):
 
 def growth(records):
     def row(qps):
-        both = [select(records, "qps", qps=qps, driver=driver)[0] for driver in DRIVERS]
+        both = first_of_each_driver(records, "qps", qps=qps)
         times = (" / ".join(milliseconds(r.get(key)) for r in both) for key in ("show", "qp_show"))
         ours = both[-1]
         counts = (f"{ours[key]:,.0f}" for key in ("commands", "state", "buffers"))
