@@ -16,6 +16,9 @@ KERNEL_WORDS = (
     f"console=ttyS0 quiet net.ifnames=0 root=lab rootfstype=9p rootflags={MOUNT_OPTIONS} ro"
     " init=/src/scripts/guests/init panic=-1 oops=panic init_on_free=1 log_buf_len=4M"
     " printk.devkmsg=on tsc=reliable no_timer_check sysctl.kernel.hung_task_timeout_secs=60"
+    # Otherwise each CPU times its own delay loop, and on a busy host gets it wrong. The C driver
+    # counts turns of that loop for a timeout.
+    " setcpuid=constant_tsc"
 )
 
 
