@@ -217,6 +217,8 @@ class Endpoint:
 
     def close(self):
         self.qp.close()
+        if self._ah:
+            self._ah.close()
 
 
 class Pair:
