@@ -43,6 +43,9 @@ def pytest_runtest_setup(item):
 def pytest_runtest_makereport(item):
     report = yield
     item.stash[FAILED] = item.stash.get(FAILED, False) or report.failed
+    if report.failed and item.config.option.long:
+        # pytest's own account is hours away, and a guest that crashes never gives it.
+        item.config.get_terminal_writer().line(f"\n{report.longreprtext}")
     return report
 
 
