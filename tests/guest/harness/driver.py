@@ -57,6 +57,9 @@ class Device:
         state = self.port / "state"
         read = state.read_text if self.host is local else lambda: self.host.read(state)
         wait_until(lambda: "ACTIVE" in read(), f"the port of {self.name} to be active")
+        if self.host is local:
+            # A probe that runs by itself, as after a reset, shows the port before this file.
+            wait_until(lambda: any(Path("/dev/infiniband").glob("uverbs*")), "the device file")
         return self
 
     def counters(self):
