@@ -3,6 +3,7 @@
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
 PREFIX ?= /usr/local
+PREPARED ?= $(CURDIR)/build
 MAKEFLAGS += --no-print-directory
 LAB_TARGETS := all demo test test-all bench lint shell deb doc rust-analyzer
 
@@ -10,7 +11,7 @@ define HELP
 make                build the lab, the model of the card and the module
 make demo           run traffic between two guests, and show the counters
 make test           run the linters, and the quick tests under both drivers
-make test-all       the same with the long suites, and on the debug kernel too
+make test-all       the same with the long suites, the debug kernel and the newest Linux too
 make test-package   install the package beside Debian's kernel, and run the demo on that
 make bench          measure both drivers, and rewrite the figures in docs/performance.md
 make lint           run the linters
@@ -24,12 +25,13 @@ Without the lab, for the kernel in KDIR, which is the running one by default:
 make modules        build ionic_rdma_rs.ko
 make install        build and install it; DESTDIR and PREFIX work as usual
 make uninstall      undo that
+PREPARED=DIR        keep the source that Debian's header packages need in DIR instead of build
 
 DRIVER=c            use the kernel's ionic_rdma alone; DRIVER=rust uses ours alone
 PYTEST='-k cq'      run only guest tests, with these arguments for pytest
 KERNEL=debug        use only the kernel with KASAN and lockdep; KERNEL=plain only the other
-LINUX=7.3           build the guests' kernel from this version
-SCALE=0.1           cut the cycles of the long fault tests, and the soak, to this share
+LINUX=7.3           build the guests' kernel from this version's source, instead of using Debian's
+SCALE=10            multiply the cycles of the long fault tests, and the soak, by this
 KVM=0               emulate the guests' processors even where KVM works
 LAB_CACHE=DIR       keep the lab in DIR instead of ~/.cache/ionic_rdma_rs
 endef
@@ -72,27 +74,35 @@ test-package: deb
 help:
 	@: $(info $(HELP))
 
-modules:
-	@kernel=$$(packaging/prepare-kernel $(KDIR) $(CURDIR)/build) && $(MAKE) -C "$$kernel" M=$(CURDIR) modules
+# Recipes get paths through the environment, so that the shell takes each for one word.
+from_home = $(if $(filter ~/%,$(firstword $1)),$(subst ^~/,$(HOME)/,^$1),$1)
+export kdir = $(call from_home,$(KDIR))
+export prepared = $(call from_home,$(PREPARED))
+export destdir = $(call from_home,$(DESTDIR))
+export extras = $(call from_home,$(PREFIX))/share/ionic-rdma-rs
+export release = $(file <$(kdir)/include/config/kernel.release)
 
-RELEASE = $(file <$(KDIR)/include/config/kernel.release)
-INSTALLED = $(DESTDIR)/lib/modules/$(RELEASE)/updates/ionic_rdma_rs.ko
-EXTRAS = $(PREFIX)/share/ionic-rdma-rs
-TAKE_OVER = $(DESTDIR)/etc/modprobe.d/ionic-rdma-rs.conf
-DEPMOD = depmod --basedir $(or $(DESTDIR),/) $(RELEASE)
+modules:
+	@kernel=$$(packaging/prepare-kernel "$$kdir" "$$prepared" "$$(pwd -P)") && \
+		$(MAKE) -C "$$kernel" M="$$(pwd -P)" modules
+
+INSTALLED = "$$destdir/lib/modules/$$release/updates/ionic_rdma_rs.ko"
+TAKE_OVER = "$$destdir/etc/modprobe.d/ionic-rdma-rs.conf"
+DEPMOD = depmod --basedir "$${destdir:-/}" "$$release"
 
 install: modules install-extras
 	install -D -m 644 ionic_rdma_rs.ko $(INSTALLED)
 	$(DEPMOD)
 
-install-extras:
-	install -D -t $(DESTDIR)$(EXTRAS) packaging/card-report
-	install -m 644 -t $(DESTDIR)$(EXTRAS) packaging/take-over.conf packaging/*.rules
+# After the build, so that nothing is installed if that is refused.
+install-extras: | $(if $(filter install,$(MAKECMDGOALS)),modules)
+	install -D -t "$$destdir$$extras" packaging/card-report
+	install -m 644 -t "$$destdir$$extras" packaging/take-over.conf packaging/*.rules
 
 uninstall:
-	$(if $(RELEASE),,$(error $(KDIR) has no configured kernel. Set KDIR as for the install))
-	[ "$$(readlink $(TAKE_OVER))" != $(EXTRAS)/take-over.conf ] || rm $(TAKE_OVER)
-	rm -rf $(INSTALLED) $(DESTDIR)$(EXTRAS)
+	$(if $(release),,$(error $(KDIR) has no configured kernel. Set KDIR as for the install))
+	[ "$$(readlink $(TAKE_OVER))" != "$$extras/take-over.conf" ] || rm $(TAKE_OVER)
+	rm -rf $(INSTALLED) "$$destdir$$extras"
 	$(DEPMOD)
 
 clean:

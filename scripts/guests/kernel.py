@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 DEBUG = os.environ.get("KERNEL") == "debug"
-BUILT = Path("/src/build/debug" if DEBUG else "/src")
+BUILT = Path("/src/build/debug" if DEBUG else os.environ.get("MODULE_DIR", "/src"))
 OUR_MODULES = (BUILT / "ionic_rdma_rs.ko", BUILT / "tests/guest/kverbs/kverbs.ko")
 QEMU = ("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot")
 KVM = ("-accel", "kvm", "-cpu", "host")
@@ -28,6 +28,15 @@ class Kernel:
             raise SystemExit(built.returncode)
         self.build = Path(built.stdout.strip())
         self.image = self.build / "arch/x86/boot/bzImage"
+        if (self.build / "guest-image").exists():
+            self.image, self.initrd = self.build / "guest-image", self.build / "guest-initramfs"
+
+    def image_for_firmware(self) -> Path:
+        """UEFI takes only a compressed image."""
+        if self.image.name != "guest-image":
+            return self.image
+        release = (self.build / "include/config/kernel.release").read_text().strip()
+        return Path(f"/usr/lib/modules/{release}/vmlinuz")
 
     def install_modules(self, base: Path) -> Path:
         """Makes a module folder under `base` with the kernel's modules and ours."""
@@ -36,7 +45,8 @@ class Kernel:
         (release,) = modules.iterdir()
         (release / "updates").mkdir()
         for module in filter(Path.exists, OUR_MODULES):
-            shutil.copy(module, release / "updates")
+            copy = release / "updates" / module.name
+            subprocess.run(["strip", "--strip-debug", "-o", copy, module], check=True)
         subprocess.run(["depmod", "--basedir", base, release.name], check=True)
         return modules
 
@@ -75,6 +85,4 @@ class StockKernel(Kernel):
 
 
 def chosen_kernel() -> Kernel:
-    # The guest's root is read-only, so the mount point for its modules is made here.
-    Path("/usr/lib/modules").mkdir(exist_ok=True)
     return StockKernel() if os.environ.get("KERNEL") == "stock" else Kernel()

@@ -10,7 +10,8 @@ from .kernel import QEMU, Kernel
 # The one folder that guests can write to. It has the same path in the lab.
 SHARED = Path("/src/build")
 # The RDMA drivers refuse a card with fewer than four event queues, which is one for each CPU.
-CPUS = 4
+MIN_CPUS = 4
+UEFI = "/usr/share/ovmf/OVMF.fd"
 MOUNT_OPTIONS = "trans=virtio,cache=loose,msize=512000"
 KERNEL_WORDS = (
     f"console=ttyS0 quiet net.ifnames=0 root=lab rootfstype=9p rootflags={MOUNT_OPTIONS} ro"
@@ -19,6 +20,10 @@ KERNEL_WORDS = (
     # Otherwise each CPU times its own delay loop, and on a busy host gets it wrong. The C driver
     # counts turns of that loop for a timeout.
     " setcpuid=constant_tsc"
+    # What Debian's kernel does for the safety of a real host, and an emulator pays dearly for.
+    " mitigations=off nokaslr norandmaps nowatchdog audit=0 lsm=capability cryptomgr.notests"
+    " kfence.sample_interval=0 randomize_kstack_offset=off hardened_usercopy=off"
+    " cgroup_disable=memory transparent_hugepage=madvise"
 )
 
 
@@ -29,17 +34,22 @@ class Machine:
         kernel: Kernel,
         processor: tuple[str, ...],
         scratch: Path,
+        *,
+        cpus: int,
         memory: int,
+        uefi: bool,
         append: str,
     ) -> None:
         self.name = name
         self.log = SHARED / "guest" / f"{name}.log"
         self._job = scratch / f"{name}.job"
-        self.command = [*QEMU, *processor, "-smp", str(CPUS), "-name", name]
+        self.command = [*QEMU, *processor, "-smp", str(cpus), "-name", name]
         # The model reaches the guest's memory through this file.
         self._add("-object", f"memory-backend-memfd,id=ram,size={memory}M,share=on")
         self._add("-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off")
-        self._add("-kernel", str(kernel.image))
+        self._add("-kernel", str(kernel.image_for_firmware() if uefi else kernel.image))
+        if uefi:
+            self._add("-bios", UEFI)
         if kernel.initrd:
             self._add("-initrd", str(kernel.initrd))
         self._add("-append", f"{KERNEL_WORDS} hostname={name} JOB={self._job} {append}")
@@ -67,7 +77,7 @@ class Machine:
 
     def add_card(self, socket: Path) -> None:
         address = {"type": "unix", "path": str(socket)}
-        device = {"driver": "vfio-user-pci", "id": "card", "socket": address}
+        device = {"driver": "vfio-user-pci", "id": socket.stem, "socket": address}
         self._add("-device", json.dumps(device))
 
     def add_virtio_nic(self, wire: Path, mac: str) -> None:

@@ -7,6 +7,10 @@ RIGS = {
     "two-cards": "--peer ionic",
     "soft-roce": "--peer rxe",
     "bounce": "--append swiotlb=force",
+    "16-cpus": "--cpus 16 --peer self",
+    "16-cpus-cmb": "--cpus 16 --cmb",
+    "iommu": "--iommu",
+    "uefi": "--uefi",
 }
 # Those that the debug kernel runs, with what it adds. An IOMMU would end the bouncing.
 DEBUG_RIGS = {"one-card": "--iommu", "cmb": "--iommu", "bounce": ""}

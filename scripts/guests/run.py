@@ -36,6 +36,8 @@ class Plan:
     cmb: bool
     iommu: bool
     icount: bool
+    uefi: bool
+    cpus: int
     memory: int
     time_limit: int
     append: str
@@ -56,8 +58,10 @@ class Run:
     def start(self) -> None:
         first = self._machine("host1", self._plan.driver, self._plan.command or "")
         wire = ["--wire-listen", str(self._wire)] if self._plan.peer else []
-        first.add_port("model", self._start_model(first, 1, wire))
-        if self._plan.peer:
+        first.add_port("model", self._start_model(first, "host1", 1, wire))
+        if self._plan.peer == "self":
+            first.add_port("peer-model", self._start_second_model(first))
+        elif self._plan.peer:
             self._start_peer(first)
         self._start_lab_agent(first)
         if self._plan.command:
@@ -92,7 +96,16 @@ class Run:
     def _machine(self, name: str, driver: str, command: str) -> Machine:
         plan = self._plan
         processor = ICOUNT if plan.icount else self._kernel.accelerator()
-        machine = Machine(name, self._kernel, processor, self._scratch, plan.memory, plan.append)
+        machine = Machine(
+            name,
+            self._kernel,
+            processor,
+            self._scratch,
+            cpus=plan.cpus,
+            memory=plan.memory,
+            uefi=plan.uefi,
+            append=plan.append,
+        )
         if plan.iommu:
             machine.add_iommu()
         machine.set_job(
@@ -108,12 +121,12 @@ class Run:
         )
         return machine
 
-    def _start_model(self, machine: Machine, number: int, flags: list[str]) -> Path:
+    def _start_model(self, machine: Machine, name: str, number: int, flags: list[str]) -> Path:
         """Gives `machine` a card, and returns the path of that card's control socket."""
-        card, control = (self._scratch / f"{machine.name}.{kind}" for kind in ("card", "control"))
+        card, control = (self._scratch / f"{name}.{kind}" for kind in ("card", "control"))
         command = [str(MODEL), "--socket", str(card), "--control", str(control)]
         command += ["--mac", _mac(number), *flags, *(["--cmb"] if self._plan.cmb else [])]
-        self._spawn(f"{machine.name}-model", command)
+        self._spawn(f"{name}-model", command)
         while not card.exists():
             self._check_deadline()
             if self._ended():
@@ -122,12 +135,14 @@ class Run:
         machine.add_card(card)
         return control
 
+    def _start_second_model(self, machine: Machine) -> Path:
+        return self._start_model(machine, "host2", 2, ["--wire-connect", str(self._wire)])
+
     def _start_peer(self, first: Machine) -> None:
         agent = "python3 -S /src/scripts/guests/agent.py /dev/virtio-ports/agent"
         if self._plan.peer == "ionic":
             peer = self._machine("host2", self._plan.driver, agent)
-            control = self._start_model(peer, 2, ["--wire-connect", str(self._wire)])
-            first.add_port("peer-model", control)
+            first.add_port("peer-model", self._start_second_model(peer))
         else:
             peer = self._machine("host2", "rxe", agent)
             peer.add_virtio_nic(self._wire, _mac(2))
@@ -215,8 +230,6 @@ def _show_logs() -> None:
 
 
 def run(plan: Plan) -> int:
-    if plan.iommu and not DEBUG:
-        raise LabError("only the debug kernel can use an IOMMU; set KERNEL=debug")
     for needed in [MODEL, *(OUR_MODULES[:1] if plan.driver == "rust" else [])]:
         if not needed.exists():
             raise LabError(f"{needed.relative_to('/src')} is not built; run: make")

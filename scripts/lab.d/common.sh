@@ -2,7 +2,7 @@
 # What the scripts that build the lab share.
 
 # shellcheck disable=SC2034 # used by the scripts that source this file
-SUITE=forky BACKPORTS=trixie-backports
+SUITE=forky BACKPORTS=trixie-backports PREPARED_IN_LAB=/usr/src/prepared
 
 say() { echo "lab: $*" >&2; }
 
@@ -12,6 +12,16 @@ die() {
 }
 
 digest() { sha256sum | cut -c1-12; }
+
+# words FILE: each word of a list on a line of its own, without the comments.
+words() { sed 's/#.*//' "$1" | xargs -n 1; }
+
+debian_headers() { find /usr/src -maxdepth 1 -name 'linux-headers-*-amd64' | sort -V | tail -n 1; }
+
+# Whether KERNEL and LINUX leave the guests on Debian's own kernel.
+uses_debian_kernel() {
+	[ "${KERNEL:-plain}" = plain ] && [[ $(debian_headers) == */linux-headers-${LINUX:+${LINUX}[.+-]}* ]]
+}
 
 # need_space FOLDER GIB [VARIABLE that moves the folder]
 need_space() {

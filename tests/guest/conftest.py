@@ -118,7 +118,10 @@ def lab():
 
 @pytest.fixture(scope="session")
 def peer_host():
-    return Host("host2", Channel("peer"))
+    host = Host("host2", Channel("peer"))
+    if os.environ["PEER"] == "ionic":
+        host.run(f"use-driver {os.environ['DRIVER']}")
+    return host
 
 
 @pytest.fixture(scope="session")

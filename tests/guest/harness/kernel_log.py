@@ -13,6 +13,8 @@ SPLAT = re.compile(r"WARNING:|BUG:|Call Trace:|rust_kernel: panicked|blocked for
 class KernelLog:
     def __init__(self):
         self._kmsg = os.open("/dev/kmsg", os.O_RDWR | os.O_NONBLOCK)
+        # From where the log was last cleared.
+        os.lseek(self._kmsg, 0, os.SEEK_DATA)
         self._records = []
         self._allowed = [TAINT]
 
