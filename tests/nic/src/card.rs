@@ -20,6 +20,8 @@ pub(crate) const CMB: u32 = 4;
 pub(crate) const CONFIG: u32 = 7;
 
 const FIRMWARE_STATUS: usize = 7;
+const CLOCK: usize = 0x400;
+const CLOCK_END: usize = CLOCK + size_of::<u64>();
 const COMMAND_DOORBELL: usize = 0x800;
 const COMMAND_DONE: usize = 0x804;
 const COMMAND: usize = 0x808;
@@ -72,9 +74,11 @@ impl Card {
                 return;
             }
         }
+        let ticks = self.chip.ticks().to_le_bytes();
         for (at, byte) in (offset as usize..).zip(data) {
             *byte = match (region, at.checked_sub(INTERRUPT_BLOCKS)) {
                 (CONFIG, _) => self.config.bytes().get(at).copied().unwrap_or(0),
+                (REGISTERS, _) if (CLOCK..CLOCK_END).contains(&at) => ticks[at - CLOCK],
                 (REGISTERS, None) => self.registers.get(at).copied().unwrap_or(0),
                 (REGISTERS, Some(at)) => self.chip.interrupts.read(at & !3).to_le_bytes()[at & 3],
                 _ => 0,

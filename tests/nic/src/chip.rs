@@ -8,6 +8,7 @@ use crate::dma::{Dma, Fault};
 use crate::interrupts::Interrupts;
 use crate::port::{Mac, Port};
 use crate::settings::Settings;
+use crate::trace::Trace;
 use std::collections::BTreeMap;
 use std::sync::atomic::{fence, Ordering};
 use std::time::Instant;
@@ -15,6 +16,9 @@ use zerocopy::{FromBytes, IntoBytes};
 
 /// A driver that has gone wrong can repeat itself without end.
 const MAX_VIOLATIONS: usize = 100;
+
+/// The clock has the 48 bits that a completion has room for.
+pub(crate) const CLOCK_MASK: u64 = (1 << 48) - 1;
 
 /// How often each named thing happened.
 #[derive(Default)]
@@ -28,6 +32,9 @@ impl Occurrences {
 
 pub(crate) struct Chip {
     pub(crate) now: Instant,
+    powered_on: Instant,
+    /// Whether the Ethernet driver has asked for timestamps in RDMA completions.
+    pub(crate) stamps_completions: bool,
     pub(crate) settings: Settings,
     /// The settings as they were when the driver last asked for the card's identity.
     pub(crate) identity: Settings,
@@ -42,12 +49,15 @@ pub(crate) struct Chip {
     pub(crate) doorbells: Occurrences,
     pub(crate) paths: Occurrences,
     pub(crate) violations: Vec<String>,
+    pub(crate) trace: Trace,
 }
 
 impl Chip {
     pub(crate) fn new(mac: Mac, cmb: Option<Cmb>) -> Self {
         Self {
             now: Instant::now(),
+            powered_on: Instant::now(),
+            stamps_completions: false,
             settings: Settings::default(),
             identity: Settings::default(),
             random: fastrand::Rng::with_seed(0),
@@ -61,7 +71,13 @@ impl Chip {
             doorbells: Occurrences::default(),
             paths: Occurrences::default(),
             violations: Vec::new(),
+            trace: Trace::default(),
         }
+    }
+
+    /// The card's clock, which ticks each nanosecond.
+    pub(crate) fn ticks(&self) -> u64 {
+        self.powered_on.elapsed().as_nanos() as u64 & CLOCK_MASK
     }
 
     /// Records something that a driver must never do.

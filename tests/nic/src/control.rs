@@ -8,7 +8,7 @@ use crate::counters::Counters;
 use crate::port::{Impairment, Spoiled};
 use crate::rdma::admin::faults::{self, Fault, Faults};
 use crate::rdma::tables::{Row, Table, Tables};
-use crate::rdma::{EventName, GarbageTarget};
+use crate::rdma::{EventName, GarbageTarget, Spoiler};
 use crate::settings::{check_share, Settings};
 use anyhow::{bail, Context, Result};
 use serde::Deserialize;
@@ -80,6 +80,7 @@ enum Request {
     Event {
         event: EventName,
         queue: u32,
+        count: Option<u16>,
     },
     SpuriousInterrupts {
         count: u16,
@@ -88,6 +89,10 @@ enum Request {
         target: GarbageTarget,
         count: u16,
         seed: u64,
+    },
+    SpoilCompletion(Spoiler),
+    Trace {
+        go_on: bool,
     },
     Impair(Impairment),
     Wire,
@@ -128,6 +133,7 @@ fn run(card: &mut Card, request: Request) -> Result<Value> {
         Request::Objects => return Ok(json!(rdma.census())),
         Request::Wire => return Ok(json!(chip.port.spoiled)),
         Request::Violations => return Ok(json!(std::mem::take(&mut chip.violations))),
+        Request::Trace { go_on } => return Ok(json!(chip.trace.take(go_on))),
 
         Request::RestoreDefaults => restore_defaults(card),
         Request::Configure { settings } => {
@@ -151,7 +157,7 @@ fn run(card: &mut Card, request: Request) -> Result<Value> {
         Request::RestartFirmware { down_ms } => {
             card.restart_firmware(Duration::from_millis(down_ms.into()))
         }
-        Request::Event { event, queue } => rdma.raise_event(chip, event, queue)?,
+        Request::Event { event, queue, count } => (0..count.unwrap_or(1)).try_for_each(|_| rdma.raise_event(chip, event, queue))?,
         Request::SpuriousInterrupts { count } => {
             (0..count).for_each(|_| rdma.interrupt_spuriously(chip))
         }
@@ -163,6 +169,7 @@ fn run(card: &mut Card, request: Request) -> Result<Value> {
             let mut random = fastrand::Rng::with_seed(seed);
             (0..count).for_each(|_| rdma.post_garbage(chip, target, &mut random));
         }
+        Request::SpoilCompletion(spoiler) => rdma.spoil_completion(spoiler)?,
         Request::Impair(impairment) => {
             check_share("loss", impairment.loss)?;
             check_share("reorder", impairment.reorder)?;
@@ -227,6 +234,7 @@ fn clear_faults(card: &mut Card) {
 
 fn restore_defaults(card: &mut Card) {
     card.chip.settings = Settings::default();
+    card.chip.trace.take(false);
     card.chip.port.impair(Impairment::default());
     card.rdma.admin.tables = Tables::default();
     card.ethernet.set_link(&mut card.chip, true);

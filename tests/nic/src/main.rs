@@ -23,6 +23,7 @@ mod serve;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod trace;
 
 use anyhow::{bail, Context, Result};
 use argh::FromArgs;

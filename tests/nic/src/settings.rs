@@ -19,7 +19,10 @@ pub(crate) struct Settings {
     pub(crate) mr_count: u32,
     pub(crate) ah_count: u32,
     pub(crate) eq_count: u32,
+    pub(crate) eq_base: u32,
     pub(crate) aq_count: u32,
+    pub(crate) page_table_entries: u32,
+    pub(crate) clock: bool,
     pub(crate) udma_shift: u8,
     pub(crate) max_stride: u8,
     pub(crate) express_doorbells: bool,
@@ -35,6 +38,10 @@ pub(crate) struct Settings {
     pub(crate) push_lif_stats: bool,
     pub(crate) lose_interrupts: f64,
     pub(crate) poison: Option<u8>,
+    pub(crate) responder_resources: Option<u32>,
+    pub(crate) refuses_ud_qps: bool,
+    pub(crate) query_fills_page: bool,
+    pub(crate) max_eq_depth_log2: u8,
 }
 
 impl Default for Settings {
@@ -49,7 +56,10 @@ impl Default for Settings {
             mr_count: 65536,
             ah_count: 65536,
             eq_count: 32,
+            eq_base: 0,
             aq_count: 4,
+            page_table_entries: 1 << 22,
+            clock: false,
             udma_shift: 3,
             max_stride: 9,
             express_doorbells: false,
@@ -64,6 +74,10 @@ impl Default for Settings {
             push_lif_stats: true,
             lose_interrupts: 0.0,
             poison: None,
+            responder_resources: None,
+            refuses_ud_qps: false,
+            query_fills_page: false,
+            max_eq_depth_log2: 16,
         }
     }
 }
@@ -82,7 +96,10 @@ impl Settings {
 
     /// The DMA engine that serves a QP or CQ.
     pub(crate) fn engine(&self, queue: u32) -> u32 {
-        queue.checked_shr(self.udma_shift.into()).unwrap_or(0) & 1
+        match self.udma_shift {
+            0 => 0,
+            shift => queue.checked_shr(shift.into()).unwrap_or(0) & 1,
+        }
     }
 }
 

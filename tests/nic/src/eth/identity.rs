@@ -3,9 +3,8 @@
 //! What the card says of itself. Comments name the fields as `ionic_if.h` does.
 
 use super::layout::{queue_type, Block};
-use crate::chip::Chip;
+use crate::chip::{Chip, CLOCK_MASK};
 use crate::pci::DOORBELL_PAGES;
-use crate::rdma::MAX_PAGES;
 use crate::{cmb, interrupts, port};
 
 /// The size of the data area of device commands.
@@ -24,6 +23,8 @@ pub(super) fn device(chip: &Chip) -> Block {
         .u32(16, DOORBELL_PAGES) // ndbpgs_per_lif
         .u32(20, 1) // intr_coal_mult
         .u32(24, 3) // intr_coal_div
+        .u64(32, CLOCK_MASK) // hwstamp_mask
+        .u32(40, 1) // hwstamp_mult
         .u64(48, if chip.cmb.is_some() { DISCOVER_CMB } else { 0 }) // capabilities
 }
 
@@ -33,6 +34,12 @@ pub(super) fn port() -> Block {
         .u32(4, 64) // min_frame_size
         .u32(8, port::MAX_FRAME as u32) // max_frame_size
         .u32(20, SPEED_MBPS) // speeds
+}
+
+/// The features of the Ethernet side. It has no offloads.
+pub(super) fn features(chip: &Chip) -> u64 {
+    const RDMA_TIMESTAMP: u64 = 1 << 21;
+    u64::from(chip.identity.clock) * RDMA_TIMESTAMP
 }
 
 pub(super) fn lif(chip: &Chip) -> Block {
@@ -46,7 +53,8 @@ pub(super) fn lif(chip: &Chip) -> Block {
         .u32(22, 64) // min_frame_size
         .u32(26, port::MAX_FRAME as u32) // max_frame_size
         .u32(156, 1500) // config.mtu
-        .bytes(160, &chip.port.factory_mac); // config.mac
+        .bytes(160, &chip.port.factory_mac) // config.mac
+        .u64(168, features(chip)); // config.features
     for kind in queue_type::ADMIN..=queue_type::TX {
         block = block.u32(176 + 4 * usize::from(kind), 1); // config.queue_count
     }
@@ -66,11 +74,12 @@ fn rdma(chip: &Chip) -> Block {
                 card.minor_version,
             ],
         )
-        .u32(4, MAX_PAGES) // npts_per_lif
+        .u32(4, card.page_table_entries) // npts_per_lif
         .u32(8, card.mr_count)
         .u32(12, card.ah_count)
         .bytes(16, &[card.max_stride, 6, 3, 6, 5]) // and cl_, pte_, rrq_ and rsq_stride
         .bytes(22, &[card.udma_shift])
+        .u32(88, card.eq_base) // eq_qtype.qid_base
         .u16(92, card.stats_type);
     if (card.version, card.minor_version) >= (2, 1) {
         block = block.u64(24, PAGE_SIZES); // page_size_cap

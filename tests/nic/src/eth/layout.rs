@@ -22,6 +22,7 @@ pub(crate) mod opcode {
     pub(crate) const LIF_RESET: u8 = 22;
     pub(crate) const LIF_GETATTR: u8 = 23;
     pub(crate) const LIF_SETATTR: u8 = 24;
+    pub(crate) const LIF_SETPHC: u8 = 25;
     pub(crate) const RX_MODE_SET: u8 = 30;
     pub(crate) const RX_FILTER_ADD: u8 = 31;
     pub(crate) const RX_FILTER_DEL: u8 = 32;
@@ -96,6 +97,13 @@ pub(crate) struct LifAttribute {
     pub(crate) attribute: u8,
     _lif: U16,
     pub(crate) mac: [u8; 6],
+}
+
+#[derive(FromBytes)]
+#[repr(C)]
+pub(crate) struct LifFeatures {
+    _head: [u8; 4],
+    pub(crate) features: U64,
 }
 
 #[derive(FromBytes)]

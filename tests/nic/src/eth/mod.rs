@@ -15,6 +15,7 @@ use pushed::LifInfo;
 use queue::Queue;
 
 const ATTRIBUTE_MAC: u8 = 3;
+const ATTRIBUTE_FEATURES: u8 = 4;
 const MATCH_MAC: u16 = 1;
 const MODE_PROMISCUOUS: u16 = 1 << 3;
 const QUEUE_ENABLE: u8 = 1;
@@ -79,7 +80,7 @@ impl Ethernet {
     ) -> Result<[u8; 8], Refusal> {
         let mut reply = [0; 8];
         match command[0] {
-            opcode::NOP | opcode::INIT | opcode::PORT_SETATTR => {}
+            opcode::NOP | opcode::INIT | opcode::PORT_SETATTR | opcode::LIF_SETPHC => {}
             opcode::RESET => self.reset(chip, rdma),
             opcode::PORT_INIT => {
                 self.port_info = Some(view::<layout::InfoInit>(command).address.get());
@@ -93,7 +94,12 @@ impl Ethernet {
                 self.push_link(chip);
             }
             opcode::LIF_RESET => self.reset_lif(chip, rdma),
-            // The empty reply to the features attribute grants none.
+            opcode::LIF_SETATTR if command[1] == ATTRIBUTE_FEATURES => {
+                let wanted = view::<layout::LifFeatures>(command).features.get();
+                let granted = wanted & identity::features(chip);
+                chip.stamps_completions = granted != 0;
+                reply = granted.to_le_bytes();
+            }
             opcode::LIF_GETATTR | opcode::LIF_SETATTR => {
                 let request: layout::LifAttribute = view(command);
                 if request.attribute == ATTRIBUTE_MAC {

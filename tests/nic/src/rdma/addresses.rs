@@ -5,6 +5,7 @@
 use super::admin::Refusal;
 use crate::chip::Chip;
 use crate::roce::frame::Route;
+use crate::trace::Entry;
 use std::collections::BTreeMap;
 
 /// An AH's protection domain and route, or nothing for the id of a QP's own.
@@ -23,6 +24,9 @@ impl Addresses {
     ) -> Result<Route, Refusal> {
         let mut headers = vec![0; length.min(u8::MAX.into()) as usize];
         chip.read(address, &mut headers)?;
+        chip.trace.record(|| Entry::Template {
+            bytes: headers.clone(),
+        });
         let route = Route::new(headers)
             .ok_or_else(|| Refusal::malformed("its template is not a RoCEv2 header".into()))?;
         if profile != u8::from(!route.is_ipv4()) << 1 | u8::from(route.is_tagged()) {

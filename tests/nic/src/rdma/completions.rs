@@ -5,6 +5,7 @@
 use super::admin::Refusal;
 use super::events::Events;
 use super::memory::Ring;
+use super::Spoiler;
 use crate::chip::Chip;
 use crate::fw::cqe::{Cqe, Kind};
 use crate::fw::doorbell::{self, Doorbell};
@@ -48,6 +49,7 @@ struct Backlog {
 pub(super) struct Completions {
     pub(super) queues: BTreeMap<u32, Cq>,
     pub(super) events: Events,
+    pub(super) spoiler: Option<Spoiler>,
     backlogs: BTreeMap<u32, Backlog>,
 }
 
@@ -106,6 +108,9 @@ impl Completions {
         let Some(cq) = self.queues.get_mut(&id).filter(|cq| !cq.overflowed) else {
             return;
         };
+        if let Some(spoiler) = self.spoiler.take_if(|spoiler| spoiler.is_for(&entry)) {
+            spoiler.apply(&mut entry);
+        }
         if cq.ring.is_full() {
             let backlog = self.backlogs.entry(id).or_insert(Backlog {
                 entries: VecDeque::new(),

@@ -40,7 +40,12 @@ impl Events {
         shape: Shape,
         vector: u32,
     ) -> Result<(), Refusal> {
+        // All else names an event queue without the base, as the C driver does.
+        let id = id.wrapping_sub(chip.identity.eq_base);
         Refusal::check_new(id, 0..chip.identity.eq_count, &self.0)?;
+        if shape.depth_log2 > chip.settings.max_eq_depth_log2 {
+            return Err(Refusal::TOO_BIG);
+        }
         let vector = vector as usize;
         if vector >= VECTORS {
             return Err(Refusal::malformed(format!("there is no vector {vector}")));

@@ -75,15 +75,20 @@ struct Key {
     pd: u32,
     kind: u16,
     grant: Option<Grant>,
+    /// What it has taken of the page table.
+    pages: u32,
 }
 
 #[derive(Default)]
-pub(super) struct Keys(BTreeMap<u32, Key>);
+pub(super) struct Keys {
+    keys: BTreeMap<u32, Key>,
+    pages_in_use: u32,
+}
 
 impl Keys {
     pub(super) fn count(&self, windows: bool) -> usize {
         let is_window = |key: &&Key| key.kind & WINDOW != 0;
-        self.0
+        self.keys
             .values()
             .filter(|key| is_window(key) == windows)
             .count()
@@ -92,12 +97,15 @@ impl Keys {
     pub(super) fn create(&mut self, chip: &mut Chip, command: CreateMr) -> Result<(), Refusal> {
         let (key, kind) = (command.key.get(), command.flags.get());
         let index = mr::index(key);
-        Refusal::check_new(index, 1..chip.identity.mr_count, &self.0)?;
+        Refusal::check_new(index, 1..chip.identity.mr_count, &self.keys)?;
         let pages = Pages {
             address: command.address.get(),
             count: command.page_count.get(),
             size_log2: command.page_size_log2,
         };
+        if self.pages_in_use.saturating_add(pages.count) > chip.identity.page_table_entries {
+            return Err(Refusal::TOO_BIG);
+        }
         let mut grant = None;
         if pages.count != 0 {
             let (va, length) = (command.va.get(), command.length.get());
@@ -107,13 +115,15 @@ impl Keys {
             grant = Some(Grant::new(va, length, kind, Target::Own(memory.into())));
         }
         let pd = command.pd_id.get();
-        self.0.insert(
+        self.pages_in_use += pages.count;
+        self.keys.insert(
             index,
             Key {
                 key,
                 pd,
                 kind,
                 grant,
+                pages: pages.count,
             },
         );
         Ok(())
@@ -121,9 +131,9 @@ impl Keys {
 
     pub(super) fn destroy(&mut self, key: u32) -> Result<(), Refusal> {
         let index = mr::index(key);
-        self.0
+        self.keys
             .remove(&index)
-            .map(drop)
+            .map(|key| self.pages_in_use -= key.pages)
             .ok_or_else(|| Refusal::missing("key", index))
     }
 
@@ -151,7 +161,7 @@ impl Keys {
             });
         }
         let entry = self
-            .0
+            .keys
             .get(&mr::index(key))
             .filter(|entry| entry.key == key && entry.pd == user.pd);
         let grant = entry.and_then(|entry| entry.grant.as_ref()).ok_or(Fault)?;
@@ -180,7 +190,7 @@ impl Keys {
 
     /// The entry that a work request names, if it has all of the flags in `kind`.
     fn entry(&mut self, user: User, key: u32, kind: u16) -> Result<&mut Key, Fault> {
-        let entry = self.0.get_mut(&mr::index(key));
+        let entry = self.keys.get_mut(&mr::index(key));
         entry
             .filter(|entry| entry.pd == user.pd && entry.kind & kind == kind)
             .ok_or(Fault)

@@ -8,11 +8,21 @@ use crate::cmb;
 use crate::dma::Fault;
 use crate::fw::admin::Pages;
 use crate::fw::wqe;
+use crate::trace::Entry;
 use std::ops::Range;
 use zerocopy::{little_endian::U64, IntoBytes};
 
-/// The longest page list, as the identity gives it.
-pub(crate) const MAX_PAGES: u32 = 1 << 22;
+fn trace_pages(chip: &mut Chip, offset: u64, pages: impl Iterator<Item = u64>) {
+    let first_word = |page| {
+        let mut word = U64::ZERO;
+        let read = chip.dma.read(page, word.as_mut_bytes());
+        read.map_or(u64::MAX, |()| word.get())
+    };
+    chip.trace.record(|| Entry::Pages {
+        offset,
+        first_words: pages.map(first_word).collect(),
+    });
+}
 
 pub(super) enum Memory {
     Contiguous(u64),
@@ -38,9 +48,10 @@ impl Memory {
             size_log2,
         } = pages;
         if count == 1 {
+            trace_pages(chip, address % 4096, [address & !4095].into_iter());
             return Ok(Self::Contiguous(address));
         }
-        if count > MAX_PAGES {
+        if count > chip.identity.page_table_entries {
             return Err(Refusal::TOO_BIG);
         }
         if ![12, 21, 30].contains(&size_log2) {
@@ -56,6 +67,7 @@ impl Memory {
         if let Some(page) = pages.iter().find(|page| page.get() % (1 << size_log2) != 0) {
             return Err(Refusal::malformed(format!("a page at {:#x}", page.get())));
         }
+        trace_pages(chip, start, pages.iter().map(|page| page.get()));
         Ok(Self::Listed {
             pages,
             size_log2,
@@ -216,10 +228,21 @@ impl Ring {
         self.card - self.host == self.depth() - 1
     }
 
+    /// The slots from the driver's last producer index up to `index`.
+    pub(super) fn slots_up_to(&self, chip: &mut Chip, index: u16) -> Vec<Vec<u8>> {
+        let count = u64::from(index).wrapping_sub(self.host) % self.depth();
+        let positions = self.host..self.host + count;
+        positions.flat_map(|at| self.slot(chip, at)).collect()
+    }
+
     /// Reads the next slot, and stays on it.
     pub(super) fn peek(&self, chip: &mut Chip) -> Result<Vec<u8>, Fault> {
+        self.slot(chip, self.card)
+    }
+
+    fn slot(&self, chip: &mut Chip, position: u64) -> Result<Vec<u8>, Fault> {
         let mut slot = vec![0; 1 << self.shape.stride_log2];
-        self.memory.read(chip, self.offset(self.card), &mut slot)?;
+        self.memory.read(chip, self.offset(position), &mut slot)?;
         Ok(slot)
     }
 

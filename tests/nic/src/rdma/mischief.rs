@@ -4,10 +4,10 @@
 
 use super::Rdma;
 use crate::chip::Chip;
-use crate::fw::cqe::Cqe;
+use crate::fw::cqe::{Cqe, Kind};
 use crate::fw::eqe::Eqe;
 use crate::interrupts::Source;
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 use serde::Deserialize;
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -34,7 +34,36 @@ pub(crate) enum GarbageTarget {
     AdminCq,
 }
 
+/// Bytes to overwrite in the next completion of a send queue or of a receive queue.
+#[derive(Deserialize)]
+pub(crate) struct Spoiler {
+    receive: bool,
+    /// Each is an offset and a value.
+    bytes: Vec<(usize, u8)>,
+}
+
+impl Spoiler {
+    pub(super) fn is_for(&self, entry: &Cqe) -> bool {
+        let kind = entry.kind();
+        kind != Some(Kind::Admin) && (kind == Some(Kind::Receive)) == self.receive
+    }
+
+    pub(super) fn apply(&self, entry: &mut Cqe) {
+        for &(offset, value) in &self.bytes {
+            entry.as_mut_bytes()[offset] = value;
+        }
+    }
+}
+
 impl Rdma {
+    pub(crate) fn spoil_completion(&mut self, spoiler: Spoiler) -> Result<()> {
+        let size = size_of::<Cqe>();
+        let fits = spoiler.bytes.iter().all(|&(offset, _)| offset < size);
+        ensure!(fits, "a completion has {size} bytes");
+        self.objects.shared.completions.spoiler = Some(spoiler);
+        Ok(())
+    }
+
     pub(crate) fn raise_event(
         &mut self,
         chip: &mut Chip,

@@ -13,8 +13,7 @@ mod qp;
 mod schedule;
 pub(crate) mod tables;
 
-pub(crate) use memory::MAX_PAGES;
-pub(crate) use mischief::{EventName, GarbageTarget};
+pub(crate) use mischief::{EventName, GarbageTarget, Spoiler};
 
 use crate::chip::Chip;
 use crate::cmb::Express;
@@ -23,6 +22,7 @@ use crate::eth::layout::{self as eth, opcode, queue_type};
 use crate::fw::doorbell::Doorbell;
 use crate::roce::frame::Frame;
 use crate::roce::packet::Kind;
+use crate::trace::Entry;
 use addresses::Addresses;
 use admin::Admin;
 use completions::Completions;
@@ -110,6 +110,10 @@ impl Rdma {
         chip: &mut Chip,
         command: &eth::Command,
     ) -> Result<(), eth::Refusal> {
+        chip.trace.record(|| Entry::Command {
+            op: admin::faults::name(command[0]),
+            bytes: command.into(),
+        });
         if self.admin.fails(command[0]) {
             return Err(eth::Refusal::Rdma);
         }
@@ -126,6 +130,9 @@ impl Rdma {
     }
 
     pub(crate) fn ring(&mut self, chip: &mut Chip, page: u16, kind: u8, doorbell: Doorbell) {
+        if chip.trace.is_on() {
+            self.trace_doorbell(chip, page, kind, doorbell);
+        }
         match kind {
             queue_type::RDMA_ADMIN => self.admin.ring(chip, page, doorbell),
             queue_type::RDMA_COMPLETION => {
@@ -144,6 +151,31 @@ impl Rdma {
             }
             _ => {}
         }
+    }
+
+    /// Those of the admin queues follow the timing of interrupts, and their commands are on record.
+    fn trace_doorbell(&mut self, chip: &mut Chip, page: u16, kind: u8, doorbell: Doorbell) {
+        let Objects { qps, shared, .. } = &mut self.objects;
+        let id = doorbell.queue_id;
+        let is_admin_cq = shared.completions.get(id).is_ok_and(|cq| cq.is_admin);
+        let queue = match kind {
+            queue_type::RDMA_ADMIN => return,
+            queue_type::RDMA_COMPLETION if is_admin_cq => return,
+            queue_type::RDMA_COMPLETION => "cq",
+            queue_type::RDMA_SEND => "sq",
+            queue_type::RDMA_RECEIVE => "rq",
+            _ => "unknown",
+        };
+        let qp = qps.get_mut(&id).filter(|_| page == 0 && queue != "cq");
+        let requests = qp.map_or(Vec::new(), |qp| qp.new_requests(chip, kind, doorbell.index));
+        chip.trace.record(|| Entry::Doorbell {
+            queue,
+            page,
+            id,
+            ring: doorbell.ring as u8,
+            index: doorbell.index,
+            requests,
+        });
     }
 
     pub(crate) fn ring_express(&mut self, chip: &mut Chip, express: &Express) {

@@ -86,6 +86,14 @@ pub(super) fn execute(
         Opcode::ModifyQp => {
             let command: ModifyQp = parse(body)?;
             let id = command.id.get();
+            if let Some(limit) = chip.settings.responder_resources {
+                let qps = objects.qps.iter();
+                let needed =
+                    qps.map(|(&of, qp)| qp.responder_resources((of == id).then_some(&command)));
+                if needed.sum::<u32>() > limit {
+                    return Err(Refusal::TOO_BIG);
+                }
+            }
             let result = objects.with_qp(chip, id, |qp, cx| qp.modify(cx, &command));
             result.unwrap_or_else(|| Err(Refusal::missing("QP", id)))
         }

@@ -44,6 +44,7 @@ pub(crate) enum Kind {
     Fail,
     Delay,
     Hold,
+    SetAside,
     Drop,
     Twice,
     Reorder,

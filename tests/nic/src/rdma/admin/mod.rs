@@ -14,6 +14,7 @@ use crate::eth::layout::{self as eth, opcode};
 use crate::fw::admin::{Header, Pages, STRIDE};
 use crate::fw::cqe::{self, Cqe};
 use crate::fw::doorbell::Doorbell;
+use crate::trace::Entry;
 use faults::{Faults, Kind};
 pub(super) use refusal::Refusal;
 use std::collections::{BTreeMap, VecDeque};
@@ -38,6 +39,8 @@ struct Queue {
     cq: u32,
     doorbell_page: u16,
     commands: VecDeque<Command>,
+    /// Those that wait for a release while the queue goes on.
+    set_aside: Vec<Command>,
     overtaken: Option<(Instant, Cqe)>,
 }
 
@@ -57,6 +60,11 @@ impl Queue {
             bytes.extend(stride?);
             if let Ok((header, rest)) = Header::read_from_prefix(&bytes) {
                 if let Some(body) = rest.get(..header.len.get().into()) {
+                    let op = faults::name(header.opcode);
+                    chip.trace.record(|| Entry::Command {
+                        op,
+                        bytes: bytes.clone(),
+                    });
                     return Ok((slot, header.opcode, body.into()));
                 }
             }
@@ -88,7 +96,10 @@ impl Admin {
     }
 
     pub(crate) fn in_flight(&self) -> usize {
-        self.queues.values().map(|queue| queue.commands.len()).sum()
+        self.queues
+            .values()
+            .map(|queue| queue.commands.len() + queue.set_aside.len())
+            .sum()
     }
 
     pub(super) fn reset(&mut self) {
@@ -97,12 +108,13 @@ impl Admin {
     }
 
     pub(crate) fn release(&mut self) {
-        for command in self
-            .queues
-            .values_mut()
-            .flat_map(|queue| &mut queue.commands)
-        {
-            command.fault.take_if(|kind| *kind == Kind::Hold);
+        for queue in self.queues.values_mut() {
+            queue.commands.extend(queue.set_aside.drain(..));
+            for command in &mut queue.commands {
+                command
+                    .fault
+                    .take_if(|kind| matches!(kind, Kind::Hold | Kind::SetAside));
+            }
         }
     }
 
@@ -148,6 +160,7 @@ impl Admin {
                         cq: target,
                         doorbell_page,
                         commands,
+                        set_aside: Vec::new(),
                         overtaken: None,
                     },
                 );
@@ -179,7 +192,7 @@ impl Admin {
                 due += Duration::from_millis(delay.ms.into());
             }
             let fault = fault.map(|fault| fault.kind);
-            let is_late = matches!(fault, Some(Kind::Delay | Kind::Hold));
+            let is_late = matches!(fault, Some(Kind::Delay | Kind::Hold | Kind::SetAside));
             let buffer = commands::buffer(opcode, &body).filter(|&at| {
                 // The buffer is the card's now. A mark tells it from freed memory later on.
                 chip.settings.poison.is_some()
@@ -209,6 +222,10 @@ impl Admin {
                     break;
                 };
                 if command.fault == Some(Kind::Drop) {
+                    continue;
+                }
+                if command.fault == Some(Kind::SetAside) {
+                    queue.set_aside.push(command);
                     continue;
                 }
                 let answer = run(chip, objects, &self.tables, id, &command);

@@ -17,6 +17,7 @@ pub(crate) struct Refusal {
 impl Refusal {
     pub(crate) const BAD_INDEX: Self = Self::blameless(Status::BadIndex);
     pub(crate) const BAD_STATE: Self = Self::blameless(Status::BadState);
+    pub(crate) const BAD_TYPE: Self = Self::blameless(Status::BadType);
     pub(crate) const BAD_ATTRIBUTE: Self = Self::blameless(Status::BadAttribute);
     pub(crate) const TOO_BIG: Self = Self::blameless(Status::TooBig);
 

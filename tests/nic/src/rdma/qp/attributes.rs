@@ -71,6 +71,15 @@ fn may_move(from: State, to: State) -> bool {
 }
 
 impl Qp {
+    /// How many reads and atomics of its peer the QP has room for, after `command` if there is one.
+    pub(crate) fn responder_resources(&self, command: Option<&ModifyQp>) -> u32 {
+        let changed = command.filter(|command| command.mask.get() & mask::RESPONDER_DEPTH != 0);
+        let log2 = changed.map_or(self.attributes.responder_depth_log2, |it| {
+            it.responder_depth_log2
+        });
+        (1 << log2.min(16)) - 1
+    }
+
     /// Changes nothing unless it succeeds.
     pub(crate) fn modify(
         &mut self,
@@ -229,11 +238,19 @@ impl Qp {
             flags: qp_flags.into(),
             ..Default::default()
         };
-        chip.write(command.send_report_address.get(), send.as_bytes())?;
-        chip.write(command.receive_report_address.get(), receive.as_bytes())?;
-        match (command.header_address.get(), &attributes.route) {
-            (0, _) | (_, None) => Ok(()),
-            (address, Some(route)) => chip.write(address, route.headers()),
+        let header = attributes.route.as_ref().map_or(&[][..], Route::headers);
+        let buffers = [
+            (command.send_report_address, send.as_bytes()),
+            (command.receive_report_address, receive.as_bytes()),
+            (command.header_address, header),
+        ];
+        for (address, bytes) in buffers.into_iter().filter(|(address, _)| *address != 0) {
+            let mut bytes = bytes.to_vec();
+            if chip.settings.query_fills_page {
+                bytes.resize(4096, 0xff);
+            }
+            chip.write(address.get(), &bytes)?;
         }
+        Ok(())
     }
 }

@@ -32,6 +32,11 @@ use zerocopy::transmute;
 /// DSCP 48, which the vendor's driver gives congestion notifications unless told otherwise.
 const CNP_TRAFFIC_CLASS: u8 = 48 << 2;
 
+/// What a completion has above the index of its request.
+fn timestamp(chip: &Chip) -> u64 {
+    u64::from(chip.stamps_completions) * (chip.ticks() << u16::BITS)
+}
+
 struct WorkQueue {
     ring: Ring,
     cq: u32,
@@ -101,6 +106,9 @@ impl Qp {
                 format!("there is no QP type {}", command.qp_type),
             )
         })?;
+        if transport == Type::Ud && cx.chip.settings.refuses_ud_qps {
+            return Err(Refusal::BAD_TYPE);
+        }
         if doorbell_page != 0 && qp_flags & (flags::PRIVILEGED | flags::REMOTE_PRIVILEGED) != 0 {
             return Err(Refusal::malformed(
                 "a QP of user space may use bus addresses".into(),
@@ -157,6 +165,11 @@ impl Qp {
             self.queue(kind).ring.posted(index);
         }
         is_ours
+    }
+
+    /// The slots that a doorbell with `index` would hand over.
+    pub(super) fn new_requests(&mut self, chip: &mut Chip, kind: u8, index: u16) -> Vec<Vec<u8>> {
+        self.queue(kind).ring.slots_up_to(chip, index)
     }
 
     pub(super) fn ring_express(&mut self, express: &Express) -> bool {
@@ -253,7 +266,7 @@ impl Qp {
         &mut self,
         cx: &mut Context<'_>,
         kind: cqe::Kind,
-        body: cqe::Send,
+        mut body: cqe::Send,
         outcome: Result<(), Status>,
     ) {
         match outcome {
@@ -261,6 +274,7 @@ impl Qp {
             Err(Status::Flushed) => self.count(cx, Stat::ReqRxCqeFlush),
             Err(_) => self.count(cx, Stat::ReqRxCqeErr),
         }
+        body.wqe_id |= timestamp(cx.chip);
         let outcome = outcome.map(|()| 0).map_err(|status| status as u32);
         let entry = Cqe::new(kind, self.user.qp, transmute!(body), outcome, false);
         cx.completions.push(cx.chip, self.sq.cq, entry, false);
@@ -279,7 +293,7 @@ impl Qp {
     fn complete_receive(
         &mut self,
         cx: &mut Context<'_>,
-        body: cqe::Receive,
+        mut body: cqe::Receive,
         outcome: Result<u32, Status>,
         solicited: bool,
     ) {
@@ -288,6 +302,7 @@ impl Qp {
             Err(Status::Flushed) => self.count(cx, Stat::RespRxCqeFlush),
             Err(_) => self.count(cx, Stat::RespRxCqeErr),
         }
+        body.wqe_id |= timestamp(cx.chip);
         let outcome = outcome.map_err(|status| status as u32);
         let entry = Cqe::new(
             cqe::Kind::Receive,
