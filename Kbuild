@@ -5,13 +5,16 @@ CONFIG_INFINIBAND_IONIC_RS := m
 endif
 
 obj-$(CONFIG_INFINIBAND_IONIC_RS) += ionic_rdma_rs.o
-ionic_rdma_rs-y := src/ionic_rdma_rs.o bindings/shims.o bindings/parent.o bindings/trace.o
+ionic_rdma_rs-y := src/ionic_rdma_rs.o $(addprefix bindings/,module.o parent.o shims.o trace.o)
 
 # src/compat.rs has all that follows from this.
 ifeq ($(VERSION).$(PATCHLEVEL),7.2)
 rustflags-y += --cfg linux_7_2
 endif
 
+# The version is written down once, in the package's changelog.
+ionic-version := $(shell sed -n '1s/.*(\(.*\)).*/\1/p' $(src)/debian/changelog)
+CFLAGS_bindings/module.o := -DIONIC_RS_VERSION='"$(ionic-version)"'
 CFLAGS_bindings/parent.o := -I$(srctree)/drivers/net/ethernet/pensando/ionic
 CFLAGS_bindings/trace.o := -I$(src)/bindings
 # bindgen reads the shims' definitions, so they need no prototypes.

@@ -8,6 +8,7 @@
 #include <linux/netdevice.h>
 #include <linux/pci.h>
 #include <linux/uaccess.h>
+#include <linux/version.h>
 
 #include <ionic.h>
 #include <ionic_lif.h>
@@ -87,6 +88,10 @@ void ionic_rs_read_facts(struct auxiliary_device *adev, struct ionic_rs_facts *f
 	};
 	memcpy(facts->identity, &ionic->ident.lif.rdma, sizeof(facts->identity));
 	strscpy(facts->firmware_version, idev->dev_info.fw_version);
+#if LINUX_VERSION_CODE >= KERNEL_VERSION(7, 3, 0)
+	if (lif->phc)
+		facts->clock_page = virt_to_page(lif->phc->state_page);
+#endif
 }
 
 static int ionic_rs_run(struct ionic_lif *lif, union ionic_adminq_cmd *command)
@@ -126,25 +131,38 @@ int ionic_rs_reset(struct ionic_lif *lif)
 	} });
 }
 
+/* Returns 0 if the card has stopped its RDMA work, and -EAGAIN if the registers no longer say. */
+static int ionic_rs_reset_outcome(struct ionic *ionic)
+{
+	struct ionic_dev *idev = &ionic->idev;
+	u8 status;
+
+	guard(mutex)(&ionic->dev_cmd_lock);
+	if (!idev->dev_info_regs)
+		return 0;
+	status = ioread8(&idev->dev_info_regs->fw_status);
+	if (status == 0xff || !(status & IONIC_FW_STS_F_RUNNING))
+		return 0;
+	if (idev->opcode != IONIC_CMD_RDMA_RESET_LIF)
+		return -EAGAIN;
+	if (!(ioread32(&idev->dev_cmd_regs->done) & IONIC_DEV_CMD_DONE))
+		return -ETIMEDOUT;
+	return ioread8(&idev->dev_cmd_regs->comp.comp.status) == IONIC_RC_SUCCESS ? 0 : -EIO;
+}
+
 /*
- * Returns whether the card has stopped its RDMA work. The Ethernet driver does not report the
- * command's outcome, but leaves it in the registers.
+ * The Ethernet driver does not report the command's outcome. It leaves that in the registers and
+ * drops their lock, so one of its own commands can come in between.
  */
 bool ionic_rs_reset_by_register(struct ionic_lif *lif)
 {
-	struct ionic_dev *idev = &lif->ionic->idev;
-	u8 status;
+	int error = -EAGAIN;
 
-	ionic_request_rdma_reset(lif);
-
-	guard(mutex)(&lif->ionic->dev_cmd_lock);
-	if (!idev->dev_info_regs)
-		return true;
-	status = ioread8(&idev->dev_info_regs->fw_status);
-	if (status == 0xff || !(status & IONIC_FW_STS_F_RUNNING))
-		return true;
-	return (ioread32(&idev->dev_cmd_regs->done) & IONIC_DEV_CMD_DONE) &&
-	       ioread8(&idev->dev_cmd_regs->comp.comp.status) == IONIC_RC_SUCCESS;
+	for (int tries = 0; tries < 8 && error == -EAGAIN; tries++) {
+		ionic_request_rdma_reset(lif);
+		error = ionic_rs_reset_outcome(lif->ionic);
+	}
+	return !error;
 }
 
 /* The interrupt starts masked, and masks itself each time that it fires. */

@@ -9,6 +9,7 @@
 struct auxiliary_device;
 struct ionic_lif;
 struct net_device;
+struct page;
 
 /* Everything here stays valid and fixed while the auxiliary device is bound. */
 struct ionic_rs_facts {
@@ -32,6 +33,9 @@ struct ionic_rs_facts {
 	/* The block of counters that firmware refreshes by DMA. */
 	const u64 *pushed_stats;
 	u32 pushed_stats_words;
+
+	/* What a process needs to turn the card's timestamps into time, or NULL. */
+	struct page *clock_page;
 };
 
 enum ionic_rs_queue { IONIC_RS_EQ, IONIC_RS_ADMIN_CQ, IONIC_RS_ADMIN_QUEUE };

@@ -4,8 +4,12 @@
  * function that it calls. Shims make no decisions.
  */
 
+#include <linux/devcoredump.h>
+#include <linux/dmapool.h>
+#include <linux/interrupt.h>
 #include <linux/netdevice.h>
 #include <linux/ratelimit.h>
+#include <linux/semaphore.h>
 #include <net/addrconf.h>
 #include <rdma/ib_addr.h>
 #include <rdma/ib_cache.h>
@@ -17,6 +21,7 @@
 #include <rdma/iter.h>
 #include <rdma/uverbs_ioctl.h>
 
+#include "module.h"
 #include "parent.h"
 #include "trace.h"
 
@@ -34,7 +39,23 @@ const size_t RDMA_RS_SIZEOF_RDMA_COUNTER = sizeof(struct rdma_counter);
 const size_t RDMA_RS_SIZEOF_RDMA_HW_STATS = sizeof(struct rdma_hw_stats);
 const size_t RDMA_RS_SIZEOF_RDMA_USER_MMAP_ENTRY = sizeof(struct rdma_user_mmap_entry);
 
+/* The values of the enums that src/bindings.rs declares itself. */
+
+const u32 RDMA_RS_CQ_SOLICITED = IB_CQ_SOLICITED;
+const u32 RDMA_RS_CQ_REPORT_MISSED_EVENTS = IB_CQ_REPORT_MISSED_EVENTS;
+const u32 RDMA_RS_MR_TYPE_MEM_REG = IB_MR_TYPE_MEM_REG;
+const u32 RDMA_RS_LINK_LAYER_ETHERNET = IB_LINK_LAYER_ETHERNET;
+const u32 RDMA_RS_IRQ_HANDLED = IRQ_HANDLED;
+const u32 RDMA_RS_IRQ_WAKE_THREAD = IRQ_WAKE_THREAD;
+
 /* For src/os. */
+
+int rdma_rs_request_threaded_irq(unsigned int irq, enum irqreturn (*handler)(int, void *),
+				 enum irqreturn (*thread)(int, void *), const char *name,
+				 void *cookie)
+{
+	return request_threaded_irq(irq, handler, thread, 0, name, cookie);
+}
 
 unsigned long rdma_rs_spin_lock_irqsave(spinlock_t *lock)
 {
@@ -69,9 +90,57 @@ void rdma_rs_init_delayed_work(struct delayed_work *work, work_func_t function)
 	INIT_DELAYED_WORK(work, function);
 }
 
-bool rdma_rs_queue_delayed_work(struct delayed_work *work, unsigned long delay)
+struct workqueue_struct *rdma_rs_system_workqueue(void)
 {
-	return queue_delayed_work(system_dfl_wq, work, delay);
+	return system_dfl_long_wq;
+}
+
+struct workqueue_struct *rdma_rs_alloc_reclaim_workqueue(const char *name)
+{
+	return alloc_workqueue("%s", WQ_MEM_RECLAIM | WQ_UNBOUND, 0, name);
+}
+
+bool rdma_rs_queue_delayed_work(struct workqueue_struct *queue, struct delayed_work *work,
+				unsigned long delay)
+{
+	return queue_delayed_work(queue, work, delay);
+}
+
+void rdma_rs_sema_init(struct semaphore *semaphore, int count)
+{
+	sema_init(semaphore, count);
+}
+
+pid_t rdma_rs_current_tgid(void)
+{
+	return task_tgid_nr(current);
+}
+
+const size_t RDMA_RS_MAX_CONTIGUOUS = PAGE_SIZE << MAX_PAGE_ORDER;
+
+struct dma_pool *rdma_rs_dma_pool_create(const char *name, struct device *device, size_t size)
+{
+	return dma_pool_create(name, device, size, size, 0);
+}
+
+void *rdma_rs_dma_pool_zalloc(struct dma_pool *pool, u64 *address)
+{
+	return dma_pool_zalloc(pool, GFP_KERNEL, address);
+}
+
+void rdma_rs_dma_pool_free(struct dma_pool *pool, void *block, u64 address)
+{
+	dma_pool_free(pool, block, address);
+}
+
+void rdma_rs_dma_pool_destroy(struct dma_pool *pool)
+{
+	dma_pool_destroy(pool);
+}
+
+void rdma_rs_dev_coredumpv(struct device *device, void *data, size_t size)
+{
+	dev_coredumpv(device, data, size, GFP_KERNEL);
 }
 
 void rdma_rs_ratelimit_init(struct ratelimit_state *state, int seconds, int burst)
@@ -144,11 +213,6 @@ enum ib_mtu rdma_rs_iboe_get_mtu(int mtu)
 
 const u32 RDMA_RS_CORE_PORT_ROCE_V2 = RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP;
 
-int rdma_rs_cq_users(const struct ib_cq *cq)
-{
-	return atomic_read(&cq->usecnt);
-}
-
 struct ib_udata *rdma_rs_bundle_udata(struct uverbs_attr_bundle *attrs)
 {
 	return &attrs->driver_udata;
@@ -157,6 +221,20 @@ struct ib_udata *rdma_rs_bundle_udata(struct uverbs_attr_bundle *attrs)
 struct ib_ucontext *rdma_rs_udata_context(struct ib_udata *udata)
 {
 	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
+}
+
+/* The core cleans up after a process with a bundle that belongs to no system call. */
+bool rdma_rs_udata_has_call(struct ib_udata *udata)
+{
+	struct uverbs_attr_bundle *attrs = rdma_udata_to_uverbs_attr_bundle(udata);
+
+	return attrs->ucore.inbuf || attrs->method_elm;
+}
+
+/* An object joins the list of its file once its creation has succeeded. */
+bool rdma_rs_uobject_is_committed(struct ib_uobject *uobject)
+{
+	return !list_empty(&uobject->list);
 }
 
 int rdma_rs_is_udata_in_empty(struct ib_udata *udata)

@@ -36,6 +36,18 @@ type __kernel_ssize_t = isize;
 // SAFETY: The unit is a newtype around `Storage`.
 unsafe impl<Storage: Zeroable> Zeroable for __BindgenBitfieldUnit<Storage> {}
 
+/// Declares C enums that are in the types of callbacks. Control-flow integrity compares such types by
+/// name, and bindgen would make each a plain integer.
+macro_rules! named_enums {
+    ($($name:ident),*) => {$(
+        #[derive(Clone, Copy, Zeroable)]
+        #[repr(C)]
+        pub struct $name(pub u32);
+    )*};
+}
+
+named_enums!(ib_cq_notify_flags, ib_mr_type, irqreturn, rdma_link_layer);
+
 include!(env!("IONIC_RDMA_BINDINGS"));
 
 static_assert!(size_of::<ib_ah>() == RDMA_RS_SIZEOF_IB_AH);

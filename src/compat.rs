@@ -12,7 +12,6 @@ pub(crate) use older::*;
 #[cfg(not(linux_7_2))]
 mod newer {
     use kernel::{
-        bindings,
         dma::Coherent,
         prelude::*, //
     };
@@ -20,15 +19,12 @@ mod newer {
     pub(crate) use kernel::auxiliary_device_table;
     pub(crate) use pin_init::raw_try_init;
 
-    pub(crate) const IRQ_HANDLED: bindings::irqreturn_t = bindings::irqreturn::IRQ_HANDLED;
-    pub(crate) const IRQ_WAKE_THREAD: bindings::irqreturn_t = bindings::irqreturn::IRQ_WAKE_THREAD;
-
     /// The type of the limits in `struct ib_device_attr`.
     pub(crate) type Limit = u32;
 
-    /// The size of `phc_offset`, at the end of `struct ionic_ctx_resp`. Zero there says that the
-    /// device offers no page with its clock.
-    pub(crate) const CLOCK_OFFSET_SIZE: usize = 8;
+    /// The size of `phc_offset`, at the end of `struct ionic_ctx_resp`.
+    pub(crate) const CLOCK_OFFSET_SIZE: usize = size_of::<crate::bindings::ionic_ctx_resp>()
+        - core::mem::offset_of!(crate::bindings::ionic_ctx_resp, phc_offset);
 
     /// Whether a verb that has no driver data refuses a call that brings some.
     pub(crate) const STRICT_USER_DATA: bool = true;
@@ -45,7 +41,6 @@ mod newer {
 #[cfg(linux_7_2)]
 mod older {
     use kernel::{
-        bindings,
         dma::Coherent,
         prelude::*, //
     };
@@ -64,9 +59,6 @@ mod older {
         // SAFETY: The caller's promises are those that the initializer asks for.
         unsafe { init.__pinned_init(slot) }
     }
-
-    pub(crate) const IRQ_HANDLED: bindings::irqreturn_t = bindings::irqreturn_IRQ_HANDLED;
-    pub(crate) const IRQ_WAKE_THREAD: bindings::irqreturn_t = bindings::irqreturn_IRQ_WAKE_THREAD;
 
     pub(crate) type Limit = c_int;
 

@@ -15,9 +15,11 @@ use super::{
 };
 
 /// Bytes in one slot of an admin queue.
+/// C: `ADMIN_WQE_STRIDE`.
 pub(crate) const STRIDE: usize = 64;
 
 /// Strides in the longest command.
+/// C: `DIV_ROUND_UP(sizeof(struct ionic_v1_admin_wqe), ADMIN_WQE_STRIDE)`.
 pub(crate) const MAX_STRIDES: usize = 2;
 
 /// As a table index: the card finds the table space itself.
@@ -25,43 +27,73 @@ pub(crate) const ANY_TABLE: le::U32 = le::U32::MAX_VALUE;
 
 codes! {
     /// A firmware knows the opcodes below its identity's `admin_opcodes`.
+    ///
+    /// C: `enum ionic_v1_admin_op`.
     Opcode {
+        /// C: `IONIC_V1_ADMIN_NOOP`.
         Noop = 0,
+        /// C: `IONIC_V1_ADMIN_CREATE_CQ`.
         CreateCq = 1,
+        /// C: `IONIC_V1_ADMIN_CREATE_QP`.
         CreateQp = 2,
+        /// C: `IONIC_V1_ADMIN_CREATE_MR`.
         CreateMr = 3,
+        /// C: `IONIC_V1_ADMIN_STATS_HDRS`.
         StatsHeaders = 4,
+        /// C: `IONIC_V1_ADMIN_STATS_VALS`.
         StatsValues = 5,
+        /// C: `IONIC_V1_ADMIN_DESTROY_MR`.
         DestroyMr = 6,
+        /// C: `IONIC_V1_ADMIN_DESTROY_CQ`.
         DestroyCq = 8,
+        /// C: `IONIC_V1_ADMIN_MODIFY_QP`.
         ModifyQp = 9,
+        /// C: `IONIC_V1_ADMIN_QUERY_QP`.
         QueryQp = 10,
+        /// C: `IONIC_V1_ADMIN_DESTROY_QP`.
         DestroyQp = 11,
+        /// C: `IONIC_V1_ADMIN_CREATE_AH`.
         CreateAh = 13,
+        /// C: `IONIC_V1_ADMIN_DESTROY_AH`.
         DestroyAh = 16,
+        /// C: `IONIC_V1_ADMIN_QP_STATS_HDRS`.
         QpStatsHeaders = 17,
+        /// C: `IONIC_V1_ADMIN_QP_STATS_VALS`.
         QpStatsValues = 18,
     }
 }
 
 codes! {
     /// Why the firmware refused a command.
+    ///
+    /// C: `enum ionic_v1_admin_status`.
     Status {
+        /// C: `IONIC_V1_ASTS_BAD_CMD`.
         BadCommand = 1,
+        /// C: `IONIC_V1_ASTS_BAD_INDEX`.
         BadIndex = 2,
+        /// C: `IONIC_V1_ASTS_BAD_STATE`.
         BadState = 3,
+        /// C: `IONIC_V1_ASTS_BAD_TYPE`.
         BadType = 4,
+        /// C: `IONIC_V1_ASTS_BAD_ATTR`.
         BadAttribute = 5,
+        /// C: `IONIC_V1_ASTS_MSG_TOO_BIG`.
         TooBig = 6,
     }
 }
 
 layout! {
     /// The start of every command.
+    ///
+    /// C: part of `struct ionic_v1_admin_wqe`.
     Header[4] {
+        /// C: `op`.
         opcode: u8,
+        /// C: `rsvd`.
         reserved: u8,
         /// Bytes in the body.
+        /// C: `len`.
         len: le::U16,
     }
 }
@@ -70,12 +102,16 @@ layout! {
 pub(crate) trait Command: IntoBytes + Immutable {
     /// The opcode that goes with this body.
     const OPCODE: Opcode;
+
+    /// The number of the object that the command is about. It is never a key.
+    fn object(&self) -> u32;
 }
 
 /// A command as it goes into the queue.
 #[derive(Clone, Copy)]
 pub(crate) struct Encoded {
     opcode: Opcode,
+    object: u32,
     count: usize,
     strides: [[u8; STRIDE]; MAX_STRIDES],
 }
@@ -97,6 +133,7 @@ impl Encoded {
         bytes[START..end].copy_from_slice(command.as_bytes());
         Self {
             opcode: C::OPCODE,
+            object: command.object(),
             count: end.div_ceil(STRIDE),
             strides,
         }
@@ -105,6 +142,11 @@ impl Encoded {
     /// The command's opcode.
     pub(crate) fn opcode(&self) -> Opcode {
         self.opcode
+    }
+
+    /// See [`Command::object`].
+    pub(crate) fn object(&self) -> u32 {
+        self.object
     }
 
     /// What goes into consecutive slots.
@@ -136,171 +178,284 @@ impl Pages {
 
 layout! {
     /// Creates a completion queue.
+    ///
+    /// C: `struct ionic_admin_create_cq`.
     CreateCq[34] {
+        /// C: `eq_id`.
         eq_id: le::U32,
+        /// C: `depth_log2`.
         depth_log2: u8,
+        /// C: `stride_log2`.
         stride_log2: u8,
+        /// C: `dir_size_log2_rsvd`.
         reserved: u8,
+        /// C: `page_size_log2`.
         page_size_log2: u8,
+        /// C: `cq_flags`.
         flags: le::U32,
+        /// C: `id_ver`.
         id: le::U32,
+        /// C: `tbl_index`.
         table_index: le::U32,
+        /// C: `map_count`.
         page_count: le::U32,
+        /// C: `dma_addr`.
         address: le::U64,
+        /// C: `dbid_flags`.
         doorbell_id: le::U16,
     }
 }
 
 layout! {
     /// The send or receive half of [`CreateQp`].
+    ///
+    /// C: part of `struct ionic_admin_create_qp`.
     WorkQueue[24] {
+        /// C: `sq_cq_id`.
         cq_id: le::U32,
+        /// C: `sq_depth_log2`.
         depth_log2: u8,
+        /// C: `sq_stride_log2`.
         stride_log2: u8,
+        /// C: `sq_dir_size_log2_rsvd`.
         reserved: u8,
+        /// C: `sq_page_size_log2`.
         page_size_log2: u8,
+        /// C: `sq_tbl_index_xrcd_id`.
         table_index: le::U32,
+        /// C: `sq_map_count`.
         page_count: le::U32,
         /// An offset into controller memory, if the QP's flags put the queue there.
+        /// C: `sq_dma_addr`.
         address: le::U64,
     }
 }
 
 layout! {
     /// Creates a queue pair.
+    ///
+    /// C: `struct ionic_admin_create_qp`.
     CreateQp[64] {
+        /// C: `pd_id`.
         pd_id: le::U32,
         /// See [`super::qp::flags`].
+        /// C: `priv_flags`.
         flags: be::U32,
+        /// C: `sq_cq_id`, `sq_dma_addr`.
         sq: WorkQueue,
+        /// C: `rq_cq_id`, `rq_dma_addr`.
         rq: WorkQueue,
+        /// C: `id_ver`.
         id: le::U32,
+        /// C: `dbid_flags`.
         doorbell_id: le::U16,
         /// A [`super::qp::Type`].
+        /// C: `type_state`.
         qp_type: u8,
+        /// C: `rsvd`.
         reserved: u8,
     }
 }
 
 layout! {
-    /// Changes the attributes that `mask` names; the card ignores the other fields.
+    /// Changes the attributes that `mask` names. Nothing says that the card ignores the others.
+    ///
+    /// C: `struct ionic_admin_mod_qp`.
     ModifyQp[60] {
         /// Linux's `enum ib_qp_attr_mask`.
+        /// C: `attr_mask`.
         mask: be::U32,
+        /// C: `dcqcn_profile`.
         dcqcn_profile: u8,
         /// A [`super::header::Profile`].
+        /// C: `tfp_csum_profile`.
         header_profile: u8,
         /// See [`super::qp::flags`].
+        /// C: `access_flags`.
         flags: be::U16,
+        /// C: `rq_psn`.
         rq_psn: le::U32,
+        /// C: `sq_psn`.
         sq_psn: le::U32,
+        /// C: `qkey_dest_qpn`.
         qkey_or_dest_qpn: le::U32,
+        /// C: `rate_limit_kbps`.
         rate_limit_kbps: le::U32,
+        /// C: `pmtu`.
         mtu_log2: u8,
         /// Transport retries in the low four bits, RNR retries in the high four.
+        /// C: `retry`.
         retries: u8,
+        /// C: `rnr_timer`.
         rnr_timer: u8,
+        /// C: `retry_timeout`.
         ack_timeout: u8,
         /// The responder has room for `2^n - 1` reads and atomics.
+        /// C: `rsq_depth`.
         responder_depth_log2: u8,
         /// The requester keeps up to `2^n - 1` reads and atomics in flight.
+        /// C: `rrq_depth`.
         requester_depth_log2: u8,
+        /// C: `pkey_id`.
         pkey_index: le::U16,
         /// The AH id in the low 24 bits, the header template's length in the high 8.
+        /// C: `ah_id_len`.
         ah_id_and_len: le::U32,
+        /// C: `en_pcp`.
         priority: u8,
+        /// C: `ip_dscp`.
         dscp: u8,
+        /// C: `rsvd2`.
         reserved: u8,
         /// The next [`super::qp::State`] in the low four bits, the current one in the high four.
+        /// C: `type_state`.
         states: u8,
+        /// C: `rrq_index`.
         requester_table_index: le::U32,
+        /// C: `rsq_index`.
         responder_table_index: le::U32,
+        /// C: `dma_addr`.
         header_address: le::U64,
+        /// C: `id_ver`.
         id: le::U32,
     }
 }
 
 layout! {
     /// Has the card write a [`super::qp::SendReport`] and a [`super::qp::ReceiveReport`].
+    ///
+    /// C: `struct ionic_admin_query_qp`.
     QueryQp[34] {
         /// Where to write the header template, or 0.
+        /// C: `hdr_dma_addr`.
         header_address: le::U64,
+        /// C: `sq_dma_addr`.
         send_report_address: le::U64,
+        /// C: `rq_dma_addr`.
         receive_report_address: le::U64,
+        /// C: `ah_id`.
         ah_id: le::U32,
+        /// C: `id_ver`.
         id: le::U32,
+        /// C: `dbid_flags`.
         doorbell_id: le::U16,
     }
 }
 
+impl QueryQp {
+    /// The room that the card has at each address. It may write more than the reports.
+    /// C: `PAGE_SIZE`.
+    pub(crate) const BUFFER_SIZE: usize = 4096;
+}
+
 layout! {
     /// Creates a memory region or a memory window.
+    ///
+    /// C: `struct ionic_admin_create_mr`.
     CreateMr[45] {
+        /// C: `va`.
         va: le::U64,
+        /// C: `length`.
         length: le::U64,
+        /// C: `pd_id`.
         pd_id: le::U32,
+        /// C: `id_ver`.
         key: le::U32,
+        /// C: `tbl_index`.
         table_index: le::U32,
         /// 0 for a window, and for a region that waits for fast registration.
+        /// C: `map_count`.
         page_count: le::U32,
+        /// C: `dma_addr`.
         address: le::U64,
         /// See [`super::mr::flags`].
+        /// C: `dbid_flags`.
         flags: le::U16,
+        /// C: `pt_type`.
         table_type: u8,
+        /// C: `dir_size_log2`.
         directory_size_log2: u8,
+        /// C: `page_size_log2`.
         page_size_log2: u8,
     }
 }
 
 layout! {
     /// Creates an address handle from a header template.
+    ///
+    /// C: `struct ionic_admin_create_ah`.
     CreateAh[24] {
+        /// C: `dma_addr`.
         header_address: le::U64,
+        /// C: `length`.
         header_len: le::U32,
+        /// C: `pd_id`.
         pd_id: le::U32,
+        /// C: `id_ver`.
         id: le::U32,
+        /// C: `dbid_flags`.
         doorbell_id: le::U16,
         /// A [`super::header::Profile`].
+        /// C: `csum_profile`.
         header_profile: u8,
+        /// C: `crypto`.
         crypto: u8,
     }
 }
 
 layout! {
     /// Destroys a completion queue.
+    ///
+    /// C: `struct ionic_admin_destroy_cq`.
     DestroyCq[4] {
+        /// C: `cq_id`.
         id: le::U32,
     }
 }
 
 layout! {
     /// Destroys a queue pair.
+    ///
+    /// C: `struct ionic_admin_destroy_qp`.
     DestroyQp[4] {
+        /// C: `qp_id`.
         id: le::U32,
     }
 }
 
 layout! {
     /// Destroys a region or a window, named by the key that created it.
+    ///
+    /// C: `struct ionic_admin_destroy_mr`.
     DestroyMr[4] {
+        /// C: `mr_id`.
         key: le::U32,
     }
 }
 
 layout! {
     /// Destroys an address handle.
+    ///
+    /// C: `struct ionic_admin_destroy_ah`.
     DestroyAh[4] {
+        /// C: `ah_id`.
         id: le::U32,
     }
 }
 
 macro_rules! commands {
-    ($($name:ident),*) => {
+    ($($name:ident),*: |$command:ident| $object:expr) => {
         $(impl Command for $name {
             const OPCODE: Opcode = Opcode::$name;
+
+            fn object(&self) -> u32 {
+                let $command = self;
+                $object
+            }
         })*
     };
 }
 
-commands!(CreateCq, CreateQp, CreateMr, CreateAh, ModifyQp, QueryQp);
-commands!(DestroyCq, DestroyQp, DestroyMr, DestroyAh);
+commands!(CreateCq, CreateQp, CreateAh, ModifyQp, QueryQp: |command| command.id.get());
+commands!(DestroyCq, DestroyQp, DestroyAh: |command| command.id.get());
+commands!(CreateMr, DestroyMr: |command| super::mr::index(command.key.get()));

@@ -4,12 +4,17 @@
 
 codes! {
     /// What a doorbell's index means.
+    ///
+    /// C: `enum ionic_dbell_bits`.
     Ring {
         /// A work queue's producer index, or a CQ's consumer index.
+        /// C: `IONIC_DBELL_RING_0`.
         Index = 0,
         /// A count of requests for an event at a CQ's next completion.
+        /// C: `IONIC_CQ_RING_ARM >> IONIC_DBELL_RING_SHIFT`.
         ArmAny = 1,
         /// A count of requests for an event at a CQ's next solicited completion.
+        /// C: `IONIC_CQ_RING_SOL >> IONIC_DBELL_RING_SHIFT`.
         ArmSolicited = 2,
     }
 }
@@ -23,19 +28,28 @@ pub(crate) struct Doorbell {
 }
 
 impl Doorbell {
+    /// C: `IONIC_DBELL_QID_SHIFT`.
+    const QID_SHIFT: u32 = 24;
+    /// C: `IONIC_DBELL_QID_MASK`.
+    const QID_MASK: u32 = 0xff_ffff;
+    /// C: `IONIC_DBELL_RING_SHIFT`.
+    const RING_SHIFT: u32 = 16;
+    /// C: `IONIC_DBELL_RING_MASK`.
+    const RING_MASK: u8 = 7;
+
     /// The word to write.
     #[inline]
     pub(crate) fn encode(self) -> u64 {
-        u64::from(self.queue_id & 0xff_ffff) << 24
-            | (self.ring as u64) << 16
+        u64::from(self.queue_id & Self::QID_MASK) << Self::QID_SHIFT
+            | (self.ring as u64) << Self::RING_SHIFT
             | u64::from(self.index)
     }
 
     /// The doorbell in `word`, unless it names an unknown ring.
     pub(crate) fn decode(word: u64) -> Option<Self> {
         Some(Self {
-            queue_id: (word >> 24) as u32 & 0xff_ffff,
-            ring: Ring::from_raw((word >> 16) as u8 & 7)?,
+            queue_id: (word >> Self::QID_SHIFT) as u32 & Self::QID_MASK,
+            ring: Ring::from_raw((word >> Self::RING_SHIFT) as u8 & Self::RING_MASK)?,
             index: word as u16,
         })
     }

@@ -5,14 +5,21 @@
 //! The card fills in lengths and checksums.
 
 /// The UDP port of RoCEv2.
+/// C: `ROCE_V2_UDP_DPORT`.
 pub(crate) const ROCE_PORT: u16 = 4791;
 
 codes! {
     /// Which headers a template has, so that the card finds the fields that it fills in.
+    ///
+    /// C: `enum ionic_tfp_csum_profiles`.
     Profile {
+        /// C: `IONIC_TFP_CSUM_PROF_ETH_IPV4_UDP`.
         Ipv4 = 0,
+        /// C: `IONIC_TFP_CSUM_PROF_ETH_QTAG_IPV4_UDP`.
         VlanIpv4 = 1,
+        /// C: `IONIC_TFP_CSUM_PROF_ETH_IPV6_UDP`.
         Ipv6 = 2,
+        /// C: `IONIC_TFP_CSUM_PROF_ETH_QTAG_IPV6_UDP`.
         VlanIpv6 = 3,
     }
 }
@@ -43,11 +50,14 @@ pub(crate) struct Template {
 
 impl Template {
     /// Ethernet, VLAN, IPv6 and UDP.
+    /// C: `IB_ETH_BYTES + IB_VLAN_BYTES + IB_GRH_BYTES + IB_UDP_BYTES`.
     pub(crate) const MAX_LEN: usize = 14 + 4 + 40 + 8;
 
     /// Builds the headers.
     pub(crate) fn new(path: &Path) -> Self {
+        /// C: `IPPROTO_UDP`.
         const UDP: u8 = 17;
+        /// C: `IP_DF >> 8`.
         const DONT_FRAGMENT: u8 = 0x40;
 
         let mut template = Self {
@@ -107,4 +117,5 @@ impl Template {
 }
 
 /// The bytes of UDP header, BTH, DETH and ICRC.
+/// C: `IB_UDP_BYTES + IB_BTH_BYTES + IB_DETH_BYTES + IB_ICRC_BYTES`.
 const EMPTY_DATAGRAM: u8 = 8 + 12 + 8 + 4;

@@ -10,7 +10,8 @@ use super::{
     wqe, //
 };
 
-/// The card's DMA engines. Each queue belongs to one, and a QP completes into CQs of its own.
+/// The most DMA engines that a card has. Each queue belongs to one, and a QP completes into CQs of its own.
+/// C: `ARRAY_SIZE(((struct ionic_vcq *)0)->cq)`.
 pub(crate) const ENGINES: usize = 2;
 
 /// Ids have 24 bits, and the last one names no queue.
@@ -18,38 +19,65 @@ const ID_LIMIT: u32 = Cqe::NO_QUEUE;
 
 layout! {
     /// One type of queue.
+    ///
+    /// C: `struct ionic_lif_logical_qtype`.
     QueueType[12] {
         /// The type's place in a doorbell page.
+        /// C: `qtype`.
         doorbell: u8,
+        /// C: `rsvd`.
         reserved: [u8; 3],
+        /// C: `qid_count`.
         count: le::U32,
+        /// C: `qid_base`.
         base: le::U32,
     }
 }
 
 layout! {
     /// The RDMA part of the identity of a LIF.
+    ///
+    /// C: part of `union ionic_lif_identity`.
     Identity[94] {
+        /// C: `rdma.version`.
         version: u8,
+        /// C: `rdma.qp_opcodes`.
         qp_opcodes: u8,
+        /// C: `rdma.admin_opcodes`.
         admin_opcodes: u8,
+        /// C: `rdma.minor_version`.
         minor_version: u8,
+        /// C: `rdma.npts_per_lif`.
         page_table_entries: le::U32,
+        /// C: `rdma.nmrs_per_lif`.
         regions: le::U32,
+        /// C: `rdma.nahs_per_lif`.
         address_handles: le::U32,
+        /// C: `rdma.max_stride`.
         max_stride_log2: u8,
+        /// C: `rdma.cl_stride`, `rdma.rsq_stride`.
         strides: [u8; 4],
+        /// C: `rdma.dcqcn_profiles`.
         dcqcn_profiles: u8,
-        /// The bit of a queue id that names its engine.
+        /// The bit of a queue id that names its engine, or 0 if there is one engine.
+        /// C: `rdma.udma_shift`.
         engine_bit: u8,
+        /// C: `rdma.rsvd_dimensions`.
         reserved: u8,
+        /// C: `rdma.page_size_cap`.
         page_sizes: le::U64,
+        /// C: `rdma.aq_qtype`.
         aq: QueueType,
+        /// C: `rdma.sq_qtype`.
         sq: QueueType,
+        /// C: `rdma.rq_qtype`.
         rq: QueueType,
+        /// C: `rdma.cq_qtype`.
         cq: QueueType,
+        /// C: `rdma.eq_qtype`.
         eq: QueueType,
         /// [`Identity::PORT_STATS`] and [`Identity::QP_STATS`].
+        /// C: `rdma.stats_type`.
         stats: le::U16,
     }
 }
@@ -69,13 +97,16 @@ fn require(holds: bool, field: &'static str, value: impl Into<u64>) -> Result<()
 
 impl Identity {
     /// The firmware has port counters.
+    /// C: `IONIC_LIF_RDMA_STAT_GLOBAL`.
     pub(crate) const PORT_STATS: u16 = 1 << 0;
     /// The firmware has per-QP counters.
+    /// C: `IONIC_LIF_RDMA_STAT_QP`.
     pub(crate) const QP_STATS: u16 = 1 << 1;
 
     /// Checks every field that the driver computes with.
     pub(crate) fn check(&self) -> Result<Limits, Invalid> {
         /// 4 KiB, 2 MiB and 1 GiB: what firmware takes that is too old to say.
+        /// C: `IONIC_PAGE_SIZE_SUPPORTED`.
         const OLD_PAGE_SIZES: u64 = 1 << 12 | 1 << 21 | 1 << 30;
 
         require(matches!(self.version, 1 | 2), "version", self.version)?;
@@ -112,17 +143,17 @@ impl Identity {
 
     fn split(&self, ids: Range<u32>) -> Result<EngineIds, Invalid> {
         let count = ids.end - ids.start;
-        // Bit 0 stands for a lower and an upper half.
-        let bit = match self.engine_bit {
-            0 => count.ilog2().saturating_sub(1),
-            bit => bit.into(),
+        let bit = u32::from(self.engine_bit);
+        let per_engine = match bit {
+            0 => count,
+            _ => count.checked_shr(bit + 1).map_or(0, |groups| groups << bit),
         };
-        let groups = count.checked_shr(bit + 1).unwrap_or(0);
-        require(bit > 0 && groups > 0, "udma_shift", self.engine_bit)?;
+        // QPs 0 and 1 are both on the first engine.
+        require(per_engine >= 2, "udma_shift", self.engine_bit)?;
         Ok(EngineIds {
             base: ids.start,
             bit,
-            per_engine: groups << bit,
+            per_engine,
         })
     }
 }
@@ -164,6 +195,14 @@ pub(crate) struct EngineIds {
 }
 
 impl EngineIds {
+    /// How many engines the card has.
+    pub(crate) fn engines(&self) -> usize {
+        match self.bit {
+            0 => 1,
+            _ => ENGINES,
+        }
+    }
+
     /// How many ids each engine has.
     pub(crate) fn per_engine(&self) -> u32 {
         self.per_engine
@@ -171,7 +210,7 @@ impl EngineIds {
 
     /// The id that is number `nth`, below [`EngineIds::per_engine`], among those of `engine`.
     pub(crate) fn id(&self, engine: usize, nth: u32) -> u32 {
-        let group = (nth >> self.bit) << 1 | engine as u32 & 1;
+        let group = (nth >> self.bit) * self.engines() as u32 + (engine % self.engines()) as u32;
         self.base + (group << self.bit | nth & ((1 << self.bit) - 1))
     }
 }

@@ -4,6 +4,10 @@
 //!
 //! The card mixes both byte orders, so each field's type names its own. The model of the card and
 //! the host tests build this module too, so it uses only `core` and `zerocopy`.
+//!
+//! A doc line that starts with `C:` names the item in the kernel's headers, such as `ionic_fw.h` and
+//! `ionic_if.h`. Two members stand for all from the first to the second.
+//! `tests/packaging/test_layouts.py` has a compiler check each of them.
 
 #![forbid(unsafe_code)]
 

@@ -18,11 +18,17 @@ use super::{
 
 layout! {
     /// The body of all four statistics commands: a buffer for the card to fill.
+    ///
+    /// C: `struct ionic_admin_stats_hdr`.
     Request[17] {
+        /// C: `dma_addr`.
         address: le::U64,
+        /// C: `length`.
         len: le::U32,
         /// The QP to read, for [`QpStatsValues`].
+        /// C: `id_ver`.
         qp_id: le::U32,
+        /// C: `type_state`.
         reserved: u8,
     }
 }
@@ -48,6 +54,10 @@ macro_rules! requests {
 
         impl Command for $name {
             const OPCODE: Opcode = Opcode::$name;
+
+            fn object(&self) -> u32 {
+                self.0.qp_id.get()
+            }
         }
     )*};
 }
@@ -65,31 +75,47 @@ requests! {
 
 codes! {
     /// How a value is stored.
+    ///
+    /// C: `enum ionic_v1_stat_bits`.
     ValueType {
         /// Ends the list of descriptors.
+        /// C: `IONIC_V1_STAT_TYPE_NONE`.
         End = 0,
+        /// C: `IONIC_V1_STAT_TYPE_8`.
         U8 = 1,
+        /// C: `IONIC_V1_STAT_TYPE_LE16`.
         Le16 = 2,
+        /// C: `IONIC_V1_STAT_TYPE_LE32`.
         Le32 = 3,
+        /// C: `IONIC_V1_STAT_TYPE_LE64`.
         Le64 = 4,
+        /// C: `IONIC_V1_STAT_TYPE_BE16`.
         Be16 = 5,
+        /// C: `IONIC_V1_STAT_TYPE_BE32`.
         Be32 = 6,
+        /// C: `IONIC_V1_STAT_TYPE_BE64`.
         Be64 = 7,
     }
 }
 
 layout! {
     /// Names one counter, and says where its value is.
+    ///
+    /// C: `struct ionic_v1_stat`.
     Descriptor[32] {
+        /// C: `be_type_off`.
         type_and_offset: be::U32,
         /// Ends with a NUL if it is well formed.
+        /// C: `name`.
         name: [u8; 28],
     }
 }
 
 impl Descriptor {
+    /// C: `IONIC_V1_STAT_TYPE_SHIFT`.
     const TYPE_SHIFT: u32 = 28;
-    const OFFSET_MASK: u32 = (1 << Self::TYPE_SHIFT) - 1;
+    /// C: `IONIC_V1_STAT_OFF_MASK`.
+    const OFFSET_MASK: u32 = 0x0fff_ffff;
 
     /// A descriptor from raw parts, of which it keeps the bits that fit.
     pub(crate) fn new(value_type: u8, offset: u32, name: [u8; 28]) -> Self {
@@ -112,12 +138,16 @@ impl Descriptor {
 }
 
 /// Bytes in the buffer of descriptors and in the buffer of values.
+/// C: `PAGE_SIZE`.
 pub(crate) const BUFFER_SIZE: usize = 4096;
 
 /// Bytes in `struct ionic_lif_stats`, the block that firmware writes unasked.
+/// C: `sizeof(struct ionic_lif_stats)`.
 pub(crate) const PUSHED_SIZE: usize = 1024;
 
 /// The offset and name of each RDMA field of that block. All are little-endian and 64 bits wide.
+///
+/// C: members of `struct ionic_lif_stats`.
 pub(crate) const PUSHED: [(usize, &str); 38] = [
     (384, "tx_rdma_ucast_bytes"),
     (392, "tx_rdma_ucast_packets"),

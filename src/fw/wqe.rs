@@ -12,49 +12,101 @@ use super::{
 };
 
 /// Log2 of the bytes in the smallest slot.
+/// C: `const_ilog2(sizeof(struct ionic_v1_wqe))`.
 pub(crate) const MIN_STRIDE_LOG2: u8 = 6;
 
 /// Where inline data, a short scatter list or the table of lengths begins.
+/// C: `offsetof(struct ionic_v1_wqe, common.pld)`.
 pub(crate) const PAYLOAD: usize = 32;
 
 /// Where the scatter list begins when it has a table of lengths.
+/// C: `offsetof(struct ionic_v1_wqe, common.pld.sgl[IONIC_V1_SPEC_FIRST_SGE])`.
 pub(crate) const SPEC_SGES: usize = 64;
 
 /// The longest scatter list that needs no table of lengths.
+/// C: `IONIC_V1_SPEC_FIRST_SGE`.
 pub(crate) const PLAIN_SGES: u8 = 2;
 
 /// The longest scatter list that a table of 32-bit lengths describes.
+/// C: `IONIC_SPEC_HIGH`.
 pub(crate) const MAX_SGES: u8 = 8;
 
 /// The longest message.
+/// C: `SZ_2G`.
 pub(crate) const MAX_MESSAGE: u32 = 1 << 31;
 
 /// Flags of [`Base`].
 pub(crate) mod flags {
+    /// C: `IONIC_V1_FLAG_FENCE`.
     pub(crate) const FENCE: u16 = 1 << 0;
+    /// C: `IONIC_V1_FLAG_SOL`.
     pub(crate) const SOLICITED: u16 = 1 << 1;
+    /// C: `IONIC_V1_FLAG_INL`.
     pub(crate) const INLINE: u16 = 1 << 2;
+    /// C: `IONIC_V1_FLAG_SIG`.
     pub(crate) const SIGNALED: u16 = 1 << 3;
     /// The payload starts with a table of 32-bit lengths.
+    /// C: `IONIC_V1_FLAG_SPEC32`.
     pub(crate) const SPEC32: u16 = 1 << 12;
     /// The payload starts with a table of 16-bit lengths.
+    /// C: `IONIC_V1_FLAG_SPEC16`.
     pub(crate) const SPEC16: u16 = 1 << 13;
 }
 
-/// An operation of a send queue. Its code depends on the firmware's version.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Op {
-    Send,
-    SendWithInvalidate,
-    SendWithImmediate,
-    Read,
-    Write,
-    WriteWithImmediate,
-    CompareAndSwap,
-    FetchAndAdd,
-    Register,
-    Invalidate,
-    BindWindow,
+codes! {
+    /// An operation of a send queue, with its code for version 1 of the firmware.
+    ///
+    /// C: `enum ionic_v1_op`.
+    Op {
+        /// C: `IONIC_V1_OP_SEND`.
+        Send = 0,
+        /// C: `IONIC_V1_OP_SEND_INV`.
+        SendWithInvalidate = 1,
+        /// C: `IONIC_V1_OP_SEND_IMM`.
+        SendWithImmediate = 2,
+        /// C: `IONIC_V1_OP_RDMA_READ`.
+        Read = 3,
+        /// C: `IONIC_V1_OP_RDMA_WRITE`.
+        Write = 4,
+        /// C: `IONIC_V1_OP_RDMA_WRITE_IMM`.
+        WriteWithImmediate = 5,
+        /// C: `IONIC_V1_OP_ATOMIC_CS`.
+        CompareAndSwap = 6,
+        /// C: `IONIC_V1_OP_ATOMIC_FA`.
+        FetchAndAdd = 7,
+        /// C: `IONIC_V1_OP_REG_MR`.
+        Register = 8,
+        /// C: `IONIC_V1_OP_LOCAL_INV`.
+        Invalidate = 9,
+        /// C: `IONIC_V1_OP_BIND_MW`.
+        BindWindow = 10,
+    }
+}
+
+/// The codes of operations since version 2 of the firmware.
+mod v2 {
+    /// C: `IONIC_V2_OP_SEND`.
+    pub(super) const SEND: u8 = 0x20;
+    /// C: `IONIC_V2_OP_SEND_INV`.
+    pub(super) const SEND_INV: u8 = 0xa0;
+    /// C: `IONIC_V2_OP_SEND_IMM`.
+    pub(super) const SEND_IMM: u8 = 0x60;
+    /// C: `IONIC_V2_OP_RDMA_READ`.
+    pub(super) const RDMA_READ: u8 = 0x02;
+    /// C: `IONIC_V2_OP_RDMA_WRITE`.
+    pub(super) const RDMA_WRITE: u8 = 0x21;
+    /// C: `IONIC_V2_OP_RDMA_WRITE_IMM`.
+    pub(super) const RDMA_WRITE_IMM: u8 = 0x61;
+    /// C: `IONIC_V2_OP_ATOMIC_CS`.
+    pub(super) const ATOMIC_CS: u8 = 0x04;
+    /// C: `IONIC_V2_OP_ATOMIC_FA`.
+    pub(super) const ATOMIC_FA: u8 = 0x05;
+    /// C: `IONIC_V2_OP_REG_MR`.
+    pub(super) const REG_MR: u8 = 0x06;
+    /// C: `IONIC_V2_OP_LOCAL_INV`.
+    pub(super) const LOCAL_INV: u8 = 0x07;
+    /// C: `IONIC_V2_OP_BIND_MW`.
+    pub(super) const BIND_MW: u8 = 0x08;
 }
 
 impl Op {
@@ -80,17 +132,17 @@ impl Op {
             return self as u8;
         }
         match self {
-            Self::Send => 0x20,
-            Self::SendWithInvalidate => 0xa0,
-            Self::SendWithImmediate => 0x60,
-            Self::Read => 0x02,
-            Self::Write => 0x21,
-            Self::WriteWithImmediate => 0x61,
-            Self::CompareAndSwap => 0x04,
-            Self::FetchAndAdd => 0x05,
-            Self::Register => 0x06,
-            Self::Invalidate => 0x07,
-            Self::BindWindow => 0x08,
+            Self::Send => v2::SEND,
+            Self::SendWithInvalidate => v2::SEND_INV,
+            Self::SendWithImmediate => v2::SEND_IMM,
+            Self::Read => v2::RDMA_READ,
+            Self::Write => v2::RDMA_WRITE,
+            Self::WriteWithImmediate => v2::RDMA_WRITE_IMM,
+            Self::CompareAndSwap => v2::ATOMIC_CS,
+            Self::FetchAndAdd => v2::ATOMIC_FA,
+            Self::Register => v2::REG_MR,
+            Self::Invalidate => v2::LOCAL_INV,
+            Self::BindWindow => v2::BIND_MW,
         }
     }
 
@@ -102,66 +154,101 @@ impl Op {
 
 layout! {
     /// The start of every entry.
+    ///
+    /// C: `struct ionic_v1_base_hdr`.
     Base[16] {
         /// Comes back in the completion.
+        /// C: `wqe_id`.
         id: le::U64,
+        /// C: `op`.
         op: u8,
         /// The length of the scatter list; for a registration or a bind, the key's new tag.
+        /// C: `num_sge_key`.
         sge_count_or_tag: u8,
+        /// C: `flags`.
         flags: be::U16,
         /// Immediate data; the key to register, bind or invalidate; or a receive's total length.
+        /// C: `imm_data_key`.
         immediate_or_key: be::U32,
     }
 }
 
 layout! {
     /// One piece of a scatter list.
+    ///
+    /// C: `struct ionic_sge`.
     Sge[16] {
+        /// C: `va`.
         va: be::U64,
+        /// C: `len`.
         len: be::U32,
+        /// C: `lkey`.
         key: be::U32,
     }
 }
 
 layout! {
     /// The body of a send. Only datagrams name a destination.
+    ///
+    /// C: part of `struct ionic_v1_common_bdy`.
     Send[16] {
+        /// C: `send.ah_id`.
         ah_id: be::U32,
+        /// C: `send.dest_qpn`.
         dest_qpn: be::U32,
+        /// C: `send.dest_qkey`.
         dest_qkey: be::U32,
+        /// C: `length`.
         length: be::U32,
     }
 }
 
 layout! {
     /// The body of a read or a write.
+    ///
+    /// C: part of `struct ionic_v1_common_bdy`.
     Rdma[16] {
+        /// C: `rdma.remote_va_high`, `rdma.remote_va_low`.
         remote_va: be::U64,
+        /// C: `rdma.remote_rkey`.
         remote_key: be::U32,
+        /// C: `length`.
         length: be::U32,
     }
 }
 
 layout! {
     /// The body of an atomic operation, which an [`AtomicResultV1`] or [`AtomicResultV2`] follows.
+    ///
+    /// C: part of `struct ionic_v1_atomic_bdy`.
     Atomic[28] {
+        /// C: `remote_va_high`, `remote_va_low`.
         remote_va: be::U64,
+        /// C: `remote_rkey`.
         remote_key: be::U32,
+        /// C: `swap_add_high`, `swap_add_low`.
         swap_or_add: be::U64,
+        /// C: `compare_high`, `compare_low`.
         compare: be::U64,
     }
 }
 
 layout! {
     /// Where version 1 puts the old value.
+    ///
+    /// C: part of `struct ionic_v1_atomic_bdy`.
     AtomicResultV1[20] {
+        /// C: `rsvd`.
         reserved: [u8; 4],
+        /// C: `sge`.
         sge: Sge,
     }
 }
 
 layout! {
     /// Where version 2 puts the old value. It leaves the slot's end to an express doorbell.
+    ///
+    /// C: none in Linux; `struct ionic_v2_atomic_bdy` in rdma-core.
     AtomicResultV2[12] {
         key: be::U32,
         va: be::U64,
@@ -170,28 +257,44 @@ layout! {
 
 layout! {
     /// The body of a fast registration.
+    ///
+    /// C: part of `struct ionic_v1_reg_mr_bdy`.
     Register[40] {
+        /// C: `va`.
         va: be::U64,
+        /// C: `length`.
         length: be::U64,
         /// Where the region starts in its first page, if it has several.
+        /// C: `offset`.
         offset: be::U64,
         /// As [`super::admin::Pages::address`]; the array stays little-endian.
+        /// C: `dma_addr`.
         address: be::U64,
+        /// C: `map_count`.
         page_count: be::U32,
         /// See [`super::mr::flags`].
+        /// C: `flags`.
         flags: be::U16,
+        /// C: `dir_size_log2`.
         directory_size_log2: u8,
+        /// C: `page_size_log2`.
         page_size_log2: u8,
     }
 }
 
 layout! {
     /// The body of a window bind.
+    ///
+    /// C: part of `struct ionic_v1_bind_mw_bdy`.
     BindWindow[22] {
+        /// C: `va`.
         va: be::U64,
+        /// C: `length`.
         length: be::U64,
+        /// C: `lkey`.
         region_key: be::U32,
         /// See [`super::mr::flags`].
+        /// C: `flags`.
         flags: be::U16,
     }
 }

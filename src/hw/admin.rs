@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sending commands and waiting for them: which queue, how long, and what a failure means.
+//! Sending commands and waiting for them: how long, and what a failure means.
 
 use kernel::{
-    cpu::CpuId,
+    fmt,
     prelude::*,
     sync::Arc,
     time::{
@@ -18,13 +18,17 @@ use kernel::{
 };
 
 use super::{
-    admin_queue::{
-        AdminQueue,
-        Answer,
-        Scratch,
-        Tag, //
+    card::{
+        Cause,
+        Shared, //
     },
-    card::Shared,
+    commands::{
+        Commands,
+        Progress,
+        Tag,
+        SLEEPING,
+        SPINNING, //
+    },
     Buffer,
     Card, //
 };
@@ -35,17 +39,44 @@ use crate::{
         Opcode,
         Status, //
     },
-    os,
+    os::{
+        self,
+        module, //
+    },
 };
 
-/// How long a queue may go without an answer before the card counts as dead.
-const TIMEOUT: Delta = Delta::from_secs(2);
-
-/// How often a sleeper looks at the ring itself, in case an interrupt is lost.
+/// How often a sleeper looks at the rings itself, in case an interrupt is lost.
 const LOOK_PERIOD: Delta = Delta::from_millis(20);
 
-/// How often a sender tries again that waits for room, or that may not sleep.
-const RETRY_PERIOD: Delta = Delta::from_micros(20);
+/// How often a caller looks that may not sleep, and for how long.
+const SPIN_PERIOD: Delta = Delta::from_micros(20);
+const SPIN_LIMIT: Delta = Delta::from_secs(2);
+
+/// How a verb waits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wait {
+    /// Without sleeping, and not for long.
+    Spin,
+    Sleep,
+    /// A fatal signal ends the wait, unless the command has been sent.
+    Killable,
+}
+
+/// A verb's command, apart from its body.
+#[derive(Clone, Copy)]
+pub(super) struct Call<'a> {
+    pub(super) opcode: Opcode,
+    pub(super) wait: Wait,
+    /// Ends the log line of a refusal.
+    pub(super) hint: fmt::Arguments<'a>,
+}
+
+impl Call<'_> {
+    pub(super) fn new(opcode: Opcode, wait: Wait) -> Self {
+        let hint = fmt!("");
+        Self { opcode, wait, hint }
+    }
+}
 
 impl Card {
     /// Whether the firmware knows `opcode`.
@@ -53,143 +84,156 @@ impl Card {
         (opcode as u8) < self.identity().admin_opcodes
     }
 
-    /// Answers come in order, so statistics have the last queue to themselves unless it is the only
-    /// one.
-    fn queue_for_verbs(&self) -> &AdminQueue {
-        let choices = (self.admin_queues.len() - 1).max(1);
-        &self.admin_queues[CpuId::current().as_u32() as usize % choices].queue
+    /// Runs a command that needs no scratch memory. See [`Card::exchange`].
+    pub(super) fn run<C: Command>(&self, command: &C, wait: Wait) -> Result {
+        self.run_with_hint(command, wait, fmt!(""))
     }
 
-    /// Runs a command for a verb, and sleeps meanwhile. See [`Card::exchange`].
-    pub(super) fn run<C: Command>(&self, command: &C) -> Result {
-        self.exchange(C::OPCODE, &[0; _], true, |_| Encoded::new(command))
-            .map(|_| ())
+    pub(super) fn run_with_hint<C: Command>(
+        &self,
+        command: &C,
+        wait: Wait,
+        hint: fmt::Arguments<'_>,
+    ) -> Result {
+        let opcode = C::OPCODE;
+        let build = |_: &mut Buffer| Ok(Encoded::new(command));
+        self.exchange(Call { opcode, wait, hint }, build, |_| Ok(()))
     }
 
-    /// Runs the command that `build` makes from the address of a copy of `scratch`, and returns
-    /// what the card left there.
+    /// Runs the command that `build` makes with some scratch memory, and returns what `read` makes of
+    /// that afterwards. Neither may sleep.
     ///
-    /// With `may_sleep`, the card has let go of any other memory that the command names when this
-    /// returns an error.
+    /// Unless the wait is [`Wait::Spin`], the card has let go of any other memory that the command
+    /// names when this returns an error.
     ///
     /// # Errors
     ///
-    /// - `EOPNOTSUPP`: the firmware does not know the command.
+    /// - `EBADRQC`: the firmware does not know the command.
     /// - `EINVAL`: the firmware refused it.
     /// - `ENODEV`: the card has stopped, perhaps since it did not answer this command.
-    pub(super) fn exchange(
+    /// - `EINTR`: the caller was killed before the command was sent.
+    /// - `ETIMEDOUT`: the caller has spun long enough. The command may still be carried out.
+    pub(super) fn exchange<R>(
         &self,
-        opcode: Opcode,
-        scratch: &Scratch,
-        may_sleep: bool,
-        build: impl Fn(u64) -> Encoded,
-    ) -> Result<Scratch> {
-        if !self.supports(opcode) {
-            return Err(os::unsupported());
+        call: Call<'_>,
+        build: impl Fn(&mut Buffer) -> Result<Encoded>,
+        read: impl FnOnce(&Buffer) -> Result<R>,
+    ) -> Result<R> {
+        if !self.supports(call.opcode) {
+            return Err(os::unknown_request());
         }
-        let queue = self.queue_for_verbs();
-        let start = Instant::<Monotonic>::now();
-        let is_late = || start.elapsed() > TIMEOUT && queue.since_progress() > TIMEOUT;
-        let pause = || {
-            if may_sleep {
-                fsleep(RETRY_PERIOD)
-            } else {
-                udelay(RETRY_PERIOD)
-            }
+        let run = || {
+            let start = Instant::now();
+            let tag = self.send(call, start, build)?;
+            let result = self
+                .await_answer(call, start, &tag)
+                .and_then(|()| self.commands.read(&tag, read));
+            self.commands.release(tag);
+            result
         };
+        if call.wait == Wait::Spin {
+            return run();
+        }
+        self.admission
+            .in_turn(call.wait == Wait::Killable, run)
+            .inspect_err(|&error| {
+                // Whoever is stopping the card may not have reset it yet.
+                if error == ENODEV {
+                    self.stop();
+                }
+            })
+    }
 
-        let tag = loop {
-            match queue.submit(scratch, &build) {
-                Ok(tag) => break tag,
-                Err(EBUSY) if self.is_running() && !is_late() => pause(),
-                Err(_) => return Err(self.give_up(opcode, may_sleep)),
+    /// A ring has no room only while a lost command is in the way, and that stops the card in time.
+    fn send(
+        &self,
+        call: Call<'_>,
+        start: Instant<Monotonic>,
+        build: impl Fn(&mut Buffer) -> Result<Encoded>,
+    ) -> Result<Tag> {
+        let spins = call.wait == Wait::Spin;
+        loop {
+            let tags = if spins { SPINNING } else { SLEEPING };
+            match self.commands.submit(tags, &build) {
+                Err(EBUSY) if !self.is_running() => return Err(ENODEV),
+                Err(EBUSY) if spins => self.spin(call, start)?,
+                Err(EBUSY) => fsleep(LOOK_PERIOD),
+                result => return result,
             }
-        };
-        self.tally().verb_commands.add(1);
-        let answer = loop {
-            if may_sleep {
-                queue.sleep(&tag, LOOK_PERIOD);
-            } else {
-                pause();
-            }
-            // Decided before the look, so that a sender that was held up still finds its answer.
-            let hopeless = !self.is_running() || is_late();
-            match queue.poll(&tag) {
-                None if !hopeless => {}
-                answer => break answer,
-            }
-        };
-        let scratch = queue.release(tag);
-        match answer {
-            Some(Ok(())) => Ok(scratch),
-            Some(Err(status)) => {
-                self.parent().warn(fmt!(
-                    "the firmware refused {:?} with status {} ({:?})",
-                    opcode,
-                    status,
-                    Status::from_raw(status)
-                ));
-                Err(EINVAL)
-            }
-            None => Err(self.give_up(opcode, may_sleep)),
         }
+    }
+
+    fn await_answer(&self, call: Call<'_>, start: Instant<Monotonic>, tag: &Tag) -> Result {
+        loop {
+            match call.wait {
+                Wait::Spin => self.spin(call, start)?,
+                _ => self.commands.sleep(tag, LOOK_PERIOD),
+            }
+            let limit = module::admin_timeout();
+            match self.commands.poll(tag) {
+                Progress::Answered(Ok(())) => return Ok(()),
+                Progress::Answered(Err(status)) => return Err(self.refused(call, status)),
+                Progress::Silent(_) if !self.is_running() => return Err(ENODEV),
+                Progress::Silent(time) if time > limit && call.wait != Wait::Spin => {
+                    self.shared
+                        .stop(Some(Cause::Unanswered(call.opcode, limit)));
+                    return Err(ENODEV);
+                }
+                Progress::Silent(_) => {}
+            }
+        }
+    }
+
+    fn spin(&self, call: Call<'_>, start: Instant<Monotonic>) -> Result {
+        if start.elapsed() > SPIN_LIMIT {
+            self.tally().admin_timeouts.add(1);
+            self.parent().warn(fmt!(
+                "a caller that may not sleep gave up waiting for {:?}",
+                call.opcode
+            ));
+            return Err(ETIMEDOUT);
+        }
+        udelay(SPIN_PERIOD);
+        Ok(())
     }
 
     #[cold]
-    fn give_up(&self, opcode: Opcode, may_sleep: bool) -> Error {
-        if self.is_running() {
-            self.tally().admin_timeouts.add(1);
-        }
-        self.fail(
-            fmt!("the firmware did not answer {:?} within 2 s", opcode),
-            may_sleep,
-        );
-        ENODEV
-    }
-
-    /// Destroys an object whose memory is about to be freed. When this returns, the card has let go
-    /// of that memory or is wedged.
-    pub(super) fn destroy<C: Command>(&self, command: &C) {
-        if self.run(command).is_err() {
-            self.fail(
-                fmt!("the firmware would not carry out {:?}", C::OPCODE),
-                true,
-            );
-        }
+    fn refused(&self, call: Call<'_>, status: u32) -> Error {
+        self.parent().warn(fmt!(
+            "the firmware refused {:?} with status {} ({:?}){}",
+            call.opcode,
+            status,
+            Status::from_raw(status),
+            call.hint
+        ));
+        EINVAL
     }
 
     /// Sends a statistics command that has the card fill `buffer`, and does not wait. Nothing that
     /// happens to it stops the card.
     ///
-    /// Fails, and gives the buffer back, with `EOPNOTSUPP`, with `ENODEV`, or with `EBUSY` if 48 of
-    /// them are unanswered.
+    /// Fails, and gives the buffer back, with `EBADRQC`, with `ENODEV`, or with `EBUSY` if 48 of them
+    /// are unanswered.
     pub(crate) fn submit_background<C: Command>(
         &self,
         command: &C,
         buffer: Buffer,
     ) -> Result<Ticket, (Error, Buffer)> {
-        let Some(last) = self
-            .admin_queues
-            .last()
-            .filter(|_| self.supports(C::OPCODE))
-        else {
-            return Err((os::unsupported(), buffer));
-        };
-        match last
-            .queue
+        if !self.supports(C::OPCODE) {
+            return Err((os::unknown_request(), buffer));
+        }
+        match self
+            .commands
             .submit_background(&Encoded::new(command), &buffer)
         {
-            Ok(tag) => {
-                self.tally().background_commands.add(1);
-                Ok(Ticket {
-                    claim: Claim {
-                        tag: Some(tag),
-                        queue: last.queue.clone(),
-                    },
-                    shared: self.shared.clone(),
-                    buffer,
-                })
-            }
+            Ok(tag) => Ok(Ticket {
+                claim: Claim {
+                    tag: Some(tag),
+                    commands: self.commands.clone(),
+                },
+                shared: self.shared.clone(),
+                buffer,
+            }),
             Err(error) => Err((error, buffer)),
         }
     }
@@ -198,18 +242,18 @@ impl Card {
 /// Gives a tag back when it is dropped.
 struct Claim {
     tag: Option<Tag>,
-    queue: Arc<AdminQueue>,
+    commands: Arc<Commands>,
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
         if let Some(tag) = self.tag.take() {
-            self.queue.release(tag);
+            self.commands.release(tag);
         }
     }
 }
 
-/// A background command. It may be dropped unanswered: the queue keeps the buffer's memory.
+/// A background command. It may be dropped unanswered: the buffer's memory is kept for the card.
 pub(crate) struct Ticket {
     claim: Claim,
     shared: Arc<Shared>,
@@ -220,17 +264,16 @@ impl Ticket {
     /// Waits up to `limit` for the answer; with zero, only looks. Returns `None` if it may still
     /// come, `EINVAL` if the firmware refused, and `ENODEV` if the card has stopped. Logs nothing.
     pub(crate) fn wait(&self, limit: Delta) -> Option<Result> {
-        let Claim { tag, queue } = &self.claim;
+        let Claim { tag, commands } = &self.claim;
         let tag = tag.as_ref()?;
         let start = Instant::<Monotonic>::now();
         loop {
             let left = limit - start.elapsed();
-            let answer: Option<Answer> = queue.poll(tag);
-            match answer {
-                Some(answer) => return Some(answer.map_err(|_| EINVAL)),
-                None if !self.shared.is_running() => return Some(Err(ENODEV)),
-                None if left <= Delta::ZERO => return None,
-                None => queue.sleep(tag, left.min(LOOK_PERIOD)),
+            match commands.poll(tag) {
+                Progress::Answered(answer) => return Some(answer.map_err(|_| EINVAL)),
+                _ if !self.shared.is_running() => return Some(Err(ENODEV)),
+                _ if left <= Delta::ZERO => return None,
+                _ => commands.sleep(tag, left.min(LOOK_PERIOD)),
             }
         }
     }

@@ -8,7 +8,11 @@ use kernel::{
 };
 
 use super::{
-    admin_queue::Scratch,
+    admin::{
+        Call,
+        Wait, //
+    },
+    Buffer,
     Card, //
 };
 use crate::{
@@ -24,11 +28,11 @@ use crate::{
     os::Id,
 };
 
-pub(super) fn scratch_with(template: &Template) -> Scratch {
-    const_assert!(Template::MAX_LEN <= size_of::<Scratch>());
-    let mut scratch = [0; _];
-    scratch[..template.bytes().len()].copy_from_slice(template.bytes());
-    scratch
+/// Copies `template` into a command's scratch memory, and returns where the card finds it.
+pub(super) fn place(template: &Template, scratch: &mut Buffer) -> Result<u64> {
+    let bytes = template.bytes();
+    scratch.bytes_mut(0, bytes.len())?.copy_from_slice(bytes);
+    Ok(scratch.address())
 }
 
 /// The card keeps no host memory for a handle. Dropping it does not sleep.
@@ -47,22 +51,29 @@ impl Ah {
         may_sleep: bool,
     ) -> Result<Self> {
         let claim = card.pools.address_handles.take(may_sleep)?;
-        card.exchange(
-            Opcode::CreateAh,
-            &scratch_with(template),
-            may_sleep,
-            |address| {
-                Encoded::new(&CreateAh {
-                    id: claim.get().into(),
-                    pd_id: pd_id.into(),
-                    doorbell_id: card.parent().doorbell_id().into(),
-                    header_address: address.into(),
-                    header_len: (template.bytes().len() as u32).into(),
-                    header_profile: template.profile() as u8,
-                    crypto: 0,
-                })
-            },
-        )?;
+        let build = |scratch: &mut Buffer| {
+            Ok(Encoded::new(&CreateAh {
+                id: claim.get().into(),
+                pd_id: pd_id.into(),
+                doorbell_id: card.parent().doorbell_id().into(),
+                header_address: place(template, scratch)?.into(),
+                header_len: (template.bytes().len() as u32).into(),
+                header_profile: template.profile() as u8,
+                crypto: 0,
+            }))
+        };
+        let wait = if may_sleep {
+            Wait::Killable
+        } else {
+            Wait::Spin
+        };
+        if let Err(error) = card.exchange(Call::new(Opcode::CreateAh, wait), build, |_| Ok(())) {
+            // The card may yet make the handle.
+            if error == ETIMEDOUT {
+                claim.retire();
+            }
+            return Err(error);
+        }
         Ok(Self {
             id: claim.get(),
             claim: Some(claim),
@@ -77,18 +88,14 @@ impl Ah {
 
     /// Destroys the handle ahead of the drop, which would have to spin.
     ///
-    /// An id that the firmware refuses to give up is not used again. Firmware without the command
+    /// An id that the firmware may not have given up is not used again. Firmware without the command
     /// can only mean for the next create to replace the handle.
     pub(crate) fn destroy(&mut self, may_sleep: bool) {
         let Some(claim) = self.claim.take() else {
             return;
         };
-        let build = |_| Encoded::new(&DestroyAh { id: self.id.into() });
-        if self
-            .card
-            .exchange(Opcode::DestroyAh, &[0; _], may_sleep, build)
-            == Err(EINVAL)
-        {
+        let wait = if may_sleep { Wait::Sleep } else { Wait::Spin };
+        if let Err(EINVAL | ETIMEDOUT) = self.card.run(&DestroyAh { id: self.id.into() }, wait) {
             claim.retire();
         }
     }

@@ -14,16 +14,32 @@ use kernel::{
 };
 
 use super::Parent;
-use crate::compat;
+use crate::{
+    compat,
+    os::DmaBlock, //
+};
+
+#[expect(dead_code, reason = "the owners are only held")]
+enum Memory {
+    Pages(Coherent<[u8]>),
+    Block(DmaBlock),
+}
 
 /// Keeps a [`Buffer`]'s memory allocated, and gives no access to it. Dropping the last may sleep.
 pub(super) struct Allocation {
-    memory: Option<Coherent<[u8]>>,
+    memory: Option<Memory>,
     parent: Arc<Parent>,
 }
 
 // SAFETY: Nothing reaches the memory through a shared `Allocation`.
 unsafe impl Sync for Allocation {}
+
+impl Allocation {
+    fn new(parent: &Arc<Parent>, memory: Memory) -> Result<Arc<Self>> {
+        let (memory, parent) = (Some(memory), parent.clone());
+        Ok(Arc::new(Self { memory, parent }, GFP_KERNEL)?)
+    }
+}
 
 impl Drop for Allocation {
     fn drop(&mut self) {
@@ -39,7 +55,7 @@ impl Drop for Allocation {
 ///
 /// # Invariants
 ///
-/// `start` points to `len` bytes, aligned to a page, that `allocation` keeps. No other `Buffer`
+/// `start` points to `len` bytes, aligned to a word, that `allocation` keeps. No other `Buffer`
 /// has them.
 pub(crate) struct Buffer {
     start: *mut u8,
@@ -54,21 +70,31 @@ unsafe impl Send for Buffer {}
 unsafe impl Sync for Buffer {}
 
 impl Buffer {
+    /// A buffer that starts on a page.
     pub(crate) fn new(parent: &Arc<Parent>, len: usize) -> Result<Self> {
         // A process can ask for a page list that is too long to allocate.
-        let memory = Coherent::<u8>::zeroed_slice(parent.pci(), len, GFP_KERNEL | __GFP_NOWARN)?;
+        let pages = Coherent::<u8>::zeroed_slice(parent.pci(), len, GFP_KERNEL | __GFP_NOWARN)?;
         // INVARIANT: `dma_alloc_coherent` gives new, whole pages.
         Ok(Self {
-            start: memory.as_mut_ptr().cast(),
+            start: pages.as_mut_ptr().cast(),
             len,
-            address: compat::dma_address(&memory),
-            allocation: Arc::new(
-                Allocation {
-                    memory: Some(memory),
-                    parent: parent.clone(),
-                },
-                GFP_KERNEL,
-            )?,
+            address: compat::dma_address(&pages),
+            allocation: Allocation::new(parent, Memory::Pages(pages))?,
+        })
+    }
+
+    /// A buffer that shares its page with others if it is small enough.
+    pub(crate) fn small(parent: &Arc<Parent>, len: usize) -> Result<Self> {
+        let Some(pool) = parent.pool_for(len) else {
+            return Self::new(parent, len);
+        };
+        let block = pool.take()?;
+        // INVARIANT: The block is new, has `len` bytes at least, and is aligned to its size.
+        Ok(Self {
+            start: block.start(),
+            len,
+            address: block.address(),
+            allocation: Allocation::new(parent, Memory::Block(block))?,
         })
     }
 

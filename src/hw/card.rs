@@ -11,14 +11,22 @@ use kernel::{
             Relaxed, //
         },
         Arc,
-        Mutex,
-        SetOnce, //
+        Mutex, //
     },
-    time::Delta,
+    time::{
+        Delta,
+        Instant,
+        Monotonic, //
+    },
 };
 
 use super::{
     admin_queue::AdminQueue,
+    admission::Admission,
+    commands::{
+        AdminListener,
+        Commands, //
+    },
     cq::CqId,
     event_queue::{
         self,
@@ -35,7 +43,9 @@ use super::{
 };
 use crate::{
     fw::{
+        admin::Opcode,
         identity::{
+            EngineIds,
             Identity,
             Limits,
             ENGINES, //
@@ -43,6 +53,8 @@ use crate::{
         qp::GSI_ID,
     },
     os::{
+        module,
+        Coredump,
         IdPool,
         Job,
         Work, //
@@ -50,6 +62,40 @@ use crate::{
 };
 
 const MAX_ADMIN_QUEUES: usize = 4;
+
+/// How long a lost interrupt can hold up its queue.
+const WATCH_PERIOD: Delta = Delta::from_secs(1);
+
+/// Why a card has failed.
+#[derive(Clone, Copy)]
+pub(super) enum Cause {
+    Unanswered(Opcode, Delta),
+    /// A destroy, for an object whose memory has to go.
+    Refused(Opcode),
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unanswered(opcode, limit) => out.write_fmt(fmt!(
+                "the firmware did not answer {:?} within {} ms",
+                opcode,
+                limit.as_millis()
+            )),
+            Self::Refused(opcode) => {
+                out.write_fmt(fmt!("the firmware would not carry out {:?}", opcode))
+            }
+        }
+    }
+}
+
+/// What changes when a card starts and stops.
+#[derive(Default)]
+struct Life {
+    event_queues: EventQueues,
+    failure: Option<(Cause, Instant<Monotonic>)>,
+    on_failure: Option<KBox<dyn Fn() + Send + Sync>>,
+}
 
 /// The part of a [`Card`] that its queues and interrupt handlers use too.
 #[pin_data]
@@ -60,12 +106,11 @@ pub(super) struct Shared {
     pub(super) tally: Arc<Tally>,
     pub(super) cq_listeners: Arc<Listeners>,
     pub(super) qp_listeners: Arc<Listeners>,
-    /// Cleared for good before the reset, so that no more commands are sent.
+    /// Cleared for good before the reset, so that no more commands are sent. `life` is held from
+    /// then until the reset is done.
     running: Atomic<bool>,
-    /// Whether the reset has been done.
     #[pin]
-    stopped: Mutex<bool>,
-    on_failure: SetOnce<KBox<dyn Fn() + Send + Sync>>,
+    life: Mutex<Life>,
 }
 
 impl Shared {
@@ -80,44 +125,51 @@ impl Shared {
         self.parent.warn(fmt!("ignoring {}", what));
     }
 
-    /// Returns once the card has let go of all memory, or is wedged.
-    fn stop(&self, failed: bool) {
-        self.running.store(false, Relaxed);
-        let mut stopped = self.stopped.lock();
-        if core::mem::replace(&mut *stopped, true) {
+    /// Returns once the card has let go of all memory, or is wedged. Only the first call counts.
+    pub(super) fn stop(&self, failure: Option<Cause>) {
+        let mut life = self.life.lock();
+        if !self.running.xchg(false, Relaxed) {
             return;
         }
-        // The parent logs a failure, and keeps all memory from then on.
-        let _ = self.parent.reset();
+        if let Some(cause) = failure {
+            life.failure = Some((cause, Instant::now()));
+            let unanswered = matches!(cause, Cause::Unanswered(..));
+            self.tally.admin_timeouts.add(unanswered.into());
+            self.parent.error(fmt!("stopping the device: {}", cause));
+        }
+        self.parent.reclaim_memory();
+        // The card that follows needs the interrupts, while this one still has users.
+        life.event_queues.release();
         self.cq_listeners.announce_stop();
         self.qp_listeners.announce_stop();
-        if let Some(report) = self.on_failure.as_ref().filter(|_| failed) {
+        if let Some(report) = life.on_failure.take().filter(|_| failure.is_some()) {
             report();
         }
     }
 }
 
-/// Stops the card when it is dropped. As a job, stops a failed card for a caller that may not sleep.
-struct Stopper(Arc<Shared>);
+/// Stops the card when it is dropped. As a job, it looks for what nobody else is waiting for: events
+/// whose interrupt was lost, and commands whose sender has given up.
+struct Watchdog {
+    shared: Arc<Shared>,
+    commands: Arc<Commands>,
+}
 
-impl Drop for Stopper {
+impl Drop for Watchdog {
     fn drop(&mut self) {
-        self.0.stop(false);
+        self.shared.stop(None);
     }
 }
 
-impl Job for Stopper {
+impl Job for Watchdog {
     fn run(&self) -> Option<Delta> {
-        self.0.stop(true);
-        None
+        let limit = module::admin_timeout();
+        if let Some(opcode) = self.commands.overdue(limit) {
+            self.shared.stop(Some(Cause::Unanswered(opcode, limit)));
+        }
+        self.shared.life.lock().event_queues.serve_waiting();
+        self.shared.is_running().then_some(WATCH_PERIOD)
     }
-}
-
-/// An admin queue and what it has taken from the card's pools.
-pub(super) struct AdminSlot {
-    pub(super) queue: Arc<AdminQueue>,
-    _subscription: Subscription,
-    _cq_id: CqId,
 }
 
 /// The ids that the host hands out on the card's behalf.
@@ -136,11 +188,15 @@ pub(super) struct Pools {
 impl Pools {
     fn new(shared: &Shared) -> Result<Self> {
         let limits = &shared.limits;
-        let (cqs, qps) = (limits.cqs.per_engine(), limits.qps.per_engine());
+        let pools = |ids: &EngineIds, first| -> Result<_> {
+            let count = ids.per_engine();
+            let second = if ids.engines() > 1 { count } else { 0 };
+            Ok([IdPool::new(first..count)?, IdPool::new(0..second)?])
+        };
         Ok(Self {
-            cqs: [IdPool::new(0..cqs)?, IdPool::new(0..cqs)?],
+            cqs: pools(&limits.cqs, 0)?,
             // InfiniBand keeps QPs 0 and 1 for management, and index 0 is that of `DMA_KEY`.
-            qps: [IdPool::new(GSI_ID + 1..qps)?, IdPool::new(0..qps)?],
+            qps: pools(&limits.qps, GSI_ID + 1)?,
             gsi: IdPool::new(GSI_ID..GSI_ID + 1)?,
             regions: IdPool::new(1..limits.regions)?,
             address_handles: IdPool::new(0..limits.address_handles)?,
@@ -156,30 +212,34 @@ impl Pools {
 pub(crate) struct Card {
     /// First, so that the card has let go of the rings before they are freed.
     #[pin]
-    stopper: Work<Stopper>,
+    watchdog: Work<Watchdog>,
+    pub(super) commands: Arc<Commands>,
     #[pin]
-    pub(super) event_queues: Work<EventQueues>,
-    /// Not empty.
-    pub(super) admin_queues: KVec<AdminSlot>,
+    pub(super) admission: Admission,
+    /// One for each admin queue.
+    admin_cqs: KVec<(Subscription, CqId)>,
+    /// How many the firmware has made. It is fixed once the card has started.
+    event_queues: Atomic<u32>,
     pub(super) pools: Pools,
     pub(super) shared: Arc<Shared>,
 }
 
 impl Card {
+    /// No other `Card` of `parent` may be running.
     pub(crate) fn new(parent: Arc<Parent>) -> Result<Arc<Self>> {
         let identity = parent.identity();
         let limits = identity.check().map_err(|invalid| {
             let (field, value) = (invalid.field, invalid.value);
-            dev_err!(
-                parent.device(),
-                "cannot use this firmware: its {} is {}\n",
-                field,
-                value
-            );
+            parent.error(fmt!("cannot use this firmware: its {} is {}", field, value));
             EINVAL
         })?;
         // Whoever had the card before may have left objects on it.
-        parent.reset()?;
+        parent.reset().inspect_err(|error| {
+            parent.error(fmt!(
+                "the firmware did not reset its RDMA function ({:?})",
+                error
+            ))
+        })?;
 
         let shared = try_pin_init!(Shared {
             parent,
@@ -189,27 +249,33 @@ impl Card {
             cq_listeners: Listeners::new()?,
             qp_listeners: Listeners::new()?,
             running: Atomic::new(true),
-            stopped <- new_mutex!(false),
-            on_failure: SetOnce::new(),
+            life <- new_mutex!(Life::default()),
         });
         let shared = Arc::pin_init(shared, GFP_KERNEL)?;
         let pools = Pools::new(&shared)?;
-        let event_queues = EventQueues::new(&shared)?;
-        let mut admin_queues = KVec::new();
+        let (mut queues, mut cq_ids) = (KVec::new(), KVec::new());
         for id in shared.limits.aqs.clone().take(MAX_ADMIN_QUEUES) {
             let cq_id = CqId::take(&pools, &shared.limits, 0)?;
-            let queue = AdminQueue::new(&shared, id, cq_id.get())?;
-            let slot = AdminSlot {
-                _subscription: shared.cq_listeners.subscribe(cq_id.get(), queue.clone())?,
-                queue,
-                _cq_id: cq_id,
-            };
-            admin_queues.push(slot, GFP_KERNEL)?;
+            queues.push(AdminQueue::new(&shared, id, cq_id.get())?, GFP_KERNEL)?;
+            cq_ids.push(cq_id, GFP_KERNEL)?;
+        }
+        let commands = Commands::new(&shared, queues)?;
+        let mut admin_cqs = KVec::new();
+        for (queue, cq_id) in cq_ids.into_iter().enumerate() {
+            let commands = commands.clone();
+            let listener = Arc::new(AdminListener { commands, queue }, GFP_KERNEL)?;
+            let subscription = shared.cq_listeners.subscribe(cq_id.get(), listener)?;
+            admin_cqs.push((subscription, cq_id), GFP_KERNEL)?;
         }
         let card = try_pin_init!(Self {
-            stopper <- Work::new(Stopper(shared.clone())),
-            event_queues <- Work::new(event_queues),
-            admin_queues,
+            watchdog <- Work::new(
+                Some(shared.parent.workqueue().clone()),
+                Watchdog { shared: shared.clone(), commands: commands.clone() },
+            ),
+            commands,
+            admission <- Admission::new(),
+            admin_cqs,
+            event_queues: Atomic::new(0),
             pools,
             shared,
         });
@@ -217,23 +283,30 @@ impl Card {
 
         // Only now does the card get the rings, so that dropping `card` takes them back.
         card.start().inspect_err(|error| {
-            dev_err!(
-                card.parent().device(),
-                "the firmware did not create its queues: {:?}\n",
-                error
-            )
+            card.parent()
+                .error(fmt!("the firmware did not create its queues: {:?}", error))
         })?;
         Ok(card)
     }
 
     fn start(&self) -> Result {
-        self.event_queues.start()?;
-        self.event_queues.schedule(event_queue::WATCH_PERIOD);
-        for (vector, slot) in (0..).zip(&self.admin_queues) {
-            slot.queue
-                .start(self.event_queues.for_completions(vector, 0))?;
+        let count = self.shared.life.lock().event_queues.start(&self.shared)?;
+        self.event_queues.store(count, Relaxed);
+        self.watchdog.schedule(WATCH_PERIOD);
+        for queue in 0..self.admin_cqs.len() {
+            self.commands.start(queue, self.eq_for(queue as u32, 0))?;
         }
         Ok(())
+    }
+
+    /// The event queue for the notifications of a CQ on `engine`.
+    pub(super) fn eq_for(&self, vector: u32, engine: usize) -> u32 {
+        let (count, engines) = (self.event_queues.load(Relaxed), self.engines());
+        event_queue::for_completions(count, engines as u32, vector) + engine as u32
+    }
+
+    pub(crate) fn engines(&self) -> usize {
+        self.limits().qps.engines()
     }
 
     pub(crate) fn parent(&self) -> &Arc<Parent> {
@@ -253,7 +326,9 @@ impl Card {
     }
 
     pub(crate) fn completion_vectors(&self) -> u32 {
-        self.event_queues.completion_vectors()
+        self.event_queues
+            .load(Relaxed)
+            .saturating_sub(ENGINES as u32)
     }
 
     pub(crate) fn take_doorbell_page(&self) -> Result<DoorbellPage> {
@@ -270,31 +345,29 @@ impl Card {
         self.shared.is_running()
     }
 
-    /// Has `report` called once the card has stopped because it failed.
-    pub(crate) fn on_failure(&self, report: impl Fn() + Send + Sync + 'static) -> Result {
-        self.shared
-            .on_failure
-            .populate(KBox::new(report, GFP_KERNEL)?);
-        self.is_running().then_some(()).ok_or(ENODEV)
+    /// Has `report` called once the card has stopped because it failed, which may be now.
+    pub(crate) fn on_failure(&self, report: KBox<dyn Fn() + Send + Sync>) {
+        let mut life = self.shared.life.lock();
+        match life.failure {
+            Some(_) => report(),
+            None => life.on_failure = Some(report),
+        }
     }
 
     /// Resets the card for good. Creating and changing objects then fails, and destroying them
     /// needs no command.
     pub(crate) fn stop(&self) {
-        self.shared.stop(false);
+        self.shared.stop(None);
     }
 
-    /// Stops the card because of `cause`, which is logged if it is the first. With `may_sleep`,
-    /// returns once the card has let go of all memory or is wedged.
-    pub(super) fn fail(&self, cause: fmt::Arguments<'_>, may_sleep: bool) {
-        let first = self.shared.running.xchg(false, Relaxed);
-        if first {
-            dev_err!(self.parent().device(), "stopping the device: {}\n", cause);
-        }
-        if may_sleep {
-            self.shared.stop(true);
-        } else if first {
-            self.stopper.schedule(Delta::ZERO);
-        }
+    /// Says why the card has failed, and what its queues were doing.
+    pub(crate) fn describe_failure(&self, dump: &mut Coredump) {
+        let life = self.shared.life.lock();
+        let Some((cause, time)) = life.failure else {
+            return;
+        };
+        dump.line(fmt!("cause: {}", cause));
+        life.event_queues.describe(dump);
+        self.commands.describe(dump, time);
     }
 }

@@ -8,9 +8,11 @@ use kernel::{
 };
 
 use super::{
+    admin::Wait,
     card::Pools,
     listeners::Subscription,
     memory::Keeper,
+    object::Object,
     Card,
     Listener,
     QueueMemory, //
@@ -49,10 +51,10 @@ impl CqId {
 
 /// Dropping it destroys the queue, and may sleep.
 pub(crate) struct Cq {
+    object: Object<DestroyCq>,
     _subscription: Subscription,
     _memory: Keeper,
     id: CqId,
-    card: Arc<Card>,
 }
 
 impl Cq {
@@ -67,9 +69,9 @@ impl Cq {
         let id = CqId::take(&card.pools, card.limits(), engine)?;
         let subscription = card.shared.cq_listeners.subscribe(id.get(), listener)?;
         let pages = memory.loan.pages;
-        card.run(&CreateCq {
+        let command = CreateCq {
             id: id.get().into(),
-            eq_id: card.event_queues.for_completions(vector, engine).into(),
+            eq_id: card.eq_for(vector, engine).into(),
             doorbell_id: doorbell_id.into(),
             depth_log2: memory.geometry.depth_log2(),
             stride_log2: memory.geometry.stride_log2(),
@@ -78,24 +80,26 @@ impl Cq {
             page_size_log2: pages.size_log2,
             table_index: ANY_TABLE,
             ..Default::default()
-        })?;
+        };
+        card.run(&command, Wait::Killable)?;
         Ok(Self {
+            object: Object::new(card, DestroyCq { id: command.id }),
             _subscription: subscription,
             _memory: memory.loan.keeper,
             id,
-            card: card.clone(),
         })
     }
 
     pub(crate) fn id(&self) -> u32 {
         self.id.get()
     }
-}
 
-impl Drop for Cq {
-    fn drop(&mut self) {
-        self.card.destroy(&DestroyCq {
-            id: self.id().into(),
-        });
+    pub(crate) fn exists(&self) -> bool {
+        self.object.exists()
+    }
+
+    /// Destroys the queue ahead of the drop. After an error it is whole.
+    pub(crate) fn try_destroy(&self) -> Result {
+        self.object.try_destroy()
     }
 }

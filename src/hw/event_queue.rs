@@ -5,8 +5,13 @@
 use kernel::{
     prelude::*,
     str::CString,
-    sync::Arc,
-    time::Delta, //
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc, //
+    },
 };
 
 use super::{
@@ -15,50 +20,67 @@ use super::{
         BaseQueue,
         Interrupt, //
     },
-    Inbox, //
+    Inbox,
+    QueueMemory, //
 };
 use crate::{
-    fw::{
-        eqe::{
-            Eqe,
-            Event, //
-        },
-        identity::ENGINES,
+    fw::eqe::{
+        Eqe,
+        Event, //
     },
     os::{
         self,
         irq,
         new_irq_lock,
-        IrqLock,
-        Job, //
+        Coredump,
+        IrqLock, //
     },
 };
 
-const ENTRIES: u32 = 1023;
+/// The size that the C driver gives the card, and the largest that a ring can have.
+const MIN_ENTRIES: u32 = 1023;
+const MAX_ENTRIES: u32 = u16::MAX as u32;
 
 /// Events that are served with interrupts off before the interrupt's thread takes over.
 const INTERRUPT_BUDGET: usize = 16;
 
-/// Each engine has one queue for the events of its QPs, and at least one for completions.
-const MIN_QUEUES: usize = 2 * ENGINES;
+/// Two engines each have one queue for the events of their QPs, and at least one for completions.
+const MIN_QUEUES: usize = 4;
 const MAX_QUEUES: usize = 32;
 
-/// How long a lost interrupt can hold up its queue.
-pub(super) const WATCH_PERIOD: Delta = Delta::from_secs(1);
+/// The first of the queues, one for each engine, that serve a completion `vector`.
+///
+/// A CQ names its event queue by this number. The identity's base is not added, as in the C driver.
+pub(super) fn for_completions(queues: u32, engines: u32, vector: u32) -> u32 {
+    let groups = queues.checked_div(engines).unwrap_or(0).saturating_sub(1);
+    (vector.checked_rem(groups).unwrap_or(0) + 1) * engines
+}
 
 #[pin_data]
 struct EventQueue {
     #[pin]
     inbox: IrqLock<Inbox<Eqe>>,
     interrupt: Interrupt,
+    /// Events have been lost, and the thread has yet to make up for them.
+    overrun: Atomic<bool>,
+    id: u32,
     shared: Arc<Shared>,
 }
 
 impl EventQueue {
+    /// The card is not told what has been consumed, so it can overwrite events.
+    fn pop(&self) -> Option<Eqe> {
+        let mut inbox = self.inbox.lock();
+        if inbox.skip_lost_lap() {
+            self.overrun.store(true, Relaxed);
+        }
+        inbox.pop()
+    }
+
     /// Serves a budget of events, and returns whether there may be more.
     fn serve(&self) -> bool {
         for _ in 0..INTERRUPT_BUDGET {
-            let Some(entry) = self.inbox.lock().pop() else {
+            let Some(entry) = self.pop() else {
                 self.interrupt.unmask();
                 return false;
             };
@@ -80,11 +102,24 @@ impl EventQueue {
 
 impl irq::Handler for EventQueue {
     fn handle(&self) -> bool {
-        self.serve()
+        self.serve() || self.overrun.load(Relaxed)
     }
 
     fn finish(&self) {
-        while self.serve() && self.shared.is_running() {
+        loop {
+            let more = self.serve();
+            if self.overrun.xchg(false, Relaxed) {
+                let shared = &self.shared;
+                shared.tally.eq_overruns.add(1);
+                shared.parent.warn(fmt!(
+                    "event queue {} has overrun; every CQ is notified, but events of QPs may be lost",
+                    self.id
+                ));
+                shared.cq_listeners.broadcast(Event::CqNotify);
+            }
+            if !more || !self.shared.is_running() {
+                break;
+            }
             os::reschedule();
         }
     }
@@ -96,81 +131,96 @@ impl AsRef<Interrupt> for EventQueue {
     }
 }
 
-/// The event queues of a card. As a job, it looks for events whose interrupt was lost.
+/// The event queues of a card.
+#[derive(Default)]
 pub(super) struct EventQueues {
     queues: KVec<irq::Registration<EventQueue>>,
-    first_id: u32,
+    /// Every ring that the card was offered. It may have taken one that it did not confirm.
+    rings: KVec<QueueMemory>,
+    /// The id, size and consumer index of each queue when it was released.
+    last_seen: [Option<(u32, u16, u16)>; MAX_QUEUES],
 }
 
 impl EventQueues {
-    /// Makes the rings and takes the interrupts. The card learns of them in `start`.
-    pub(super) fn new(shared: &Arc<Shared>) -> Result<Self> {
-        let parent = &shared.parent;
-        let ids = &shared.limits.eqs;
-        let wanted = ids.len().min(parent.interrupts() as usize).min(MAX_QUEUES);
+    /// Makes as many queues as can be had, and returns how many. After an error too, the card must be
+    /// reset and [`EventQueues::release`] called.
+    pub(super) fn start(&mut self, shared: &Arc<Shared>) -> Result<u32> {
+        let (parent, limits) = (&shared.parent, &shared.limits);
+        let wanted = limits.eqs.len().min(parent.interrupts() as usize);
         if wanted < MIN_QUEUES {
-            dev_err!(
-                parent.device(),
-                "RDMA needs {} event queues, each with a CPU and an interrupt; there are {}\n",
+            parent.error(fmt!(
+                "RDMA needs {} event queues, each with a CPU and an interrupt; there are {}",
                 MIN_QUEUES,
                 wanted
-            );
+            ));
             return Err(EINVAL);
         }
 
-        let mut queues = KVec::with_capacity(wanted, GFP_KERNEL)?;
-        for id in ids.clone().take(wanted) {
-            let interrupt = match Interrupt::new(parent) {
-                Err(ENOSPC) if queues.len() >= MIN_QUEUES => break,
-                other => other?,
-            };
-            let inbox = Inbox::new(parent, ENTRIES)?;
-            let queue = pin_init!(EventQueue {
-                inbox <- new_irq_lock!(inbox),
-                interrupt,
-                shared: shared.clone(),
-            });
-            let name = CString::try_from_fmt(fmt!("{}-eq{}", parent.device().name(), id))?;
-            let queue = Interrupt::serve(name, KBox::pin_init(queue, GFP_KERNEL)?)?;
-            queues.push(queue, GFP_KERNEL)?;
+        // Room for a notification and an error from every queue of an engine.
+        let queues = limits.cqs.per_engine().max(limits.qps.per_engine());
+        let mut entries = (2 * queues - 1).clamp(MIN_ENTRIES, MAX_ENTRIES);
+        for id in limits.eqs.clone().take(wanted.min(MAX_QUEUES)) {
+            let mut added = self.add(shared, id, entries);
+            if added.is_err() && entries > MIN_ENTRIES {
+                entries = MIN_ENTRIES;
+                added = self.add(shared, id, entries);
+            }
+            match added {
+                Err(_) if self.queues.len() >= MIN_QUEUES => break,
+                added => added?,
+            }
         }
-        Ok(Self {
-            queues,
-            first_id: ids.start,
-        })
+        Ok(self.queues.len() as u32)
     }
 
-    pub(super) fn start(&self) -> Result {
-        for (id, queue) in (self.first_id..).zip(&self.queues) {
-            let ring = queue.inbox.lock().ring().place();
-            let interrupt = &queue.interrupt;
-            queue
-                .shared
-                .parent
-                .create_queue(BaseQueue::Events, id, interrupt.index(), ring)?;
-            interrupt.unmask();
-        }
-        Ok(())
+    fn add(&mut self, shared: &Arc<Shared>, id: u32, entries: u32) -> Result {
+        let parent = &shared.parent;
+        let (interrupt, inbox) = (Interrupt::new(parent)?, Inbox::new(parent, entries)?);
+        let (index, ring) = (interrupt.index(), inbox.ring().place());
+        self.rings.push(inbox.ring().lend(), GFP_KERNEL)?;
+        self.queues.reserve(1, GFP_KERNEL)?;
+        let queue = pin_init!(EventQueue {
+            inbox <- new_irq_lock!(inbox),
+            interrupt,
+            overrun: Atomic::new(false),
+            id,
+            shared: shared.clone(),
+        });
+        let name = CString::try_from_fmt(fmt!("{}-eq{}", parent.device().name(), id))?;
+        let queue = Interrupt::serve(name, KBox::pin_init(queue, GFP_KERNEL)?)?;
+        parent.create_queue(BaseQueue::Events, id, index, ring)?;
+        queue.interrupt.unmask();
+        Ok(self.queues.push(queue, GFP_KERNEL)?)
     }
 
-    pub(super) fn completion_vectors(&self) -> u32 {
-        (self.queues.len() - ENGINES) as u32
-    }
-
-    /// The queue for the notifications of a CQ on `engine`.
-    pub(super) fn for_completions(&self, vector: u32, engine: usize) -> u32 {
-        let groups = self.queues.len() / ENGINES - 1;
-        self.first_id + ((vector as usize % groups + 1) * ENGINES + engine) as u32
-    }
-}
-
-impl Job for EventQueues {
-    fn run(&self) -> Option<Delta> {
+    /// Has the queues served whose interrupt may have been lost.
+    pub(super) fn serve_waiting(&self) {
         for queue in &self.queues {
-            if queue.shared.is_running() && queue.inbox.lock().has_entry() {
+            let inbox = queue.inbox.lock();
+            if inbox.has_entry() || inbox.is_lapped() {
                 queue.wake_thread();
             }
         }
-        Some(WATCH_PERIOD)
+    }
+
+    /// Gives back the interrupts and the rings of a card that has been reset.
+    pub(super) fn release(&mut self) {
+        for (seen, queue) in self.last_seen.iter_mut().zip(&self.queues) {
+            let inbox = queue.inbox.lock();
+            *seen = Some((queue.id, inbox.ring().geometry().mask(), inbox.index()));
+        }
+        self.queues.clear();
+        self.rings.clear();
+    }
+
+    pub(super) fn describe(&self, dump: &mut Coredump) {
+        for (id, entries, index) in self.last_seen.iter().flatten() {
+            dump.line(fmt!(
+                "event queue {}: {} entries, consumer {}",
+                id,
+                entries,
+                index
+            ));
+        }
     }
 }

@@ -72,12 +72,18 @@ impl Listeners {
         }
     }
 
+    pub(super) fn broadcast(&self, event: Event) {
+        self.for_each(|listener| listener.event(event));
+    }
+
     pub(super) fn announce_stop(&self) {
+        self.for_each(|listener| listener.stopped());
+    }
+
+    fn for_each(&self, tell: impl Fn(&dyn Listener)) {
         for shard in &self.shards {
-            shard
-                .lock()
-                .values()
-                .for_each(|listener| listener.stopped());
+            shard.lock().values().for_each(|listener| tell(&**listener));
+            crate::os::reschedule();
         }
     }
 }

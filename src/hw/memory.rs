@@ -16,6 +16,7 @@ use super::{
     Parent, //
 };
 use crate::{
+    bindings,
     fw::admin::Pages,
     os::dma::Pinned, //
 };
@@ -82,7 +83,7 @@ impl Loan {
         let (size_log2, mut addresses) = memory.pages(page_sizes, iova).ok_or(EINVAL)?;
         let count = addresses.len();
         let (address, list) = if count > 1 {
-            let list = Buffer::new(parent, count.saturating_mul(size_of::<u64>()))?;
+            let list = page_list(parent, count)?;
             for index in 0..count {
                 list.set_address(index, addresses.next().ok_or(EINVAL)?)?;
             }
@@ -107,6 +108,22 @@ impl Loan {
             _list: list,
         })
     }
+}
+
+/// Room for the addresses of `count` pages, which the card needs in one piece.
+fn page_list(parent: &Arc<Parent>, count: usize) -> Result<Buffer> {
+    /// What the largest block of pages holds. Only an IOMMU can join several.
+    const MAX_CONTIGUOUS: usize = bindings::RDMA_RS_MAX_CONTIGUOUS / size_of::<u64>();
+
+    Buffer::small(parent, count.saturating_mul(size_of::<u64>())).inspect_err(|_| {
+        if count > MAX_CONTIGUOUS {
+            parent.warn(fmt!(
+                "cannot list {} pages for the card: without an IOMMU the limit is {}; huge pages need fewer",
+                count,
+                MAX_CONTIGUOUS
+            ));
+        }
+    })
 }
 
 /// A ring for a new queue on the card.

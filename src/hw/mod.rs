@@ -12,29 +12,37 @@
 //!
 //! 1. The mutex that serialises stopping the card.
 //! 2. A shard of [`listeners::Listeners`]. Listeners run under it, and may take their own locks.
-//! 3. An admin queue.
+//! 3. That of the commands in flight.
 //!
-//! An event queue's lock is taken alone.
+//! An event queue's lock, and that of the processes that wait for their turn, are the last taken.
 
 #[forbid(unsafe_code)]
 mod admin;
 #[forbid(unsafe_code)]
 mod admin_queue;
 #[forbid(unsafe_code)]
+mod admission;
+#[forbid(unsafe_code)]
 mod ah;
 mod buffer;
 #[forbid(unsafe_code)]
 mod card;
 #[forbid(unsafe_code)]
+mod commands;
+#[forbid(unsafe_code)]
 mod cq;
 #[forbid(unsafe_code)]
 mod event_queue;
+#[forbid(unsafe_code)]
+mod history;
 #[forbid(unsafe_code)]
 mod listeners;
 #[forbid(unsafe_code)]
 mod memory;
 #[forbid(unsafe_code)]
 mod mr;
+#[forbid(unsafe_code)]
+mod object;
 mod parent;
 #[forbid(unsafe_code)]
 mod qp;

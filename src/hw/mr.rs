@@ -5,16 +5,16 @@
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
+        atomic::Relaxed,
         Arc, //
     },
 };
 
 use super::{
+    admin::Wait,
     memory::Keeper,
+    object::Object,
+    tally::Live,
     Card,
     Loan, //
 };
@@ -32,11 +32,11 @@ use crate::{
 
 /// Dropping it destroys the region, and may sleep.
 pub(crate) struct Mr {
+    object: Object<DestroyMr>,
     key: u32,
-    on_card: Atomic<bool>,
     _memory: Option<Keeper>,
     _index: Id,
-    card: Arc<Card>,
+    _pages: Live,
 }
 
 impl Mr {
@@ -85,19 +85,33 @@ impl Mr {
     ) -> Result<Self> {
         let index = card.pools.regions.take(true)?;
         let key = mr::key(index.get(), card.pools.key_turn.fetch_add(1, Relaxed) as u8);
-        card.run(&CreateMr {
+        let command = CreateMr {
             key: key.into(),
             pd_id: pd_id.into(),
             flags: flags.into(),
             table_index: ANY_TABLE,
             ..command
-        })?;
+        };
+        let (tally, pages) = (card.tally(), command.page_count.get());
+        match pages {
+            0 => card.run(&command, Wait::Killable),
+            // The likeliest cause is that the card's page table is full.
+            _ => card.run_with_hint(
+                &command,
+                Wait::Killable,
+                fmt!(
+                    ": {} pages were asked for and {} are in use; huge pages need fewer",
+                    pages,
+                    tally.mr_pages.now()
+                ),
+            ),
+        }?;
         Ok(Self {
+            object: Object::new(card, DestroyMr { key: key.into() }),
             key,
-            on_card: Atomic::new(true),
             _memory: memory,
             _index: index,
-            card: card.clone(),
+            _pages: tally.live_many(|tally| &tally.mr_pages, pages.into()),
         })
     }
 
@@ -107,26 +121,8 @@ impl Mr {
         self.key
     }
 
-    /// Destroys the region ahead of the drop, where the firmware may have a good reason to refuse.
-    /// It is whole after an error.
+    /// Destroys the region ahead of the drop. After an error it is whole.
     pub(crate) fn try_destroy(&self) -> Result {
-        match self.card.run(&DestroyMr {
-            key: self.key.into(),
-        }) {
-            Ok(()) => self.on_card.store(false, Relaxed),
-            Err(ENODEV) => {}
-            Err(error) => return Err(error),
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Mr {
-    fn drop(&mut self) {
-        if self.on_card.load(Relaxed) {
-            self.card.destroy(&DestroyMr {
-                key: self.key.into(),
-            });
-        }
+        self.object.try_destroy()
     }
 }

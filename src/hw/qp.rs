@@ -11,10 +11,15 @@ use kernel::{
 };
 
 use super::{
-    admin_queue::Scratch,
-    ah::scratch_with,
+    admin::{
+        Call,
+        Wait, //
+    },
+    ah,
     listeners::Subscription,
     memory::Keeper,
+    object::Object,
+    Buffer,
     Card,
     Listener,
     QueueMemory, //
@@ -32,11 +37,11 @@ use crate::{
             ANY_TABLE, //
         },
         header::Template,
-        identity::ENGINES,
         qp::{
             ReceiveReport,
             SendReport,
-            Type, //
+            Type,
+            GSI_ID, //
         },
     },
     os::Id,
@@ -53,10 +58,14 @@ pub(crate) struct QpId {
 impl QpId {
     /// Takes turns among the engines that are `allowed`.
     pub(crate) fn take(card: &Card, allowed: impl Fn(usize) -> bool) -> Result<Self> {
+        let engines = card.engines();
+        if !(0..engines).any(&allowed) {
+            return Err(EINVAL);
+        }
         let turn = card.pools.qp_turn.fetch_add(1, Relaxed) as usize;
         let mut result = Err(EINVAL);
-        for engine in (turn..turn + ENGINES)
-            .map(|turn| turn % ENGINES)
+        for engine in (turn..turn + engines)
+            .map(|turn| turn % engines)
             .filter(|&e| allowed(e))
         {
             result = card.pools.qps[engine]
@@ -106,12 +115,14 @@ pub(crate) struct QpSetup {
 
 /// Dropping it destroys the QP, and may sleep.
 pub(crate) struct Qp {
+    object: Object<DestroyQp>,
     id: u32,
     _subscription: Subscription,
     _memory: [Keeper; 2],
-    /// Where the card keeps a connected QP's header template.
+    /// Where the card keeps an RC QP's header template.
     ah_id: Option<Id>,
-    card: Arc<Card>,
+    /// The kernel's users count on being able to drain a QP, whatever signals they have.
+    modify_wait: Wait,
 }
 
 fn work_queue(memory: &QueueMemory, cq_id: u32) -> WorkQueue {
@@ -131,11 +142,11 @@ fn work_queue(memory: &QueueMemory, cq_id: u32) -> WorkQueue {
 impl Qp {
     pub(crate) fn new(card: &Arc<Card>, id: &QpId, setup: QpSetup) -> Result<Self> {
         let id = id.get();
-        let ah_id = (setup.kind != Type::Ud)
+        let ah_id = (setup.kind == Type::Rc)
             .then(|| card.pools.address_handles.take(true))
             .transpose()?;
         let subscription = card.shared.qp_listeners.subscribe(id, setup.listener)?;
-        card.run(&CreateQp {
+        let command = CreateQp {
             id: id.into(),
             qp_type: setup.kind as u8,
             pd_id: setup.pd_id.into(),
@@ -144,57 +155,72 @@ impl Qp {
             sq: work_queue(&setup.send, setup.send_cq_id),
             rq: work_queue(&setup.receive, setup.receive_cq_id),
             reserved: 0,
-        })?;
+        };
+        let hint = match id {
+            GSI_ID => ": without QP 1, rdma_cm cannot connect, nor can NVMe or NFS over RDMA; programs that connect RC QPs themselves work",
+            _ => "",
+        };
+        card.run_with_hint(&command, Wait::Killable, fmt!("{}", hint))?;
         Ok(Self {
+            object: Object::new(card, DestroyQp { id: id.into() }),
             id,
             _subscription: subscription,
             _memory: [setup.send.loan.keeper, setup.receive.loan.keeper],
             ah_id,
-            card: card.clone(),
+            modify_wait: match setup.doorbell_id == card.parent().doorbell_id() {
+                true => Wait::Sleep,
+                false => Wait::Killable,
+            },
         })
     }
 
     /// Sends `command`, with the QP's id and the place of `template` filled in.
-    pub(crate) fn modify(&self, mut command: ModifyQp, template: Option<&Template>) -> Result {
-        command.id = self.id.into();
-        let Some(template) = template else {
-            return self.card.run(&command);
+    pub(crate) fn modify(&self, command: ModifyQp, template: Option<&Template>) -> Result {
+        let build = |scratch: &mut Buffer| {
+            let mut command = command;
+            command.id = self.id.into();
+            if let Some(template) = template {
+                // Only an RC QP has a place for one. The error is the C driver's.
+                let ah_id = self.ah_id.as_ref().ok_or(ENOMEM)?.get();
+                command.ah_id_and_len = (ah_id | (template.bytes().len() as u32) << 24).into();
+                command.header_profile = template.profile() as u8;
+                command.header_address = ah::place(template, scratch)?.into();
+            }
+            Ok(Encoded::new(&command))
         };
-        let ah_id = self.ah_id.as_ref().ok_or(EINVAL)?.get();
-        command.ah_id_and_len = (ah_id | (template.bytes().len() as u32) << 24).into();
-        command.header_profile = template.profile() as u8;
-        let build = |address: u64| {
-            Encoded::new(&ModifyQp {
-                header_address: address.into(),
-                ..command
-            })
-        };
-        self.card
-            .exchange(Opcode::ModifyQp, &scratch_with(template), true, build)
-            .map(|_| ())
+        let call = Call::new(Opcode::ModifyQp, self.modify_wait);
+        self.object.card.exchange(call, build, |_| Ok(()))
     }
 
-    pub(crate) fn query(&self) -> Result<(SendReport, ReceiveReport)> {
-        const HALF: usize = size_of::<Scratch>() / 2;
-        let scratch = self
-            .card
-            .exchange(Opcode::QueryQp, &[0; _], true, |address| {
-                Encoded::new(&QueryQp {
-                    id: self.id.into(),
-                    ah_id: self.ah_id.as_ref().map_or(0, Id::get).into(),
-                    send_report_address: address.into(),
-                    receive_report_address: (address + HALF as u64).into(),
-                    ..Default::default()
-                })
-            })?;
-        let (send, _) = SendReport::read_from_prefix(&scratch).map_err(|_| EIO)?;
-        let (receive, _) = ReceiveReport::read_from_prefix(&scratch[HALF..]).map_err(|_| EIO)?;
-        Ok((send, receive))
+    /// With `with_header`, the card is also asked for the header template, as the C driver does.
+    /// Neither driver reads it.
+    pub(crate) fn query(&self, with_header: bool) -> Result<(SendReport, ReceiveReport)> {
+        const RECEIVE: usize = QueryQp::BUFFER_SIZE;
+        const HEADER: usize = 2 * QueryQp::BUFFER_SIZE;
+        let build = |scratch: &mut Buffer| {
+            scratch.bytes_mut(0, HEADER)?.fill(0);
+            let at = |offset| scratch.address() + offset as u64;
+            Ok(Encoded::new(&QueryQp {
+                id: self.id.into(),
+                ah_id: self.ah_id.as_ref().map_or(0, Id::get).into(),
+                send_report_address: at(0).into(),
+                receive_report_address: at(RECEIVE).into(),
+                header_address: if with_header { at(HEADER) } else { 0 }.into(),
+                doorbell_id: 0.into(),
+            }))
+        };
+        let read = |scratch: &Buffer| {
+            let (mut send, mut receive) = <(SendReport, ReceiveReport)>::default();
+            scratch.read(0, send.as_mut_bytes())?;
+            scratch.read(RECEIVE, receive.as_mut_bytes())?;
+            Ok((send, receive))
+        };
+        let call = Call::new(Opcode::QueryQp, Wait::Killable);
+        self.object.card.exchange(call, build, read)
     }
-}
 
-impl Drop for Qp {
-    fn drop(&mut self) {
-        self.card.destroy(&DestroyQp { id: self.id.into() });
+    /// Destroys the QP ahead of the drop. After an error it is whole.
+    pub(crate) fn try_destroy(&self) -> Result {
+        self.object.try_destroy()
     }
 }

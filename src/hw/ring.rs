@@ -19,7 +19,7 @@ use super::{
 };
 use crate::os::dma;
 
-/// The shape of a ring: both sides are powers of two, up to 2^16. One slot always stays free.
+/// The shape of a ring: up to 2^16 slots, of a size that is a power of two. One always stays free.
 #[derive(Clone, Copy)]
 pub(crate) struct Geometry {
     depth_log2: u8,
@@ -29,7 +29,7 @@ pub(crate) struct Geometry {
 
 impl Geometry {
     pub(crate) fn new(depth_log2: u8, stride_log2: u8) -> Result<Self> {
-        if !(1..=16).contains(&depth_log2) || stride_log2 > 16 {
+        if !(1..=16).contains(&depth_log2) || stride_log2 > 31 {
             return Err(EINVAL);
         }
         Ok(Self {
@@ -180,6 +180,24 @@ impl<T: FromBytes + IntoBytes + Immutable> Inbox<T> {
     #[inline(always)]
     pub(crate) fn has_entry(&self) -> bool {
         self.is_written(self.index, self.color)
+    }
+
+    /// Whether the card has gone a whole lap past the next entry. That then looks unwritten, and the
+    /// slot before it no longer has the colour with which it was consumed.
+    pub(crate) fn is_lapped(&self) -> bool {
+        let previous = self.index.wrapping_sub(1) & self.ring.geometry.mask;
+        let consumed_color = self.color ^ (self.index == 0);
+        let is_overwritten = self.is_written(previous, !consumed_color);
+        // The card may be filling the ring just now, and writes the next entry before that slot.
+        dma::read_barrier();
+        is_overwritten && !self.has_entry()
+    }
+
+    /// Gives up the entries of a lap that the card has overwritten. Returns whether there was one.
+    pub(crate) fn skip_lost_lap(&mut self) -> bool {
+        let is_lapped = self.is_lapped();
+        self.color ^= is_lapped;
+        is_lapped
     }
 
     /// Takes a copy of the next entry.

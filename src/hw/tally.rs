@@ -90,6 +90,8 @@ pub(crate) struct Tally {
     pub(crate) cqs: Gauge,
     pub(crate) mrs: Gauge,
     pub(crate) mws: Gauge,
+    /// The pages of the regions of processes, whatever their size.
+    pub(crate) mr_pages: Gauge,
 
     /// Commands sent for verbs.
     pub(crate) verb_commands: Count,
@@ -101,6 +103,7 @@ pub(crate) struct Tally {
     pub(crate) admin_timeouts: Count,
     /// Completions and events that made no sense, and were ignored.
     pub(crate) bad_entries: Count,
+    pub(crate) eq_overruns: Count,
 
     pub(crate) cq_errors: Count,
     pub(crate) qp_fatal_errors: Count,
@@ -126,8 +129,12 @@ impl Tally {
 
     /// Counts one object in `gauge` for as long as the result lives.
     pub(crate) fn live(self: &Arc<Self>, gauge: fn(&Self) -> &Gauge) -> Live {
+        self.live_many(gauge, 1)
+    }
+
+    pub(super) fn live_many(self: &Arc<Self>, gauge: fn(&Self) -> &Gauge, amount: u64) -> Live {
         let Gauge { now, peak } = gauge(self);
-        let count = now.0.fetch_add(1, Relaxed).wrapping_add(1);
+        let count = now.0.fetch_add(amount, Relaxed).wrapping_add(amount);
         let mut known = peak.get();
         while known < count {
             known = peak
@@ -138,6 +145,7 @@ impl Tally {
         Live {
             tally: self.clone(),
             gauge,
+            amount,
         }
     }
 }
@@ -146,10 +154,14 @@ impl Tally {
 pub(crate) struct Live {
     tally: Arc<Tally>,
     gauge: fn(&Tally) -> &Gauge,
+    amount: u64,
 }
 
 impl Drop for Live {
     fn drop(&mut self) {
-        (self.gauge)(&self.tally).now.0.fetch_sub(1, Relaxed);
+        (self.gauge)(&self.tally)
+            .now
+            .0
+            .fetch_sub(self.amount, Relaxed);
     }
 }

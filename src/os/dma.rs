@@ -33,3 +33,13 @@ pub(crate) unsafe trait IoPages: Send + Sync + 'static {
     /// The physical addresses.
     fn range(&self) -> core::ops::Range<u64>;
 }
+
+/// A page of the kernel's.
+///
+/// # Safety
+///
+/// While the value lives, [`PublicPage::page`] is the same allocated page, which has a reference
+/// count. Any process may read it, also after the value is gone.
+pub(crate) unsafe trait PublicPage: Send + Sync + 'static {
+    fn page(&self) -> *mut bindings::page;
+}

@@ -10,10 +10,7 @@ use kernel::{
     str::CString, //
 };
 
-use crate::{
-    bindings,
-    compat, //
-};
+use crate::bindings;
 
 /// Serves an interrupt.
 pub(crate) trait Handler: Send + Sync + 'static {
@@ -43,11 +40,10 @@ impl<T: Handler> Registration<T> {
         // SAFETY: The cookie and the name are heap memory that `Self` keeps until `free_irq`, and
         // both callbacks expect a `T`.
         to_result(unsafe {
-            bindings::request_threaded_irq(
+            bindings::rdma_rs_request_threaded_irq(
                 number,
                 Some(Self::handle_callback),
                 Some(Self::finish_callback),
-                0,
                 name.as_char_ptr(),
                 Self::cookie(&handler),
             )
@@ -73,22 +69,22 @@ impl<T: Handler> Registration<T> {
     /// # Safety
     ///
     /// `cookie` points to a live `T`.
-    unsafe extern "C" fn handle_callback(_: c_int, cookie: *mut c_void) -> bindings::irqreturn_t {
+    unsafe extern "C" fn handle_callback(_: c_int, cookie: *mut c_void) -> bindings::irqreturn {
         // SAFETY: `drop` calls `free_irq`, which waits for this call, before it drops the handler.
         if unsafe { &*cookie.cast::<T>() }.handle() {
-            compat::IRQ_WAKE_THREAD
+            bindings::irqreturn(bindings::RDMA_RS_IRQ_WAKE_THREAD)
         } else {
-            compat::IRQ_HANDLED
+            bindings::irqreturn(bindings::RDMA_RS_IRQ_HANDLED)
         }
     }
 
     /// # Safety
     ///
     /// `cookie` points to a live `T`.
-    unsafe extern "C" fn finish_callback(_: c_int, cookie: *mut c_void) -> bindings::irqreturn_t {
+    unsafe extern "C" fn finish_callback(_: c_int, cookie: *mut c_void) -> bindings::irqreturn {
         // SAFETY: `drop` calls `free_irq`, which stops this thread, before it drops the handler.
         unsafe { &*cookie.cast::<T>() }.finish();
-        compat::IRQ_HANDLED
+        bindings::irqreturn(bindings::RDMA_RS_IRQ_HANDLED)
     }
 }
 

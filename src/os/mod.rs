@@ -2,15 +2,24 @@
 
 //! What the `kernel` crate lacks.
 
+mod coredump;
 pub(crate) mod dma;
+mod dma_pool;
 mod ids;
 pub(crate) mod irq;
 mod lock;
+pub(crate) mod module;
 pub(crate) mod net;
 mod ratelimit;
+mod semaphore;
 mod wakeup;
 mod work;
 
+pub(crate) use coredump::Coredump;
+pub(crate) use dma_pool::{
+    DmaBlock,
+    DmaPool, //
+};
 pub(crate) use ids::{
     Id,
     IdPool, //
@@ -20,10 +29,12 @@ pub(crate) use lock::{
     IrqLock, //
 };
 pub(crate) use ratelimit::RateLimit;
+pub(crate) use semaphore::Semaphore;
 pub(crate) use wakeup::Wakeup;
 pub(crate) use work::{
     Job,
-    Work, //
+    Work,
+    Workqueue, //
 };
 
 use kernel::{
@@ -40,6 +51,17 @@ use crate::bindings;
 /// The error for an operation that the device does not have.
 pub(crate) fn unsupported() -> Error {
     Error::from_errno(-(bindings::EOPNOTSUPP as c_int))
+}
+
+/// The error for a command that the firmware does not know.
+pub(crate) fn unknown_request() -> Error {
+    Error::from_errno(-(bindings::EBADRQC as c_int))
+}
+
+/// The id of the process that the current thread belongs to.
+pub(crate) fn current_process() -> i32 {
+    // SAFETY: The call reads a field of the current task.
+    unsafe { bindings::rdma_rs_current_tgid() }
 }
 
 /// Lets other tasks run during a long loop. May sleep.

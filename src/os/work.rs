@@ -2,15 +2,50 @@
 
 //! Deferred work that ends when its owner is dropped.
 
-use core::ops::Deref;
+use core::{
+    ops::Deref,
+    ptr::NonNull, //
+};
 
 use kernel::{
     prelude::*,
+    sync::Arc,
     time::Delta,
     types::Opaque, //
 };
 
 use crate::bindings;
+
+/// A workqueue with a thread of its own, so that its work gets on when memory has run out.
+///
+/// # Invariants
+///
+/// This owns the workqueue.
+pub(crate) struct Workqueue(NonNull<bindings::workqueue_struct>);
+
+// SAFETY: A workqueue belongs to no task.
+unsafe impl Send for Workqueue {}
+// SAFETY: A workqueue takes its own locks.
+unsafe impl Sync for Workqueue {}
+
+impl Workqueue {
+    pub(crate) fn for_reclaim(name: &CStr) -> Result<Arc<Self>> {
+        // SAFETY: The call copies the name.
+        let raw = unsafe { bindings::rdma_rs_alloc_reclaim_workqueue(name.as_char_ptr()) };
+        // INVARIANT: The workqueue is new.
+        Ok(Arc::new(
+            Self(NonNull::new(raw).ok_or(ENOMEM)?),
+            GFP_KERNEL,
+        )?)
+    }
+}
+
+impl Drop for Workqueue {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant the workqueue is ours, and each `Work` would have kept it.
+        unsafe { bindings::destroy_workqueue(self.0.as_ptr()) }
+    }
+}
 
 /// What a [`Work`] does.
 pub(crate) trait Job: Send + Sync + 'static {
@@ -26,6 +61,8 @@ pub(crate) struct Work<T: Job> {
     work: Opaque<bindings::delayed_work>,
     #[pin]
     job: T,
+    /// Or else the system's.
+    queue: Option<Arc<Workqueue>>,
 }
 
 // SAFETY: A work item belongs to no task, and a `Job` is `Send`.
@@ -34,7 +71,11 @@ unsafe impl<T: Job> Send for Work<T> {}
 unsafe impl<T: Job> Sync for Work<T> {}
 
 impl<T: Job> Work<T> {
-    pub(crate) fn new<E>(job: impl PinInit<T, E>) -> impl PinInit<Self, Error>
+    /// Without a `queue`, the job runs on the system's.
+    pub(crate) fn new<E>(
+        queue: Option<Arc<Workqueue>>,
+        job: impl PinInit<T, E>,
+    ) -> impl PinInit<Self, Error>
     where
         Error: From<E>,
     {
@@ -44,13 +85,21 @@ impl<T: Job> Work<T> {
                 bindings::rdma_rs_init_delayed_work(slot, Some(Self::run_callback))
             }),
             job <- job,
+            queue,
         })
     }
 
     /// Has the job run after `delay`, unless it is already waiting to. May be called in any context.
     pub(crate) fn schedule(&self, delay: Delta) {
-        // SAFETY: `new` initialised the item, and `drop` takes it off the queue before it is freed.
-        unsafe { bindings::rdma_rs_queue_delayed_work(self.work.get(), super::jiffies(delay)) };
+        // SAFETY: Either workqueue outlives the item. `new` initialised that, and `drop` takes it
+        // off the queue before it is freed.
+        unsafe {
+            let queue = match &self.queue {
+                Some(own) => own.0.as_ptr(),
+                None => bindings::rdma_rs_system_workqueue(),
+            };
+            bindings::rdma_rs_queue_delayed_work(queue, self.work.get(), super::jiffies(delay));
+        }
     }
 
     /// # Safety

@@ -45,13 +45,11 @@ impl Route {
     /// The core has passed `attr` to a callback that is still running, with its source GID filled
     /// in.
     pub(super) unsafe fn from_raw(attr: &bindings::rdma_ah_attr) -> Result<Self> {
-        const MAX_SERVICE_LEVEL: u8 = 15;
         const NO_VLAN: u16 = 0xffff;
 
         let source = attr.grh.sgid_attr;
         if attr.type_ != bindings::RDMA_AH_ATTR_TYPE_ROCE
             || u32::from(attr.ah_flags) != bindings::IB_AH_GRH
-            || attr.sl > MAX_SERVICE_LEVEL
             || source.is_null()
         {
             return Err(EINVAL);

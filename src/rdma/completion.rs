@@ -62,7 +62,9 @@ pub(crate) enum Message {
 pub(crate) struct Origin {
     pub(crate) mac: [u8; 6],
     pub(crate) ipv4: bool,
-    pub(crate) vlan_id: Option<u16>,
+    pub(crate) tagged: bool,
+    /// A device may know these two of a frame that had no tag.
+    pub(crate) vlan_id: u16,
     pub(crate) priority: u8,
 }
 
@@ -161,10 +163,10 @@ impl<'a> Completions<'a> {
             flags |= bindings::IB_WC_GRH
                 | bindings::IB_WC_WITH_SMAC
                 | bindings::IB_WC_WITH_NETWORK_HDR_TYPE;
-            if let Some(vlan_id) = origin.vlan_id {
+            if origin.tagged {
                 flags |= bindings::IB_WC_WITH_VLAN;
-                entry.vlan_id = vlan_id;
             }
+            entry.vlan_id = origin.vlan_id;
             entry.smac = origin.mac;
             entry.sl = origin.priority;
             entry.network_hdr_type = match origin.ipv4 {

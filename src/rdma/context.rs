@@ -21,9 +21,11 @@ use super::{
     Driver, //
 };
 use crate::{
-    bindings,
-    compat,
-    os::dma::IoPages, //
+    bindings, compat,
+    os::dma::{
+        IoPages,
+        PublicPage, //
+    },
 };
 
 /// The driver's data for a context. It is dropped after all objects of the context.
@@ -79,7 +81,12 @@ impl Call<'_> {
 
     /// Lets the caller's context map `pages`. The first offer of a context is at offset 0.
     pub(crate) fn offer(&self, pages: impl IoPages, caching: mmap::Caching) -> Result<mmap::Offer> {
-        self.space.offer(pages, caching)
+        self.space.offer_io(pages, caching)
+    }
+
+    /// Lets the caller's context map `page` for reading.
+    pub(crate) fn offer_to_read(&self, page: impl PublicPage) -> Result<mmap::Offer> {
+        self.space.offer_to_read(page)
     }
 }
 
@@ -153,6 +160,27 @@ pub(super) unsafe fn expect_no_data(udata: *mut bindings::ib_udata) -> Result {
         expect_no_request(udata)
             .and_then(|()| to_result(bindings::rdma_rs_respond_empty_udata(udata)))
     }
+}
+
+/// Whether a destroy is a verb of a process, which keeps the object and its memory after an error.
+///
+/// The core also destroys objects for the kernel, for a process that has gone, and to undo a
+/// creation. It has nobody to give an error to then.
+///
+/// # Safety
+///
+/// The core has passed `udata` to the running destroy callback of the object whose `uobject` this is.
+pub(super) unsafe fn may_refuse_destroy(
+    udata: *mut bindings::ib_udata,
+    uobject: *mut bindings::ib_uobject,
+) -> bool {
+    // SAFETY: A `udata` that is not null is part of a bundle, and the core holds the `uobject`.
+    !udata.is_null()
+        && !uobject.is_null()
+        && unsafe {
+            bindings::rdma_rs_udata_has_call(udata)
+                && bindings::rdma_rs_uobject_is_committed(uobject)
+        }
 }
 
 pub(super) const fn add_operations<T: Driver>(ops: &mut bindings::ib_device_ops) {

@@ -7,7 +7,14 @@ use core::mem::MaybeUninit;
 use kernel::{
     error::from_result,
     prelude::*,
-    sync::Arc, //
+    sync::{
+        atomic::{
+            Acquire,
+            Atomic,
+            Release, //
+        },
+        Arc, //
+    },
 };
 
 use super::{
@@ -49,6 +56,9 @@ pub(crate) trait Operations<T: Driver>: Sized + Send + Sync {
     /// Asks for one notification, and returns whether a poll may find something now. Must not
     /// sleep.
     fn arm(&self, arm: Arm) -> Result<bool>;
+
+    /// Called before the drop if the owner can keep the queue. After an error it must still work.
+    fn release(&self) -> Result;
 }
 
 /// Calls the handlers of a queue's owner, one at a time, and not once the queue is being destroyed.
@@ -56,18 +66,22 @@ pub(crate) trait Operations<T: Driver>: Sized + Send + Sync {
 /// Works in any context, but must not be used from within an operation: the handler may take a
 /// lock that the operation's caller holds.
 #[derive(Clone)]
-pub(crate) struct Events(Arc<Gate<bindings::ib_cq>>);
+pub(crate) struct Events {
+    gate: Arc<Gate<bindings::ib_cq>>,
+    /// Whether the owner has ever asked for a notification. A process does so without the kernel.
+    wanted: Arc<Atomic<bool>>,
+}
 
 impl Events {
     /// There are completions.
     pub(crate) fn notify(&self) {
-        // SAFETY: The gate keeps the queue alive. The core sets up a kernel queue's handler after
-        // `create_cq` but before any QP can use the queue, so a stray event that comes earlier is
-        // dropped without a look at it. A process's handler is set before `create_cq`.
-        self.0.pass(|cq| unsafe {
-            if (*cq).uobject.is_null() && bindings::rdma_rs_cq_users(cq) == 0 {
-                return;
-            }
+        // A kernel user that only polls has a handler that warns.
+        if !self.wanted.load(Acquire) {
+            return;
+        }
+        // SAFETY: The gate keeps the queue alive. The core sets up a kernel queue's handler before
+        // it first arms the queue, and a process's before `create_cq`.
+        self.gate.pass(|cq| unsafe {
             if let Some(handler) = (*cq).comp_handler {
                 handler(cq, (*cq).cq_context);
             }
@@ -78,7 +92,7 @@ impl Events {
     pub(crate) fn error(&self) {
         // SAFETY: The gate keeps the queue alive, and the core sets these fields before
         // `create_cq`.
-        self.0.pass(|cq| unsafe {
+        self.gate.pass(|cq| unsafe {
             let mut event: bindings::ib_event = pin_init::zeroed();
             event.device = (*cq).device;
             event.element.cq = cq;
@@ -125,7 +139,10 @@ unsafe extern "C" fn create_callback<T: Driver>(
             )
         };
         let entries = attr.cqe.try_into()?;
-        let events = Events(Gate::closed()?);
+        let events = Events {
+            gate: Gate::closed()?,
+            wanted: Arc::new(Atomic::new(user.is_some()), GFP_KERNEL)?,
+        };
         let data = T::Cq::new(
             device,
             attr.cqe,
@@ -138,7 +155,7 @@ unsafe extern "C" fn create_callback<T: Driver>(
         unsafe {
             Cq::<T>::init(raw, events.clone(), data)?;
             (*raw).cqe = entries;
-            events.0.open(raw);
+            events.gate.open(raw);
         }
         Ok(())
     })
@@ -176,16 +193,18 @@ unsafe extern "C" fn poll_callback<T: Driver>(
 /// Only the core calls this, as `req_notify_cq`.
 unsafe extern "C" fn arm_callback<T: Driver>(
     raw: *mut bindings::ib_cq,
-    flags: bindings::ib_cq_notify_flags,
+    bindings::ib_cq_notify_flags(flags): bindings::ib_cq_notify_flags,
 ) -> c_int {
-    let arm = match flags & bindings::IB_CQ_SOLICITED {
+    let arm = match flags & bindings::RDMA_RS_CQ_SOLICITED {
         0 => Arm::Any,
         _ => Arm::Solicited,
     };
     from_result(|| {
         // SAFETY: By the core's contract the queue is ours.
-        let missed = unsafe { Cq::<T>::from_raw(raw) }.arm(arm)?;
-        Ok((missed && flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0).into())
+        let cq = unsafe { Cq::<T>::from_raw(raw) };
+        cq.state.wanted.store(true, Release);
+        let missed = cq.arm(arm)?;
+        Ok((missed && flags & bindings::RDMA_RS_CQ_REPORT_MISSED_EVENTS != 0).into())
     })
 }
 
@@ -197,7 +216,7 @@ unsafe extern "C" fn arm_callback<T: Driver>(
 /// `raw` is a live queue of a device of `T`.
 unsafe extern "C" fn silence_callback<T: Driver>(raw: *mut bindings::ib_cq) -> c_int {
     // SAFETY: The caller vouches for the queue.
-    unsafe { Cq::<T>::from_raw(raw) }.state.0.close();
+    unsafe { Cq::<T>::from_raw(raw) }.state.gate.close();
     0
 }
 
@@ -211,8 +230,12 @@ unsafe extern "C" fn destroy_callback<T: Driver>(
     errno(|| {
         // SAFETY: By the core's contract `udata` is null or that of the current call.
         unsafe { context::expect_no_data(udata) }?;
-        // SAFETY: By the core's contract the queue is ours, and this is the last call on it.
+        // SAFETY: By the core's contract the queue is ours, and a success makes this the last call
+        // on it. An `ib_ucq_object` starts with its `ib_uobject`.
         unsafe {
+            if context::may_refuse_destroy(udata, (*raw).uobject.cast()) {
+                Cq::<T>::from_raw(raw).release()?;
+            }
             silence_callback::<T>(raw);
             Cq::<T>::destroy(raw);
         }

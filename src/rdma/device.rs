@@ -63,6 +63,9 @@ pub(crate) trait Driver: Sized + Send + Sync + 'static {
     type Qp: qp::Operations<Self>;
 
     fn attributes(&self) -> Attributes;
+
+    /// The port of a device that has stopped is down, whatever its link does.
+    fn has_stopped(&self) -> bool;
 }
 
 /// What a device is and how much it holds. It has atomics, fast registration and both types of
@@ -95,8 +98,8 @@ pub(crate) struct Description<'a> {
     /// The device that does the DMA.
     pub(crate) parent: &'a device::Device<device::Bound>,
     pub(crate) netdev: &'a net::Device,
-    /// The core appends a number.
-    pub(crate) name_prefix: &'a str,
+    /// The core replaces `%d` with a free number.
+    pub(crate) name: &'a CStr,
     pub(crate) node_description: &'a str,
     pub(crate) completion_vectors: u32,
     pub(crate) labels: Labels,
@@ -122,16 +125,18 @@ pub(super) type Device<T> = Object<bindings::ib_device, T, State>;
 pub(crate) struct Events(Arc<Gate<bindings::ib_device>>);
 
 impl Events {
-    /// The device has stopped for good. May be called in any context.
+    /// The device has stopped for good, and its port with it. May be called in any context.
     pub(crate) fn fatal(&self) {
         self.0.pass(|device| {
             let mut event: bindings::ib_event = pin_init::zeroed();
             event.device = device;
             event.element.port_num = PORT;
-            event.event = bindings::IB_EVENT_DEVICE_FATAL;
-            // SAFETY: The gate is open only while the device is registered. The core copies
-            // `event`.
-            unsafe { bindings::ib_dispatch_event(&event) }
+            for what in [bindings::IB_EVENT_DEVICE_FATAL, bindings::IB_EVENT_PORT_ERR] {
+                event.event = what;
+                // SAFETY: The gate is open only while the device is registered. The core copies
+                // `event`.
+                unsafe { bindings::ib_dispatch_event(&event) }
+            }
         });
     }
 }
@@ -176,7 +181,7 @@ impl<T: Driver> Registration<T> {
     /// Builds `data` in a new device, and registers it. The core calls the driver from here on.
     pub(crate) fn new(description: Description<'_>, data: impl PinInit<T, Error>) -> Result<Self> {
         let events = Events(Gate::closed()?);
-        let name = CString::try_from_fmt(fmt!("{}%d", description.name_prefix))?;
+        let name = description.name;
         // The Rust and the C `struct device` are the same: the wrapper is transparent.
         let parent = core::ptr::from_ref(description.parent).cast_mut().cast();
 
@@ -227,6 +232,16 @@ impl<T: Driver> Registration<T> {
             events,
             _driver: PhantomData,
         })
+    }
+
+    /// The name that the device has now, which udev or an operator may have changed.
+    pub(crate) fn name(&self) -> Result<CString> {
+        // SAFETY: By the type invariant the device is alive. A rename rewrites this array in place,
+        // so the copy is volatile, and at worst a mix of two names.
+        let name = unsafe { (&raw const (*self.raw.as_ptr()).name).read_volatile() };
+        Ok(CStr::from_bytes_until_nul(&name)
+            .map_err(|_| EINVAL)?
+            .try_into()?)
     }
 
     pub(crate) fn events(&self) -> Events {

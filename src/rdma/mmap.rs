@@ -6,8 +6,15 @@ use core::ptr::NonNull;
 
 use kernel::{
     error::to_result,
+    mm::virt::{
+        flags,
+        VmaNew, //
+    },
     new_mutex,
-    page::PAGE_SHIFT,
+    page::{
+        PAGE_SHIFT,
+        PAGE_SIZE, //
+    },
     prelude::*,
     sync::{
         Arc,
@@ -16,9 +23,13 @@ use kernel::{
     types::Opaque,
 };
 
+use super::object::errno;
 use crate::{
     bindings,
-    os::dma::IoPages, //
+    os::dma::{
+        IoPages,
+        PublicPage, //
+    },
 };
 
 /// How the processor writes to a mapping.
@@ -28,13 +39,17 @@ pub(crate) enum Caching {
     WriteCombining,
 }
 
+enum Pages {
+    Io(KBox<dyn IoPages>, Caching),
+    ReadOnly(KBox<dyn PublicPage>),
+}
+
 /// The core counts references to this: one for the [`Offer`], and one for each mapping. So it is
 /// the entry that owns the pages, and they are not reused while any process can reach them.
 #[repr(C)]
 struct Entry {
     raw: Opaque<bindings::rdma_user_mmap_entry>,
-    pages: KBox<dyn IoPages>,
-    caching: Caching,
+    pages: Pages,
 }
 
 /// A context, which stays alive while this is in its [`Space`].
@@ -61,15 +76,19 @@ impl Space {
         *self.0.lock() = None;
     }
 
-    pub(super) fn offer(&self, pages: impl IoPages, caching: Caching) -> Result<Offer> {
+    pub(super) fn offer_io(&self, pages: impl IoPages, caching: Caching) -> Result<Offer> {
         let range = pages.range();
         let len = usize::try_from(range.end - range.start)?;
-        let entry = Entry {
-            raw: Opaque::zeroed(),
-            pages: KBox::new(pages, GFP_KERNEL)?,
-            caching,
-        };
-        let entry = KBox::new(entry, GFP_KERNEL)?;
+        self.offer(Pages::Io(KBox::new(pages, GFP_KERNEL)?, caching), len)
+    }
+
+    pub(super) fn offer_to_read(&self, page: impl PublicPage) -> Result<Offer> {
+        self.offer(Pages::ReadOnly(KBox::new(page, GFP_KERNEL)?), PAGE_SIZE)
+    }
+
+    fn offer(&self, pages: Pages, len: usize) -> Result<Offer> {
+        let raw = Opaque::zeroed();
+        let entry = KBox::new(Entry { raw, pages }, GFP_KERNEL)?;
 
         let guard = self.0.lock();
         let context = guard.as_ref().ok_or(ENODEV)?.0.as_ptr();
@@ -141,26 +160,38 @@ unsafe extern "C" fn mmap_callback(
     }
     // SAFETY: Only `Space::offer` inserts entries, and we hold a reference until the last line.
     let entry = unsafe { &*raw.cast::<Entry>() };
-    let range = entry.pages.range();
-    // SAFETY: `vma` is valid by the core's contract. `IoPages` vouches that a process may have the
-    // range, and the mapping takes a reference to the entry that owns it.
-    unsafe {
-        let protection = match entry.caching {
-            Caching::Uncached => bindings::rdma_rs_pgprot_noncached(vma),
-            Caching::WriteCombining => bindings::rdma_rs_pgprot_writecombine(vma),
-        };
-        let (frame, len) = (range.start >> PAGE_SHIFT, range.end - range.start);
-        let result = bindings::rdma_user_mmap_io(
-            context,
-            vma,
-            frame as usize,
-            len as usize,
-            protection,
-            raw,
-        );
-        bindings::rdma_user_mmap_entry_put(raw);
-        result
+    let result = match &entry.pages {
+        // SAFETY: `vma` is valid by the core's contract. `IoPages` vouches that a process may have
+        // the range, and the mapping takes a reference to the entry that owns it.
+        Pages::Io(pages, caching) => unsafe {
+            let protection = match caching {
+                Caching::Uncached => bindings::rdma_rs_pgprot_noncached(vma),
+                Caching::WriteCombining => bindings::rdma_rs_pgprot_writecombine(vma),
+            };
+            let range = pages.range();
+            let frame = (range.start >> PAGE_SHIFT) as usize;
+            let len = (range.end - range.start) as usize;
+            bindings::rdma_user_mmap_io(context, vma, frame, len, protection, raw)
+        },
+        // SAFETY: By the core's contract `vma` is being set up by this call.
+        Pages::ReadOnly(page) => errno(|| map_to_read(unsafe { VmaNew::from_raw(vma) }, &**page)),
+    };
+    // SAFETY: This gives back the reference that came with `raw`.
+    unsafe { bindings::rdma_user_mmap_entry_put(raw) };
+    result
+}
+
+fn map_to_read(vma: &VmaNew, page: &dyn PublicPage) -> Result {
+    if vma.flags() & flags::SHARED == 0 {
+        return Err(EINVAL);
     }
+    if vma.writable() || vma.executable() {
+        return Err(EPERM);
+    }
+    vma.try_clear_maywrite()?;
+    // SAFETY: The area is being set up, and can never be written. `PublicPage` vouches that a process
+    // may read the page, and the mapping takes a reference to it.
+    to_result(unsafe { bindings::vm_insert_page(vma.as_ptr(), vma.start(), page.page()) })
 }
 
 /// # Safety

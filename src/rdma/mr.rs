@@ -72,8 +72,9 @@ pub(crate) trait Operations<T: Driver>: Sized + Send + Sync {
     /// Appends a page for the next registration, or fails if there is no room. Must not sleep.
     fn add_page(&self, address: u64) -> Result;
 
-    /// Called before the drop. After an error the region stays, and must still be whole.
-    fn release(&self, pd: &T::Pd) -> Result;
+    /// Called before the drop. `may_refuse` says whether the owner can keep the region. After an
+    /// error the region stays, and must still be whole.
+    fn release(&self, pd: &T::Pd, may_refuse: bool) -> Result;
 }
 
 pub(super) type Mr<T> = Object<bindings::ib_mr, <T as Driver>::Mr>;
@@ -102,7 +103,6 @@ unsafe fn create<T: Driver>(
             Source::Pinned { iova, len, .. } => (iova, len),
             _ => (0, 0),
         };
-        iova.checked_add(len).ok_or(EINVAL)?;
         let mut memory = KBox::<Mr<T>>::new_uninit(GFP_KERNEL | __GFP_ZERO)?;
         let raw = memory.as_mut_ptr().cast::<bindings::ib_mr>();
         // SAFETY: The caller vouches for the domain.
@@ -194,7 +194,8 @@ unsafe extern "C" fn fast_callback<T: Driver>(
     kind: bindings::ib_mr_type,
     max_pages: u32,
 ) -> *mut bindings::ib_mr {
-    let source = (kind == bindings::IB_MR_TYPE_MEM_REG).then_some(Source::Fast { max_pages });
+    let source =
+        (kind.0 == bindings::RDMA_RS_MR_TYPE_MEM_REG).then_some(Source::Fast { max_pages });
     // SAFETY: By the core's contract the domain is ours.
     unsafe { create::<T>(pd, source.ok_or(EINVAL)) }
 }
@@ -236,7 +237,11 @@ unsafe extern "C" fn destroy_callback<T: Driver>(
         unsafe { context::expect_no_data(udata) }?;
         // SAFETY: By the core's contract the region is ours. The core sets `pd` as soon as it has
         // the region, and nothing changes it, since regions cannot be re-registered in place.
-        unsafe { Mr::<T>::from_raw(raw).release(pd::with_device::<T>((*raw).pd).1) }?;
+        // A region that comes with a `udata` has a `uobject` in the union, and no other's is followed.
+        unsafe {
+            let may_refuse = context::may_refuse_destroy(udata, (*raw).__bindgen_anon_1.uobject);
+            Mr::<T>::from_raw(raw).release(pd::with_device::<T>((*raw).pd).1, may_refuse)
+        }?;
         // SAFETY: By the core's contract a success makes this the last call, and `create` leaked
         // this box.
         unsafe {

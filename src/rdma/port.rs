@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The port of a RoCEv2 device, whose state is that of its network device.
+//! The port of a RoCEv2 device, whose state is that of its network device until the device stops.
 
 use kernel::{
     error::to_result,
@@ -9,6 +9,7 @@ use kernel::{
 };
 
 use super::{
+    device::Device,
     object::errno,
     Driver,
     PORT, //
@@ -54,7 +55,9 @@ unsafe extern "C" fn query_callback<T: Driver>(
         // registration set. By the core's contract `out` is zeroed and lent to us.
         let (netdev, out) = unsafe { (net::Device::from_raw(raw), &mut *out) };
 
-        let (state, physical) = match (netdev.is_up(), netdev.has_carrier()) {
+        // SAFETY: By the core's contract the device is ours.
+        let is_enabled = netdev.is_up() && !unsafe { Device::<T>::from_raw(device) }.has_stopped();
+        let (state, physical) = match (is_enabled, netdev.has_carrier()) {
             (true, true) => (
                 bindings::IB_PORT_ACTIVE,
                 bindings::IB_PORT_PHYS_STATE_LINK_UP,
@@ -105,7 +108,7 @@ extern "C" fn link_layer_callback(
     _: *mut bindings::ib_device,
     _: u32,
 ) -> bindings::rdma_link_layer {
-    bindings::IB_LINK_LAYER_ETHERNET
+    bindings::rdma_link_layer(bindings::RDMA_RS_LINK_LAYER_ETHERNET)
 }
 
 /// # Safety

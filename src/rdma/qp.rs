@@ -45,7 +45,15 @@ core_enum! {
         /// The datagram QP that carries management traffic.
         Gsi = IB_QPT_GSI,
         Rc = IB_QPT_RC,
+        Uc = IB_QPT_UC,
         Ud = IB_QPT_UD,
+    }
+}
+
+impl Type {
+    #[inline]
+    pub(crate) fn is_datagram(self) -> bool {
+        matches!(self, Self::Gsi | Self::Ud)
     }
 }
 
@@ -88,7 +96,11 @@ pub(crate) trait Operations<T: Driver>: Sized + Send + Sync {
     /// After an error nothing has changed.
     fn modify(&self, device: &T, change: &Change) -> Result;
 
-    fn query(&self) -> Result<Report>;
+    /// `with_route` says whether the caller has asked for the route.
+    fn query(&self, with_route: bool) -> Result<Report>;
+
+    /// Called before the drop if the owner can keep the QP. After an error it must still be whole.
+    fn release(&self) -> Result;
 
     /// Posts requests until one fails, which is then the last that it took. Must not sleep.
     fn post_send(&self, requests: &mut SendRequests<'_, T>) -> Result;
@@ -164,7 +176,7 @@ unsafe extern "C" fn create_callback<T: Driver>(
         // SAFETY: By the core's contract `attr` is lent to us, and it sets `pd` before this call.
         let (attr, pd) = unsafe { (&mut *attr, (*raw).pd) };
         let kind = Type::try_from(attr.qp_type).map_err(|_| os::unsupported())?;
-        if attr.create_flags != 0 || !attr.srq.is_null() || !attr.rwq_ind_tbl.is_null() {
+        if !attr.srq.is_null() || !attr.rwq_ind_tbl.is_null() {
             return Err(os::unsupported());
         }
         if pd.is_null() || attr.send_cq.is_null() || attr.recv_cq.is_null() {
@@ -243,13 +255,13 @@ unsafe extern "C" fn modify_callback<T: Driver>(
 unsafe extern "C" fn query_callback<T: Driver>(
     raw: *mut bindings::ib_qp,
     out: *mut bindings::ib_qp_attr,
-    _mask: c_int,
+    mask: c_int,
     init_out: *mut bindings::ib_qp_init_attr,
 ) -> c_int {
     errno(|| {
         // SAFETY: By the core's contract the QP is ours.
         let qp = unsafe { Qp::<T>::from_raw(raw) };
-        let mut attr = qp.query()?.to_raw();
+        let mut attr = qp.query(mask as u32 & bindings::IB_QP_AV != 0)?.to_raw();
         qp.capacity().write_to(&mut attr.cap);
 
         let mut init: bindings::ib_qp_init_attr = pin_init::zeroed();
@@ -284,8 +296,12 @@ unsafe extern "C" fn destroy_callback<T: Driver>(
     errno(|| {
         // SAFETY: By the core's contract `udata` is null or that of the current call.
         unsafe { context::expect_no_data(udata) }?;
-        // SAFETY: By the core's contract the QP is ours, and this is the last call on it.
+        // SAFETY: By the core's contract the QP is ours, and a success makes this the last call on
+        // it. An `ib_uqp_object` starts with its `ib_uobject`.
         unsafe {
+            if context::may_refuse_destroy(udata, (*raw).uobject.cast()) {
+                Qp::<T>::from_raw(raw).release()?;
+            }
             Qp::<T>::from_raw(raw).state.handle.0.close();
             Qp::<T>::destroy(raw);
         }

@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The attributes of a queue pair: changes to them, checked, and reports of them.
+//! The attributes of a queue pair: changes to them, and reports of them.
 
 use kernel::prelude::*;
 
 use super::{
     ah::Route,
     mr::Access,
-    port,
     qp::Type,
     PORT, //
 };
@@ -81,19 +80,38 @@ pub(crate) struct Values {
     pub(crate) rate_limit_kbps: u32,
 }
 
-/// A change to a QP whose values are all in the range that InfiniBand gives them.
+/// A change to a QP. The values are the caller's, in or out of the range that InfiniBand gives them.
 pub(crate) struct Change {
-    /// The `enum ib_qp_attr_mask` of what changes. Other values are zero.
+    /// The `enum ib_qp_attr_mask` of what changes.
     pub(crate) mask: u32,
+    /// Those that the mask leaves out are whatever the caller had there, but for the route.
     pub(crate) values: Values,
-    kind: Type,
-    assumed_state: Option<State>,
-    next_state: Option<State>,
+    pub(crate) kind: Type,
+    /// The caller's current and next state, masked or not, if they are states.
+    pub(crate) states: (Option<State>, Option<State>),
 }
 
 impl Change {
+    fn has(&self, bit: u32) -> bool {
+        self.mask & bit != 0
+    }
+
     pub(super) fn is_reset(&self) -> bool {
-        self.next_state == Some(State::Reset)
+        self.has(bindings::IB_QP_STATE) && self.states.1 == Some(State::Reset)
+    }
+
+    pub(crate) fn qkey(&self) -> Option<u32> {
+        self.has(bindings::IB_QP_QKEY).then_some(self.values.qkey)
+    }
+
+    pub(crate) fn requester_depth(&self) -> Option<u8> {
+        self.has(bindings::IB_QP_MAX_QP_RD_ATOMIC)
+            .then_some(self.values.requester_depth)
+    }
+
+    pub(crate) fn responder_depth(&self) -> Option<u8> {
+        self.has(bindings::IB_QP_MAX_DEST_RD_ATOMIC)
+            .then_some(self.values.responder_depth)
     }
 
     /// # Safety
@@ -104,80 +122,41 @@ impl Change {
         mask: u32,
         kind: Type,
     ) -> Result<Self> {
-        const QPN_MAX: u32 = 0xff_ffff;
-        const TIMER_MAX: u8 = 31;
-        const RETRIES_MAX: u8 = 7;
-
-        /// The value if `mask` has `bit`, else zero.
-        fn up_to<V: Default + PartialOrd>(max: V, mask: u32, bit: u32, value: V) -> Result<V> {
-            match mask & bit {
-                0 => Ok(V::default()),
-                _ if value <= max => Ok(value),
-                _ => Err(EINVAL),
-            }
-        }
-        let has = |bit| mask & bit != 0;
-        let byte = |max, bit, value| up_to::<u8>(max, mask, bit, value);
-        let word = |max, bit, value| up_to::<u32>(max, mask, bit, value);
-
-        if has(bindings::IB_QP_CAP | bindings::IB_QP_ALT_PATH)
-            || has(bindings::IB_QP_PORT) && attr.port_num != PORT
-            || has(bindings::IB_QP_PKEY_INDEX) && attr.pkey_index >= port::PKEYS
-        {
-            return Err(EINVAL);
-        }
         let values = Values {
-            access: Access(word(
-                u32::MAX,
-                bindings::IB_QP_ACCESS_FLAGS,
-                attr.qp_access_flags as u32,
-            )?),
-            notify_when_drained: has(bindings::IB_QP_EN_SQD_ASYNC_NOTIFY)
-                && attr.en_sqd_async_notify != 0,
-            qkey: word(u32::MAX, bindings::IB_QP_QKEY, attr.qkey)?,
-            dest_qpn: word(QPN_MAX, bindings::IB_QP_DEST_QPN, attr.dest_qp_num)?,
-            route: has(bindings::IB_QP_AV)
+            access: Access(attr.qp_access_flags as u32),
+            notify_when_drained: attr.en_sqd_async_notify != 0,
+            qkey: attr.qkey,
+            dest_qpn: attr.dest_qp_num,
+            route: (mask & bindings::IB_QP_AV != 0)
                 // SAFETY: With this bit the core has filled in the source GID.
                 .then(|| unsafe { Route::from_raw(&attr.ah_attr) })
                 .transpose()?,
-            mtu_log2: match attr.path_mtu {
-                _ if !has(bindings::IB_QP_PATH_MTU) => 0,
-                mtu @ bindings::IB_MTU_256..=bindings::IB_MTU_4096 => mtu as u8 + MTU_LOG2_OFFSET,
-                _ => return Err(EINVAL),
-            },
-            // The core has cut both to 24 bits.
-            send_psn: word(u32::MAX, bindings::IB_QP_SQ_PSN, attr.sq_psn)?,
-            receive_psn: word(u32::MAX, bindings::IB_QP_RQ_PSN, attr.rq_psn)?,
-            ack_timeout: byte(TIMER_MAX, bindings::IB_QP_TIMEOUT, attr.timeout)?,
-            rnr_timer: byte(TIMER_MAX, bindings::IB_QP_MIN_RNR_TIMER, attr.min_rnr_timer)?,
-            retries: byte(RETRIES_MAX, bindings::IB_QP_RETRY_CNT, attr.retry_cnt)?,
-            rnr_retries: byte(RETRIES_MAX, bindings::IB_QP_RNR_RETRY, attr.rnr_retry)?,
-            requester_depth: byte(
-                u8::MAX,
-                bindings::IB_QP_MAX_QP_RD_ATOMIC,
-                attr.max_rd_atomic,
-            )?,
-            responder_depth: byte(
-                u8::MAX,
-                bindings::IB_QP_MAX_DEST_RD_ATOMIC,
-                attr.max_dest_rd_atomic,
-            )?,
-            rate_limit_kbps: word(u32::MAX, bindings::IB_QP_RATE_LIMIT, attr.rate_limit)?,
+            mtu_log2: (attr.path_mtu as u8).wrapping_add(MTU_LOG2_OFFSET),
+            send_psn: attr.sq_psn,
+            receive_psn: attr.rq_psn,
+            ack_timeout: attr.timeout,
+            rnr_timer: attr.min_rnr_timer,
+            retries: attr.retry_cnt,
+            rnr_retries: attr.rnr_retry,
+            requester_depth: attr.max_rd_atomic,
+            responder_depth: attr.max_dest_rd_atomic,
+            rate_limit_kbps: attr.rate_limit,
         };
-        let state = |bit, raw| has(bit).then(|| State::try_from(raw)).transpose();
+        let state = |raw| State::try_from(raw).ok();
         Ok(Self {
             mask,
             values,
             kind,
-            assumed_state: state(bindings::IB_QP_CUR_STATE, attr.cur_qp_state)?,
-            next_state: state(bindings::IB_QP_STATE, attr.qp_state)?,
+            states: (state(attr.cur_qp_state), state(attr.qp_state)),
         })
     }
 
-    /// The states before and after, for a QP that was last moved to `last`. Fails with `EINVAL`
+    /// The state afterwards, for a QP that was last moved to `last`. Fails with `EINVAL`
     /// unless the transition exists and has the attributes that it needs and no others.
-    pub(crate) fn transition(&self, last: State) -> Result<(State, State)> {
-        let from = match (self.assumed_state, last) {
+    pub(crate) fn transition(&self, last: State) -> Result<State> {
+        let masked = |bit, state: Option<State>| self.has(bit).then_some(state.ok_or(EINVAL));
+        let assumed = masked(bindings::IB_QP_CUR_STATE, self.states.0).transpose()?;
+        let from = match (assumed, last) {
             (None, _) => last,
             // A device enters this state by itself.
             (Some(State::SendQueueError), State::ReadyToSend | State::SendQueueDrained) => {
@@ -186,7 +165,7 @@ impl Change {
             (Some(assumed), _) if assumed == last => last,
             _ => return Err(EINVAL),
         };
-        let to = self.next_state.unwrap_or(from);
+        let to = masked(bindings::IB_QP_STATE, self.states.1).unwrap_or(Ok(from))?;
         // SAFETY: The call indexes tables by state and type, and these enums hold only valid ones.
         let legal = unsafe {
             bindings::ib_modify_qp_is_ok(from as u32, to as u32, self.kind as u32, self.mask)
@@ -194,8 +173,11 @@ impl Change {
         // The core leaves it to drivers when a rate limit may be set.
         let may_limit =
             self.kind == Type::Rc && matches!(to, State::ReadyToReceive | State::ReadyToSend);
-        if legal && (may_limit || self.mask & bindings::IB_QP_RATE_LIMIT == 0) {
-            Ok((from, to))
+        if legal
+            && !self.has(bindings::IB_QP_CAP)
+            && (may_limit || !self.has(bindings::IB_QP_RATE_LIMIT))
+        {
+            Ok(to)
         } else {
             Err(EINVAL)
         }

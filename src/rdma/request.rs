@@ -23,8 +23,7 @@ use super::{
     object::errno,
     qp::{
         Operations,
-        Qp,
-        Type, //
+        Qp, //
     },
     Driver, //
 };
@@ -116,6 +115,8 @@ pub(crate) struct Remote {
 /// A fast registration of the pages that were last added to `region`.
 pub(crate) struct Registration<'a, T: Driver> {
     pub(crate) region: &'a T::Mr,
+    /// The region's local key, as its user has last set it.
+    pub(crate) local_key: u32,
     pub(crate) key: u32,
     pub(crate) iova: u64,
     pub(crate) len: u64,
@@ -283,6 +284,7 @@ impl<'a, T: Driver> SendRequest<'a, T> {
                 let mr = registration.mr;
                 Operation::Register(Registration {
                     region: Mr::<T>::from_raw(mr),
+                    local_key: (*mr).lkey,
                     key: registration.key,
                     iova: (*mr).iova,
                     len: (*mr).length,
@@ -372,7 +374,7 @@ unsafe extern "C" fn send_callback<T: Driver>(
     let mut requests = SendRequests {
         next: first,
         last: first,
-        datagram: qp.state.kind != Type::Rc,
+        datagram: qp.state.kind.is_datagram(),
         _list: PhantomData,
     };
     let result = qp.post_send(&mut requests);

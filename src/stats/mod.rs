@@ -92,7 +92,7 @@ pub(crate) fn probe(card: &Arc<Card>, view: View) -> Result<Arc<dyn Counters>> {
         sets <- Sets::new(&context, qp),
         context: context.clone(),
     });
-    let stats = Arc::pin_init(Work::new(sources), GFP_KERNEL)?;
+    let stats = Arc::pin_init(Work::new(None, sources), GFP_KERNEL)?;
     if stats.port.columns().wrap() {
         stats.schedule(WRAP_PERIOD);
     }

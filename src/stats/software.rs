@@ -94,12 +94,13 @@ pub(super) const SWITCHED: [(&str, Switched); 2] = [
 ];
 
 /// Those that the device has.
-pub(super) const DEVICE: [(&str, Read); 22] = [
+pub(super) const DEVICE: [(&str, Read); 25] = [
     ("active_pds", |c| c.tally().pds.now()),
     ("active_ahs", |c| c.tally().ahs.now()),
     ("active_cqs", |c| c.tally().cqs.now()),
     ("active_mrs", |c| c.tally().mrs.now()),
     ("active_mws", |c| c.tally().mws.now()),
+    ("active_mr_pages", |c| c.tally().mr_pages.now()),
     ("watermark_pds", |c| c.tally().pds.peak()),
     ("watermark_ahs", |c| c.tally().ahs.peak()),
     ("watermark_qps", |c| c.tally().qps.peak()),
@@ -121,6 +122,8 @@ pub(super) const DEVICE: [(&str, Read); 22] = [
     ("admin_failures", |c| c.tally().admin_failures.get()),
     ("admin_timeouts", |c| c.tally().admin_timeouts.get()),
     ("bad_queue_entries", |c| c.tally().bad_entries.get()),
+    ("eq_overruns", |c| c.tally().eq_overruns.get()),
+    ("device_stops", |c| c.card.parent().stops.get()),
     ("stats_binds_refused", |c| c.binds_refused.get()),
     ("stats_qp_read_failures", |c| c.qp_read_failures.get()),
     ("stats_values_fell", |c| c.values_fell.get()),

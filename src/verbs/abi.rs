@@ -4,10 +4,7 @@
 //!
 //! C header: [`include/uapi/rdma/ionic-abi.h`](srctree/include/uapi/rdma/ionic-abi.h)
 
-use core::{
-    mem::offset_of,
-    ops::RangeInclusive, //
-};
+use core::mem::offset_of;
 
 use kernel::{
     page::PAGE_SIZE,
@@ -77,7 +74,15 @@ abi! {
         engines = udma_count: u8,
         express_sizes = expdb_mask: u8,
         express_queues = expdb_qtypes: u8,
-        reserved2 = rsvd2: [u8; 3 + compat::CLOCK_OFFSET_SIZE],
+        tail = rsvd2: [u8; 3 + compat::CLOCK_OFFSET_SIZE],
+    }
+}
+
+impl ContextResponse {
+    /// Sets `phc_offset`, where this version of the ABI has it.
+    pub(super) fn set_clock_offset(&mut self, offset: u64) {
+        let (_, field) = self.tail.split_at_mut(3);
+        field.copy_from_slice(&offset.to_ne_bytes()[..compat::CLOCK_OFFSET_SIZE]);
     }
 }
 
@@ -92,14 +97,15 @@ abi! {
 }
 
 impl Queue {
-    /// Checks that the ring lies within the memory that is named, with a stride that the card takes.
-    pub(super) fn geometry(&self, strides_log2: RangeInclusive<u8>) -> Result<Geometry> {
+    /// Checks that the ring lies within the memory that is named. A slot must hold a whole entry, or
+    /// the card would reach past the end of that memory.
+    pub(super) fn geometry(&self, min_stride_log2: u8) -> Result<Geometry> {
         let geometry = Geometry::new(self.depth_log2, self.stride_log2)?;
         let valid = self.address != 0
             && self.address % PAGE_SIZE as u64 == 0
             && self.mask == geometry.mask()
             && u64::from(self.size) >= geometry.bytes()
-            && strides_log2.contains(&self.stride_log2);
+            && self.stride_log2 >= min_stride_log2;
         valid.then_some(geometry).ok_or(EINVAL)
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A process's context: its doorbell page.
+//! A process's context: its doorbell page, and the card's clock.
 
 use kernel::{
     page::PAGE_SHIFT,
@@ -13,10 +13,7 @@ use super::{
     Device, //
 };
 use crate::{
-    fw::{
-        identity::ENGINES,
-        wqe, //
-    },
+    fw::wqe,
     rdma::{
         context::{
             Call,
@@ -33,6 +30,7 @@ use crate::{
 pub(crate) struct Context {
     doorbell_id: u16,
     _doorbells: Offer,
+    clock: Option<Offer>,
 }
 
 impl Device {
@@ -49,15 +47,17 @@ impl Operations<Device> for Context {
     fn new(device: &Device, call: &Call<'_>) -> Result<impl PinInit<Self, Error>> {
         call.request::<abi::ContextRequest>()?;
         let page = device.card.take_doorbell_page()?;
+        let clock = device.card.parent().clock_page();
         let context = Self {
             doorbell_id: page.id(),
             // The provider maps offset 0, so this must be the first offer.
             _doorbells: call.offer(page, Caching::Uncached)?,
+            clock: clock.map(|page| call.offer_to_read(page)).transpose()?,
         };
 
         let (identity, parent) = (device.card.identity(), device.card.parent());
         let (express_sq, express_rq) = parent.express_queues();
-        call.respond(&abi::ContextResponse {
+        let mut response = abi::ContextResponse {
             page_shift: PAGE_SHIFT as u32,
             version: identity.version.into(),
             qp_opcodes: identity.qp_opcodes,
@@ -68,11 +68,13 @@ impl Operations<Device> for Context {
             admin_doorbell: identity.aq.doorbell,
             max_stride_log2: identity.max_stride_log2,
             max_spec: wqe::MAX_SGES,
-            engines: ENGINES as u8,
+            engines: device.card.engines() as u8,
             express_sizes: parent.express_sizes(),
             express_queues: flag(abi::EXPRESS_SQ, express_sq) | flag(abi::EXPRESS_RQ, express_rq),
             ..Default::default()
-        })?;
+        };
+        response.set_clock_offset(context.clock.as_ref().map_or(0, Offer::offset));
+        call.respond(&response)?;
         Ok(Ok(context))
     }
 }

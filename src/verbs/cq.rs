@@ -54,7 +54,8 @@ pub(crate) struct Cq {
 impl Cq {
     /// The id of the ring on `engine`, if the queue has one.
     pub(super) fn id_on(&self, engine: usize) -> Option<u32> {
-        self.rings.get(engine)?.as_ref().map(hw::Cq::id)
+        let ring = self.rings.get(engine)?.as_ref()?;
+        ring.exists().then(|| ring.id())
     }
 
     #[inline]
@@ -75,7 +76,7 @@ impl Operations<Device> for Cq {
             return Err(EINVAL);
         }
         let card = &device.card;
-        let notifier = Notifier::new(events, user.is_some())?;
+        let notifier = Arc::new(Notifier(events), GFP_KERNEL)?;
         let create = |engine, memory| {
             hw::Cq::new(
                 card,
@@ -91,9 +92,11 @@ impl Operations<Device> for Cq {
         let poller = if let Some(user) = user {
             let request: abi::CqRequest = user.request()?;
             let mut response = abi::CqResponse::default();
-            for engine in (0..ENGINES).filter(|engine| request.engine_mask >> engine & 1 != 0) {
+            for engine in
+                (0..card.engines()).filter(|engine| request.engine_mask >> engine & 1 != 0)
+            {
                 let queue = &request.queues[engine];
-                let geometry = queue.geometry(size_of::<Cqe>().ilog2() as u8..=u8::MAX)?;
+                let geometry = queue.geometry(size_of::<Cqe>().ilog2() as u8)?;
                 let memory = user.pin(queue.address, queue.size.into(), true)?;
                 let loan = Loan::ring(card.parent(), memory)?;
                 let ring = create(engine, QueueMemory { geometry, loan })?;
@@ -114,12 +117,9 @@ impl Operations<Device> for Cq {
                     .id();
                 Ok((id, inbox))
             };
-            Some(Poller::new(
-                card,
-                [inbox_on(0)?, inbox_on(1)?],
-                entries,
-                notifier,
-            )?)
+            let first = inbox_on(0)?;
+            let second = (card.engines() > 1).then(|| inbox_on(1)).transpose()?;
+            Some(Poller::new(card, (first, second), entries, notifier)?)
         };
         Ok(Ok(Self {
             rings,
@@ -135,5 +135,18 @@ impl Operations<Device> for Cq {
 
     fn arm(&self, arm: Arm) -> Result<bool> {
         self.poller().map(|poller| poller.arm(arm))
+    }
+
+    /// If the card keeps one ring only, new QPs go to that ring's engine.
+    fn release(&self) -> Result {
+        let mut rings = self.rings.iter().rev().flatten();
+        rings.try_for_each(hw::Cq::try_destroy)
+    }
+}
+
+impl Drop for Cq {
+    /// In the C driver's order.
+    fn drop(&mut self) {
+        self.rings.iter_mut().rev().for_each(|ring| *ring = None);
     }
 }

@@ -103,6 +103,10 @@ impl rdma::Driver for Device {
     type Cq = Cq;
     type Qp = Qp;
 
+    fn has_stopped(&self) -> bool {
+        !self.card.is_running()
+    }
+
     fn attributes(&self) -> Attributes {
         let (parent, limits) = (self.card.parent(), self.card.limits());
         let (vendor, part) = parent.pci_id();
@@ -120,7 +124,7 @@ impl rdma::Driver for Device {
             // A CQ has a ring on each engine.
             max_cqs: limits.cqs.per_engine(),
             max_cq_entries: cq::MAX_ENTRIES,
-            max_qps: limits.qps.per_engine() * crate::fw::identity::ENGINES as u32,
+            max_qps: limits.qps.per_engine() * self.card.engines() as u32,
             max_qp_requests: u16::MAX.into(),
             max_sges: self.max_sges(),
             max_reads: MAX_READS,

@@ -61,7 +61,6 @@ struct FastPages {
     list: Buffer,
     count: Atomic<u32>,
     first: Atomic<u64>,
-    page_sizes: u64,
 }
 
 pub(crate) struct Mr {
@@ -74,10 +73,7 @@ impl Mr {
     /// The body of the work request for `request`.
     pub(super) fn registration(&self, request: &Registration<'_, Device>) -> Result<wqe::Register> {
         let fast = self.fast.as_ref().ok_or(EINVAL)?;
-        let page_size = u64::from(request.page_size);
-        if !page_size.is_power_of_two() || page_size & fast.page_sizes == 0 {
-            return Err(EINVAL);
-        }
+        let page_size = u64::from(request.page_size).next_power_of_two();
         let (count, in_page) = (fast.count.load(Relaxed), request.iova & (page_size - 1));
         let (address, offset) = match count {
             0 => return Err(EINVAL),
@@ -123,14 +119,13 @@ impl mr::Operations<Device> for Mr {
                 )
             }
             Source::Fast { max_pages } => {
-                if !(1..=device.max_region_pages()).contains(&max_pages) {
+                if !(1..=i32::MAX as u32).contains(&max_pages) {
                     return Err(EINVAL);
                 }
                 let fast = FastPages {
-                    list: Buffer::new(card.parent(), max_pages as usize * size_of::<u64>())?,
+                    list: Buffer::small(card.parent(), max_pages as usize * size_of::<u64>())?,
                     count: Atomic::new(0),
                     first: Atomic::new(0),
-                    page_sizes,
                 };
                 let (flags, list) = (flags::RETAG | flags::INVALIDATE, Loan::kernel(&fast.list));
                 (
@@ -167,11 +162,11 @@ impl mr::Operations<Device> for Mr {
         Ok(())
     }
 
-    /// A card may keep a region that a window is bound to. That is the caller's mistake, and must
-    /// not stop the device as any other refusal does.
-    fn release(&self, pd: &Pd) -> Result {
+    /// A card may keep a region that a window is bound to. When the core cleans up after a process,
+    /// it tries such a region again once the windows are gone.
+    fn release(&self, pd: &Pd, may_refuse: bool) -> Result {
         match &self.hardware {
-            Some((mr, _)) if pd.has_windows() => mr.try_destroy(),
+            Some((mr, _)) if may_refuse || pd.has_windows() => mr.try_destroy(),
             _ => Ok(()),
         }
     }

@@ -116,7 +116,6 @@ impl Operations<Device> for Qp {
             kind,
             ..
         } = creation;
-        Queues::check(device, &creation.capacity)?;
         let user = creation.user.as_ref();
         let request = user
             .map(|user| user.request::<abi::QpRequest>())
@@ -133,6 +132,7 @@ impl Operations<Device> for Qp {
             })?,
         };
         let (send_cq_id, receive_cq_id) = cq_ids(id.engine()).ok_or(EINVAL)?;
+        Queues::check(device, &creation.capacity)?;
 
         let (queues, poster) = match user.zip(request) {
             Some((user, request)) => (Queues::for_process(device, user, &request)?, None),
@@ -152,10 +152,10 @@ impl Operations<Device> for Qp {
             poster: poster.clone(),
         };
         let setup = QpSetup {
-            kind: if kind == Type::Rc {
-                fw::qp::Type::Rc
-            } else {
-                fw::qp::Type::Ud
+            kind: match kind {
+                Type::Rc => fw::qp::Type::Rc,
+                Type::Uc => fw::qp::Type::Uc,
+                Type::Ud | Type::Gsi => fw::qp::Type::Ud,
             },
             pd_id: pd.id(),
             doorbell_id: device.doorbell_id(user),
@@ -200,12 +200,12 @@ impl Operations<Device> for Qp {
 
     fn modify(&self, _device: &Device, change: &Change) -> Result {
         let mut settings = self.settings.lock();
-        let (from, to) = change.transition(settings.state)?;
+        let to = change.transition(settings.state)?;
         let values = &change.values;
-        if self.poster.is_none() && values.qkey & PRIVILEGED_QKEY != 0 {
+        if self.poster.is_none() && change.qkey().is_some_and(|key| key & PRIVILEGED_QKEY != 0) {
             return Err(EPERM);
         }
-        let command = qp_attributes::command(change, (from, to), self.flags)?;
+        let command = qp_attributes::command(change, self.flags);
         let route = values
             .route
             .map(|route| ah::with_ecn(route, ah::ECN_CAPABLE));
@@ -228,9 +228,13 @@ impl Operations<Device> for Qp {
         Ok(())
     }
 
-    fn query(&self) -> Result<Report> {
-        let (send, receive) = self.hardware.query()?;
+    fn query(&self, with_route: bool) -> Result<Report> {
+        let (send, receive) = self.hardware.query(with_route)?;
         qp_attributes::report(&send, &receive, self.settings.lock().route)
+    }
+
+    fn release(&self) -> Result {
+        self.hardware.try_destroy()
     }
 
     #[inline]

@@ -4,10 +4,7 @@
 
 use kernel::prelude::*;
 
-use super::{
-    flag,
-    MAX_READS, //
-};
+use super::flag;
 use crate::{
     fw::{
         admin::{
@@ -49,39 +46,37 @@ const RIGHTS: [(Access, u16); 3] = [
     (Access::REMOTE_ATOMIC, flags::REMOTE_ATOMIC),
 ];
 
-fn state_code(state: State) -> u8 {
+fn state_code(state: Option<State>) -> u8 {
     STATES
         .iter()
-        .find(|pair| pair.0 == state)
+        .find(|pair| Some(pair.0) == state)
         .map_or(0, |pair| pair.1 as u8)
 }
 
 /// The command for `change`. `fixed_flags` are those that the QP was created with.
-pub(super) fn command(
-    change: &Change,
-    (from, to): (State, State),
-    fixed_flags: u16,
-) -> Result<ModifyQp> {
+///
+/// The card gets the caller's values whether or not the mask names them, and judges them itself. That
+/// is what it gets from the C driver, and nothing says which of them firmware reads.
+pub(super) fn command(change: &Change, fixed_flags: u16) -> ModifyQp {
     let values = &change.values;
-    if values.responder_depth > MAX_READS {
-        return Err(EINVAL);
-    }
-    // Programs ask for as many as the peer has room for, and fewer do no harm.
-    let requester_depth = values.requester_depth.min(MAX_READS);
     let mut flags = fixed_flags | flag(flags::SQD_NOTIFY, values.notify_when_drained);
     for (right, bit) in RIGHTS {
         flags |= flag(bit, values.access.has(right));
     }
+    let [requester_depth, responder_depth] = [change.requester_depth(), change.responder_depth()]
+        .map(|depth| u32::from(depth.unwrap_or(0)));
     let table = |depth| flag(ANY_TABLE, depth != 0);
 
-    Ok(ModifyQp {
+    ModifyQp {
         mask: change.mask.into(),
-        states: state_code(from) << 4 | state_code(to),
+        states: state_code(change.states.0) << 4 | state_code(change.states.1),
         flags: flags.into(),
         rq_psn: values.receive_psn.into(),
         sq_psn: values.send_psn.into(),
-        // A transport has one or the other.
-        qkey_or_dest_qpn: (values.qkey | values.dest_qpn).into(),
+        qkey_or_dest_qpn: match change.kind.is_datagram() {
+            true => values.qkey.into(),
+            false => values.dest_qpn.into(),
+        },
         rate_limit_kbps: values.rate_limit_kbps.into(),
         mtu_log2: values.mtu_log2,
         retries: values.rnr_retries << 4 | values.retries,
@@ -89,14 +84,14 @@ pub(super) fn command(
         ack_timeout: values.ack_timeout,
         // Both are rings of 2^n - 1. The responder must have at least the room that the peer was
         // promised, and the requester must use no more than the peer has.
-        responder_depth_log2: (values.responder_depth + 1).next_power_of_two().ilog2() as u8,
+        responder_depth_log2: (responder_depth + 1).next_power_of_two().ilog2() as u8,
         requester_depth_log2: (requester_depth + 1).ilog2() as u8,
-        responder_table_index: table(values.responder_depth),
+        responder_table_index: table(responder_depth),
         requester_table_index: table(requester_depth),
         priority: values.route.map_or(0, |route| route.service_level),
         dscp: values.route.map_or(0, |route| route.traffic_class >> 2),
         ..Default::default()
-    })
+    }
 }
 
 /// Fails with `EIO` if the firmware reports a state that does not exist.

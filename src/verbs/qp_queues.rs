@@ -72,9 +72,6 @@ impl Queues {
     pub(super) fn for_kernel(device: &Device, wanted: &Capacity) -> Result<(Self, Ring, Ring)> {
         let make = |requests, sges: u32, inline: u32| -> Result<_> {
             let format = Format::fitting(sges.try_into()?, inline.try_into()?);
-            if format.stride_log2 > device.largest_slot().stride_log2 {
-                return Err(EINVAL);
-            }
             let geometry = Geometry::holding(requests, format.stride_log2)?;
             let ring = Ring::new(device.card.parent(), geometry)?;
             let memory = ring.lend();
@@ -96,9 +93,8 @@ impl Queues {
         call: &Call<'_>,
         request: &abi::QpRequest,
     ) -> Result<Self> {
-        let strides = wqe::MIN_STRIDE_LOG2..=device.largest_slot().stride_log2;
-        let send = request.sq.geometry(strides.clone())?;
-        let receive = request.rq.geometry(strides)?;
+        let send = request.sq.geometry(wqe::MIN_STRIDE_LOG2)?;
+        let receive = request.rq.geometry(wqe::MIN_STRIDE_LOG2)?;
         let pin = |queue: &abi::Queue| {
             Loan::ring(
                 device.card.parent(),

@@ -27,7 +27,7 @@ pub(in crate::hw) struct Interrupt {
 }
 
 impl Interrupt {
-    /// Only for probe: the Ethernet driver takes no lock around its bitmap of blocks.
+    /// Only for starting a card: the Ethernet driver takes no lock around its bitmap of blocks.
     pub(in crate::hw) fn new(parent: &Arc<Parent>) -> Result<Self> {
         let (mut index, mut number) = (0, 0);
         // SAFETY: The parent keeps the LIF alive. The bitmap is changed with atomic operations, so

@@ -2,6 +2,7 @@
 
 //! The Ethernet driver, which owns the PCI function and lends us parts of it.
 
+mod clock;
 mod doorbell;
 mod facts;
 mod interrupt;
@@ -24,6 +25,7 @@ use kernel::{
     devres,
     error::to_result,
     fmt,
+    page::PAGE_SHIFT,
     prelude::*,
     sync::{
         aref::ARef,
@@ -36,15 +38,23 @@ use kernel::{
     },
 };
 
-use super::Geometry;
+use super::{
+    tally::Count,
+    Geometry, //
+};
 use crate::{
     bindings,
     fw::identity::Identity,
     os::{
         net,
-        RateLimit, //
+        DmaPool,
+        RateLimit,
+        Workqueue, //
     },
 };
+
+/// The smallest block of DMA memory, which is a cache line.
+const MIN_BLOCK_LOG2: usize = 6;
 
 /// The queues that are made through the Ethernet driver, and that only a reset removes.
 #[derive(Clone, Copy)]
@@ -84,7 +94,13 @@ pub(crate) struct Parent {
     facts: bindings::ionic_rs_facts,
     pci: ARef<Device>,
     auxiliary: ARef<Device>,
+    /// By the size of their blocks, from the smallest up to half a page.
+    pools: KVec<Arc<DmaPool>>,
+    workqueue: Arc<Workqueue>,
+    /// How often the device has failed since the probe.
+    pub(crate) stops: Count,
     wedged: Atomic<bool>,
+    quiet: Atomic<bool>,
     #[pin]
     warnings: RateLimit,
     _presence: Presence,
@@ -99,13 +115,25 @@ unsafe impl Sync for Parent {}
 impl Parent {
     pub(crate) fn new(device: &auxiliary::Device<Bound>) -> Result<Arc<Self>> {
         let facts = facts::read(device)?;
+        let workqueue = Workqueue::for_reclaim(c"ionic_rdma_rs")?;
+        let mut pools = KVec::new();
+        for size_log2 in MIN_BLOCK_LOG2..PAGE_SHIFT {
+            // SAFETY: Only the new parent keeps the pool, and each `Buffer` with a block of it keeps
+            // the parent. By the type invariant the PCI device is then bound.
+            let pool = unsafe { DmaPool::new(c"ionic_rdma_rs", device.parent(), 1 << size_log2) }?;
+            pools.push(pool, GFP_KERNEL)?;
+        }
         let gone = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
         let presence = Presence(gone.clone());
         let parent = pin_init!(Self {
             facts,
             pci: ARef::from(&**device.parent()),
             auxiliary: ARef::from(&**device.as_ref()),
+            pools,
+            workqueue,
+            stops: Count::default(),
             wedged: Atomic::new(false),
+            quiet: Atomic::new(false),
             warnings <- RateLimit::new(10, 60),
             _presence: presence,
         });
@@ -138,9 +166,32 @@ impl Parent {
     /// Logs something that firmware or a process can repeat, at most ten times a minute.
     #[cold]
     pub(crate) fn warn(&self, message: fmt::Arguments<'_>) {
-        if self.warnings.allows() {
+        if !self.quiet.load(Relaxed) && self.warnings.allows() {
             dev_warn!(self.device(), "{}\n", message);
         }
+    }
+
+    /// Logs why the card does not work, unless that has been said.
+    #[cold]
+    pub(crate) fn error(&self, message: fmt::Arguments<'_>) {
+        if !self.quiet.load(Relaxed) {
+            dev_err!(self.device(), "{}\n", message);
+        }
+    }
+
+    /// Switches the log off while a card that has failed is tried again.
+    pub(crate) fn set_quiet(&self, quiet: bool) {
+        self.quiet.store(quiet, Relaxed);
+    }
+
+    /// For work that the kernel's storage clients wait for, also while they are freeing memory.
+    pub(crate) fn workqueue(&self) -> &Arc<Workqueue> {
+        &self.workqueue
+    }
+
+    /// The pool of the smallest blocks that hold `len` bytes.
+    pub(super) fn pool_for(&self, len: usize) -> Option<&Arc<DmaPool>> {
+        self.pools.iter().find(|pool| pool.block_size() >= len)
     }
 
     /// Unchecked, as the firmware gave it.
@@ -206,24 +257,28 @@ impl Parent {
         })
     }
 
-    /// Makes the card forget all RDMA objects and end their DMA. If it does not confirm that, the
-    /// card is wedged from here on.
+    /// Makes the card forget all RDMA objects and end their DMA.
     pub(super) fn reset(&self) -> Result {
         // SAFETY: By the type invariant the LIF is alive.
-        let Err(error) = to_result(unsafe { bindings::ionic_rs_reset(self.facts.lif) }) else {
-            return Ok(());
-        };
-        // SAFETY: By the type invariant the LIF is alive.
-        if unsafe { bindings::ionic_rs_reset_by_register(self.facts.lif) } {
-            return Ok(());
+        to_result(unsafe { bindings::ionic_rs_reset(self.facts.lif) })
+            .or_else(|error| {
+                // SAFETY: By the type invariant the LIF is alive.
+                let is_reset = unsafe { bindings::ionic_rs_reset_by_register(self.facts.lif) };
+                is_reset.then_some(()).ok_or(error)
+            })
+            .inspect(|()| self.wedged.store(false, Relaxed))
+    }
+
+    /// Resets a card that has been given memory. If it does not confirm that, it is wedged until a
+    /// later reset succeeds.
+    pub(super) fn reclaim_memory(&self) {
+        if let Err(error) = self.reset() {
+            self.wedged.store(true, Relaxed);
+            self.error(fmt!(
+                "the firmware did not reset its RDMA function ({:?}); memory that it was given stays allocated",
+                error
+            ));
         }
-        self.wedged.store(true, Relaxed);
-        dev_err!(
-            self.device(),
-            "the firmware did not reset its RDMA function ({:?}); memory that it was given stays allocated\n",
-            error
-        );
-        Err(error)
     }
 
     /// Whether the card may still use any memory that it was ever given.

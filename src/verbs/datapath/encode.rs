@@ -16,7 +16,6 @@ use crate::{
     },
     rdma::{
         completion::SendOpcode,
-        mr::Operations as _,
         request::{
             Operation,
             Payload,
@@ -305,8 +304,7 @@ impl Encoder {
                     BODY,
                     &registration.region.registration(&registration)?,
                 );
-                slot.base.immediate_or_key =
-                    (registration.region.key() & !0xff | registration.key & 0xff).into();
+                slot.base.immediate_or_key = registration.local_key.into();
                 slot.base.sge_count_or_tag = registration.key as u8;
                 (Op::Register, SendOpcode::Register, 0)
             }

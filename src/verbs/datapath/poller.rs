@@ -19,8 +19,7 @@ use super::{
 use crate::{
     fw::{
         cqe::Cqe,
-        doorbell,
-        identity::ENGINES, //
+        doorbell, //
     },
     hw::{
         Bell,
@@ -62,11 +61,24 @@ impl Half {
 }
 
 struct State {
-    halves: [Half; ENGINES],
+    lower: Half,
+    /// Unless the card has one engine.
+    upper: Option<Half>,
     /// Which engine goes first changes with each poll, so that neither starves.
     swapped: bool,
     members: Members,
 }
+
+impl State {
+    fn halves(&mut self) -> impl Iterator<Item = &mut Half> {
+        [Some(&mut self.lower), self.upper.as_mut()]
+            .into_iter()
+            .flatten()
+    }
+}
+
+/// The id and the memory of a ring.
+type Memory = (u32, Inbox<Cqe>);
 
 #[pin_data]
 pub(crate) struct Poller {
@@ -79,14 +91,14 @@ pub(crate) struct Poller {
 }
 
 impl Poller {
-    /// `rings` are the id and the memory on each engine, for a queue of `entries`.
+    /// A queue of `entries`, with a ring on each engine.
     pub(crate) fn new(
         card: &Arc<Card>,
-        rings: [(u32, Inbox<Cqe>); ENGINES],
+        (lower, upper): (Memory, Option<Memory>),
         entries: u32,
         notifier: Arc<Notifier>,
     ) -> Result<Arc<Self>> {
-        let halves = rings.map(|(id, inbox)| Half {
+        let half = |(id, inbox): Memory| Half {
             bell: Bell::new(card.parent(), card.identity().cq.doorbell, id),
             told: 0,
             max_lag: (inbox
@@ -99,10 +111,16 @@ impl Poller {
             arms_any: 0,
             arms_solicited: 0,
             inbox,
-        });
+        };
+        let state = State {
+            lower: half(lower),
+            upper: upper.map(half),
+            swapped: false,
+            members: Members::new(),
+        };
         let poller = try_pin_init!(Self {
-            notifier <- Work::new(notifier),
-            state <- new_irq_lock!(State { halves, swapped: false, members: Members::new() }),
+            notifier <- Work::new(Some(card.parent().workqueue().clone()), notifier),
+            state <- new_irq_lock!(state),
             card: card.clone(),
         });
         Arc::pin_init(poller, GFP_KERNEL)
@@ -123,7 +141,7 @@ impl Poller {
 
     /// Cancels the waiting completions of a QP for which the card will write no more.
     pub(super) fn cancel(&self, number: u32) {
-        for half in &mut self.state.lock().halves {
+        for half in self.state.lock().halves() {
             half.inbox.edit_waiting(|entry| {
                 if entry.queue_id() == number {
                     entry.cancel();
@@ -143,15 +161,16 @@ impl Poller {
     pub(crate) fn poll(&self, out: &mut Completions<'_>) {
         let mut state = self.state.lock();
         let State {
-            halves: [lower, upper],
+            lower,
+            upper,
             swapped,
             members,
         } = &mut *state;
         members.resume(out);
         *swapped = !*swapped;
-        let (mut half, mut next) = match *swapped {
-            false => (lower, Some(upper)),
-            true => (upper, Some(lower)),
+        let (mut half, mut next) = match upper {
+            Some(upper) if *swapped => (upper, Some(lower)),
+            upper => (lower, upper.as_mut()),
         };
         // A `for` over an array of the two costs each poll more instructions.
         loop {
@@ -170,9 +189,8 @@ impl Poller {
 
     /// Returns whether a poll may find something now.
     pub(crate) fn arm(&self, arm: Arm) -> bool {
-        self.notifier.arm();
         let mut state = self.state.lock();
-        for half in &mut state.halves {
+        for half in state.halves() {
             // The card notifies at once if it has written beyond the index that it was told.
             half.tell_index(1);
             let (ring, count) = match arm {
@@ -186,6 +204,6 @@ impl Poller {
         if held_by_host {
             self.notifier.schedule(Delta::ZERO);
         }
-        held_by_host || state.halves.iter().any(|half| half.inbox.has_entry())
+        held_by_host || state.halves().any(|half| half.inbox.has_entry())
     }
 }

@@ -30,8 +30,7 @@ use crate::{
     rdma::{
         qp::{
             Creation,
-            Handle,
-            Type, //
+            Handle, //
         },
         qp_attributes::State,
         request::{
@@ -73,7 +72,7 @@ impl Poster {
         let bell = |queue_type| Bell::new(card.parent(), queue_type, number);
         let encoder = Encoder::new(identity.version, send_format, creation.signal_all);
         let send = SendQueue::new(send_ring, bell(identity.sq.doorbell), encoder)?;
-        let datagram = creation.kind != Type::Rc;
+        let datagram = creation.kind.is_datagram();
         let receive = ReceiveQueue::new(
             receive_ring,
             bell(identity.rq.doorbell),

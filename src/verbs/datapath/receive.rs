@@ -40,9 +40,6 @@ use crate::{
     },
 };
 
-/// The network header at the start of each datagram's buffer.
-const DATAGRAM_HEADER: u32 = 40;
-
 struct Request {
     id: RequestId,
     room: u32,
@@ -91,7 +88,7 @@ impl ReceiveQueue {
         }
         let first = self.producer;
         let result = requests.try_for_each(|(id, list)| self.push(id, list?));
-        if self.producer != first && self.phase == Phase::Open {
+        if self.producer != first {
             self.bell.ring(doorbell::Ring::Index, self.producer);
         }
         (self.ring.geometry().distance(first, self.producer), result)
@@ -150,7 +147,7 @@ impl ReceiveQueue {
                 }
                 None => {
                     out.failed(request.id, Status::General, 0);
-                    return Err(Unexpected("its length or operation cannot be"));
+                    return Err(Unexpected("it is longer than its buffer"));
                 }
             },
             Err(status) => (super::status(status), status),
@@ -164,17 +161,16 @@ impl ReceiveQueue {
     #[inline(always)]
     fn received(&self, body: &cqe::Receive, len: u32, room: u32) -> Option<Received> {
         let extra = body.immediate_or_key;
-        let message = match body.op()? {
-            // The data of a write does not go into the buffer.
-            ReceiveOp::WriteWithImmediate if !self.datagram => {
-                Message::WriteWithImmediate(extra.to_bytes())
-            }
-            _ if len > room || self.datagram && len < DATAGRAM_HEADER => return None,
-            ReceiveOp::Send => Message::Send,
-            ReceiveOp::SendWithImmediate => Message::SendWithImmediate(extra.to_bytes()),
-            ReceiveOp::SendWithInvalidate => Message::SendWithInvalidate(extra.get()),
-            ReceiveOp::WriteWithImmediate => return None,
+        let message = match body.op() {
+            Some(ReceiveOp::Send) | None => Message::Send,
+            Some(ReceiveOp::SendWithImmediate) => Message::SendWithImmediate(extra.to_bytes()),
+            Some(ReceiveOp::SendWithInvalidate) => Message::SendWithInvalidate(extra.get()),
+            Some(ReceiveOp::WriteWithImmediate) => Message::WriteWithImmediate(extra.to_bytes()),
         };
+        // The data of a write does not go into the buffer, but users of datagrams expect none.
+        if len > room && (self.datagram || !matches!(message, Message::WriteWithImmediate(_))) {
+            return None;
+        }
         let tag = body.vlan_tag.get();
         Some(Received {
             message,
@@ -183,7 +179,8 @@ impl ReceiveQueue {
             origin: self.datagram.then(|| Origin {
                 mac: body.source_mac,
                 ipv4: body.op_and_flags & cqe::Receive::IPV4 != 0,
-                vlan_id: (body.op_and_flags & cqe::Receive::VLAN != 0).then_some(tag & 0xfff),
+                tagged: body.op_and_flags & cqe::Receive::VLAN != 0,
+                vlan_id: tag & 0xfff,
                 priority: (tag >> 13) as u8,
             }),
         })

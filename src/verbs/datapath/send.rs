@@ -105,7 +105,7 @@ impl SendQueue {
         }
         let first = self.producer;
         let result = requests.try_for_each(|request| self.push(request));
-        if self.producer != first && self.phase == Phase::Open {
+        if self.producer != first {
             self.bell.ring(doorbell::Ring::Index, self.producer);
         }
         (self.ring.geometry().distance(first, self.producer), result)

@@ -182,8 +182,7 @@ impl Qp {
         for ((_, outcome), &room) in self.received.iter().zip(&self.receives) {
             if let Outcome::Received(received) = outcome {
                 let in_buffer = !matches!(received.message, Message::WriteWithImmediate(_));
-                assert!(!in_buffer || received.len <= room);
-                assert!(!self.datagram || in_buffer && received.len >= 40);
+                assert!(received.len <= room || !in_buffer && !self.datagram);
             }
         }
     }

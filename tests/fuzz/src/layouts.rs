@@ -12,7 +12,7 @@ use crate::{
     fw::{
         cqe::Cqe,
         eqe::Eqe,
-        identity::{EngineIds, Identity, QueueType, ENGINES},
+        identity::{EngineIds, Identity, QueueType},
         stats::BUFFER_SIZE,
         wqe::Format,
     },
@@ -45,7 +45,7 @@ fn check_ids(ids: &EngineIds, offered: &QueueType) {
     let mut places = vec![0, 1, count / 2, count - 1];
     places.dedup();
     let mut seen = HashSet::new();
-    for engine in 0..ENGINES {
+    for engine in 0..ids.engines() {
         for &nth in &places {
             let id = ids.id(engine, nth);
             assert!(id < Cqe::NO_QUEUE && id - offered.base.get() < offered.count.get());

@@ -137,7 +137,8 @@ pub(crate) mod rdma {
         pub(crate) struct Origin {
             pub(crate) mac: [u8; 6],
             pub(crate) ipv4: bool,
-            pub(crate) vlan_id: Option<u16>,
+            pub(crate) tagged: bool,
+            pub(crate) vlan_id: u16,
             pub(crate) priority: u8,
         }
 

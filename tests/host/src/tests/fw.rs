@@ -49,12 +49,12 @@ fn engines_take_turns_in_groups() {
 }
 
 #[test]
-fn engine_bit_zero_splits_the_ids_in_halves() {
+fn engine_bit_zero_stands_for_one_engine() {
     let mut identity = identity();
     identity.engine_bit = 0;
     identity.sq.count = 8.into();
-    assert_eq!(qp_ids(&identity, 0), [0, 1, 2, 3]);
-    assert_eq!(qp_ids(&identity, 1), [4, 5, 6, 7]);
+    assert_eq!(qp_ids(&identity, 0), [0, 1, 2, 3, 4, 5, 6, 7]);
+    assert_eq!(identity.check().unwrap().qps.engines(), 1);
 }
 
 #[test]

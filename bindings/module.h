@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* The module's version and parameters. */
+
+#ifndef IONIC_RS_MODULE_H
+#define IONIC_RS_MODULE_H
+
+enum ionic_rs_parameter { IONIC_RS_RAW_COUNTERS, IONIC_RS_ADMIN_TIMEOUT_MS, IONIC_RS_RECOVER };
+
+const char *ionic_rs_version(void);
+unsigned int ionic_rs_parameter_value(enum ionic_rs_parameter which);
+
+#endif

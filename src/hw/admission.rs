@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Whose turn it is to send a command.
+//!
+//! A verb queues first behind the other threads of its process, and then behind other processes, each
+//! time asleep and in order of arrival. So however many threads a process has, it puts only a few
+//! commands in front of anyone else's.
+
+use kernel::{
+    new_spinlock,
+    prelude::*,
+    rbtree::RBTree,
+    sync::{
+        Arc,
+        SpinLock, //
+    },
+};
+
+use super::commands::SLEEPING;
+use crate::os::{
+    self,
+    Semaphore, //
+};
+
+const TURNS: u8 = (SLEEPING.end - SLEEPING.start) as u8;
+const TURNS_OF_A_PROCESS: u8 = TURNS / 2;
+
+struct Process {
+    turns: Arc<Semaphore>,
+    threads: usize,
+}
+
+#[pin_data]
+pub(super) struct Admission {
+    #[pin]
+    turns: Semaphore,
+    /// Those that have a thread in a verb, by id.
+    #[pin]
+    processes: SpinLock<RBTree<i32, Process>>,
+}
+
+impl Admission {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            turns <- Semaphore::new(TURNS),
+            processes <- new_spinlock!(RBTree::new()),
+        })
+    }
+
+    /// Calls `send` in the current thread's turn. With `killable`, a fatal signal ends the wait for
+    /// that with `EINTR`.
+    pub(super) fn in_turn<R>(&self, killable: bool, send: impl FnOnce() -> Result<R>) -> Result<R> {
+        let among_all = || self.turns.down(killable).and_then(|_turn| send());
+        let id = os::current_process();
+        // A verb that frees memory must get on without any.
+        let Ok(own) = self.join(id) else {
+            return among_all();
+        };
+        let result = own.down(killable).and_then(|_turn| among_all());
+        self.leave(id);
+        result
+    }
+
+    fn join(&self, id: i32) -> Result<Arc<Semaphore>> {
+        let mut processes = self.processes.lock();
+        if let Some(process) = processes.get_mut(&id) {
+            process.threads += 1;
+            return Ok(process.turns.clone());
+        }
+        let turns = Arc::pin_init(Semaphore::new(TURNS_OF_A_PROCESS), GFP_NOWAIT)?;
+        let process = Process {
+            turns: turns.clone(),
+            threads: 1,
+        };
+        processes.try_create_and_insert(id, process, GFP_NOWAIT)?;
+        Ok(turns)
+    }
+
+    fn leave(&self, id: i32) {
+        let mut processes = self.processes.lock();
+        match processes.get_mut(&id) {
+            Some(process) if process.threads > 1 => process.threads -= 1,
+            _ => drop(processes.remove(&id)),
+        }
+    }
+}

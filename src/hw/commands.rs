@@ -1,0 +1,405 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The commands that are in flight on all admin queues of a card.
+//!
+//! Each has a tag, which names its record and its memory until both the card and the sender are done
+//! with it. So a late answer lands in memory that is still the command's, and a sender that is slow
+//! to look holds up nobody else.
+
+use core::ops::Range;
+
+use kernel::{
+    cpu::CpuId,
+    prelude::*,
+    sync::Arc,
+    time::{
+        Delta,
+        Instant,
+        Monotonic, //
+    },
+};
+
+use super::{
+    admin_queue::{
+        self,
+        AdminQueue, //
+    },
+    buffer::Allocation,
+    card::Shared,
+    history::{
+        Answer,
+        History,
+        Summary, //
+    },
+    parent::BaseQueue,
+    Buffer,
+    Listener, //
+};
+use crate::{
+    fw::{
+        admin::{
+            Encoded,
+            Opcode,
+            QueryQp,
+            MAX_STRIDES, //
+        },
+        cqe::{
+            Cqe,
+            Kind, //
+        },
+        eqe::Event,
+        header::Template,
+    },
+    os::{
+        new_irq_lock,
+        Coredump,
+        IrqLock,
+        Wakeup, //
+    },
+};
+
+/// The tags of verbs that sleep, of verbs that may not, and of statistics. None takes another's.
+pub(super) const SLEEPING: Range<usize> = 0..12;
+pub(super) const SPINNING: Range<usize> = 12..20;
+const BACKGROUND: Range<usize> = 20..68;
+const VERBS: Range<usize> = 0..BACKGROUND.start;
+const TAGS: usize = BACKGROUND.end;
+
+// The card fetches a queue in order, so all that it has not fetched is unanswered and has a tag, or
+// is a repeat. Neither ring can fill.
+static_assert!(TAGS * MAX_STRIDES + TAGS <= admin_queue::COMMANDS as usize);
+static_assert!(2 * TAGS <= admin_queue::COMPLETIONS as usize);
+
+/// The right to one record. It goes back through [`Commands::release`].
+pub(super) struct Tag(usize);
+
+/// How far a command has got.
+pub(super) enum Progress {
+    Answered(Answer),
+    /// For this long the firmware has answered neither it nor any command that was sent before it.
+    Silent(Delta),
+}
+
+struct Record {
+    command: Encoded,
+    summary: Summary,
+    sequence: u64,
+    /// When it was sent, or when the backlog in front of it last moved.
+    moved: Instant<Monotonic>,
+    /// How many answers the card owes: more than one if the command was repeated.
+    owed: u32,
+    answer: Option<Answer>,
+    sleeping: bool,
+    abandoned: bool,
+}
+
+struct State {
+    /// Not empty. Answers come in order, so statistics have the last to themselves, unless it is the
+    /// only one.
+    queues: KVec<AdminQueue>,
+    /// By tag.
+    records: KVec<Option<Record>>,
+    /// By the tag of a verb: what goes to or comes from the card with its command.
+    scratch: KVec<Buffer>,
+    /// By tag: what a background command lets the card write.
+    lent: KVec<Option<Arc<Allocation>>>,
+    sequence: u64,
+    history: History,
+}
+
+impl State {
+    fn free_tag(&self, mut tags: Range<usize>) -> Result<usize> {
+        tags.find(|&tag| self.records[tag].is_none()).ok_or(EBUSY)
+    }
+}
+
+#[pin_data]
+pub(super) struct Commands {
+    #[pin]
+    state: IrqLock<State>,
+    #[pin]
+    wakeups: [Wakeup; TAGS],
+    shared: Arc<Shared>,
+}
+
+impl Commands {
+    /// The card learns of `queues` in [`Commands::start`].
+    pub(super) fn new(shared: &Arc<Shared>, queues: KVec<AdminQueue>) -> Result<Arc<Self>> {
+        let (mut records, mut scratch) = (KVec::new(), KVec::new());
+        for _ in 0..TAGS {
+            records.push(None, GFP_KERNEL)?;
+        }
+        for tag in VERBS {
+            let len = match SLEEPING.contains(&tag) {
+                true => 3 * QueryQp::BUFFER_SIZE,
+                false => Template::MAX_LEN,
+            };
+            scratch.push(Buffer::small(&shared.parent, len)?, GFP_KERNEL)?;
+        }
+        let state = State {
+            queues,
+            records,
+            scratch,
+            lent: KVec::from_elem(None, TAGS, GFP_KERNEL)?,
+            sequence: 0,
+            history: History::new()?,
+        };
+        let commands = pin_init!(Self {
+            state <- new_irq_lock!(state),
+            wakeups <- pin_init::pin_init_array_from_fn(|_| Wakeup::new()),
+            shared: shared.clone(),
+        });
+        Arc::pin_init(commands, GFP_KERNEL)
+    }
+
+    pub(super) fn start(&self, queue: usize, eq_id: u32) -> Result {
+        let (id, cq_id, completions, commands) = {
+            let state = self.state.lock();
+            let queue = state.queues.get(queue).ok_or(EINVAL)?;
+            let completions = queue.completions.ring().place();
+            (queue.id, queue.cq_id, completions, queue.commands.place())
+        };
+        let parent = &self.shared.parent;
+        parent.create_queue(BaseQueue::AdminCompletions, cq_id, eq_id, completions)?;
+        parent.create_queue(BaseQueue::AdminCommands, id, cq_id, commands)?;
+        self.state.lock().queues[queue].arm();
+        Ok(())
+    }
+
+    /// Sends the command that `build` makes with the scratch memory of one of `tags`. Fails with
+    /// `EBUSY` if there is no room now.
+    pub(super) fn submit(
+        &self,
+        tags: Range<usize>,
+        build: impl Fn(&mut Buffer) -> Result<Encoded>,
+    ) -> Result<Tag> {
+        let mut state = self.state.lock();
+        let tag = state.free_tag(tags)?;
+        let command = build(&mut state.scratch[tag])?;
+        let choices = (state.queues.len() - 1).max(1);
+        let first = CpuId::current().as_u32() as usize;
+        (first..first + choices)
+            .map(|queue| self.post(&mut state, queue % choices, tag, &command))
+            .find(|posted| !matches!(posted, Err(EBUSY)))
+            .unwrap_or(Err(EBUSY))
+            .inspect(|_| self.shared.tally.verb_commands.add(1))
+    }
+
+    /// Sends a command that lets the card write to `buffer`, whose memory then stays allocated until
+    /// the card has answered or is reset. Fails with `EBUSY` if there is no room. May sleep.
+    pub(super) fn submit_background(&self, command: &Encoded, buffer: &Buffer) -> Result<Tag> {
+        // An abandoned command's memory cannot be freed in the interrupt that ends the command. It
+        // is freed here, after the lock is released.
+        let _earlier;
+        let mut state = self.state.lock();
+        let (tag, last) = (state.free_tag(BACKGROUND)?, state.queues.len() - 1);
+        _earlier = state.lent[tag].replace(buffer.allocation());
+        self.post(&mut state, last, tag, command)
+            .inspect(|_| self.shared.tally.background_commands.add(1))
+    }
+
+    fn post(&self, state: &mut State, queue: usize, tag: usize, command: &Encoded) -> Result<Tag> {
+        if !self.shared.is_running() {
+            return Err(ENODEV);
+        }
+        // An answer names only a slot, so no other command may start where one is still awaited.
+        // Asking for statistics again does no harm, and gets the ring past that slot.
+        let ring = &mut state.queues[queue];
+        for _ in BACKGROUND {
+            let Some(lost) = ring.awaited(ring.producer) else {
+                break;
+            };
+            let record = state.records[lost].as_mut();
+            let record = record.filter(|_| BACKGROUND.contains(&lost)).ok_or(EBUSY)?;
+            ring.post(lost, &record.command)?;
+            record.owed = record.owed.saturating_add(1);
+            self.shared.tally.background_commands.add(1);
+        }
+        if ring.awaited(ring.producer).is_some() {
+            return Err(EBUSY);
+        }
+
+        let summary = Summary {
+            opcode: command.opcode(),
+            object: command.object(),
+            queue,
+            slot: ring.producer,
+            posted: Instant::now(),
+        };
+        ring.post(tag, command)?;
+        state.sequence += 1;
+        state.records[tag] = Some(Record {
+            command: *command,
+            summary,
+            sequence: state.sequence,
+            moved: summary.posted,
+            owed: 1,
+            answer: None,
+            sleeping: false,
+            abandoned: false,
+        });
+        Ok(Tag(tag))
+    }
+
+    /// Looks for the answer, in the rings too. Does not sleep.
+    pub(super) fn poll(&self, tag: &Tag) -> Progress {
+        let mut state = self.state.lock();
+        // Taken before the look, so that a host that was held up does not blame the firmware.
+        let now = Instant::<Monotonic>::now();
+        self.reap_all(&mut state);
+        match &state.records[tag.0] {
+            Some(Record {
+                answer: Some(answer),
+                ..
+            }) => Progress::Answered(*answer),
+            Some(record) => Progress::Silent(now - record.moved),
+            None => Progress::Silent(Delta::ZERO),
+        }
+    }
+
+    /// The opcode of a verb's command that its sender gave up on, and that is silent past `limit`.
+    pub(super) fn overdue(&self, limit: Delta) -> Option<Opcode> {
+        let mut state = self.state.lock();
+        let now = Instant::<Monotonic>::now();
+        self.reap_all(&mut state);
+        let mut verbs = state.records[VERBS].iter().flatten();
+        let late = verbs.find(|record| record.abandoned && now - record.moved > limit)?;
+        Some(late.summary.opcode)
+    }
+
+    /// Sleeps until the answer comes, the card stops or `limit` has passed, and sometimes less.
+    pub(super) fn sleep(&self, tag: &Tag, limit: Delta) {
+        let mut state = self.state.lock();
+        let record = state.records[tag.0].as_mut();
+        if let Some(record) = record.filter(|it| it.answer.is_none() && self.shared.is_running()) {
+            record.sleeping = true;
+            drop(state);
+            self.wakeups[tag.0].wait(limit);
+        }
+    }
+
+    /// Lends `read` the scratch memory of a verb's command.
+    pub(super) fn read<R>(&self, tag: &Tag, read: impl FnOnce(&Buffer) -> Result<R>) -> Result<R> {
+        read(self.state.lock().scratch.get(tag.0).ok_or(EINVAL)?)
+    }
+
+    /// Gives the tag back, now or when its answer comes.
+    pub(super) fn release(&self, tag: Tag) {
+        let record = &mut self.state.lock().records[tag.0];
+        match record {
+            Some(record) if record.answer.is_none() => record.abandoned = true,
+            _ => *record = None,
+        }
+    }
+
+    fn reap_all(&self, state: &mut State) {
+        for queue in 0..state.queues.len() {
+            self.reap(state, queue);
+        }
+    }
+
+    /// Hands out the answers that have come, in whatever order.
+    fn reap(&self, state: &mut State, queue: usize) {
+        if !state.queues[queue].completions.has_entry() {
+            return;
+        }
+        for _ in 0..admin_queue::COMPLETIONS {
+            let Some(entry) = state.queues[queue].completions.pop() else {
+                break;
+            };
+            if self.complete(state, queue, &entry).is_none() {
+                self.shared.ignore(fmt!(
+                    "an answer for slot {} of admin queue {}, which awaits none",
+                    entry.admin().index.get(),
+                    state.queues[queue].id
+                ));
+            }
+        }
+        // After a stop, the doorbell may be that of the queue's successor.
+        if self.shared.is_running() {
+            state.queues[queue].acknowledge();
+        }
+    }
+
+    fn complete(&self, state: &mut State, queue: usize, entry: &Cqe) -> Option<()> {
+        let (queue, slot) = (&mut state.queues[queue], entry.admin().index.get());
+        let ours = entry.kind() == Some(Kind::Admin) && entry.queue_id() == queue.id;
+        let tag = queue.awaited(slot).filter(|_| ours)?;
+        let record = state.records[tag].as_mut()?;
+        let answer = entry.outcome().map(|_| ());
+        self.shared.tally.admin_failures.add(answer.is_err().into());
+        record.owed = record.owed.checked_sub(1)?;
+        if record.owed != 0 {
+            return Some(());
+        }
+
+        let (now, sequence) = (Instant::now(), record.sequence);
+        queue.free(slot);
+        state.history.push(record.summary, answer, now);
+        record.answer = Some(answer);
+        if record.abandoned {
+            state.records[tag] = None;
+        } else if record.sleeping {
+            self.wakeups[tag].wake();
+        }
+        for verb in state.records[VERBS].iter_mut().flatten() {
+            if verb.sequence > sequence {
+                verb.moved = now;
+            }
+        }
+        Some(())
+    }
+
+    /// Times count back from `end`.
+    pub(super) fn describe(&self, dump: &mut Coredump, end: Instant<Monotonic>) {
+        let state = self.state.lock();
+        for (index, queue) in state.queues.iter().enumerate() {
+            dump.line(fmt!(
+                "admin queue {}: id {}, producer {}, CQ {}, consumer {}",
+                index,
+                queue.id,
+                queue.producer,
+                queue.cq_id,
+                queue.completions.index()
+            ));
+        }
+        dump.line(fmt!("commands in flight:"));
+        for record in state.records.iter().flatten() {
+            if record.answer.is_none() {
+                record.summary.describe(dump, end, fmt!("no answer"));
+            }
+        }
+        dump.line(fmt!("last commands answered, oldest first:"));
+        state.history.describe(dump, end);
+    }
+}
+
+/// Hears about the CQ of one admin queue.
+pub(super) struct AdminListener {
+    pub(super) commands: Arc<Commands>,
+    pub(super) queue: usize,
+}
+
+impl Listener for AdminListener {
+    fn event(&self, event: Event) {
+        let Self { commands, queue } = self;
+        if event != Event::CqNotify {
+            let parent = &commands.shared.parent;
+            return parent.warn(fmt!("the CQ of admin queue {} has failed", queue));
+        }
+        let mut state = commands.state.lock();
+        if commands.shared.is_running() {
+            commands.reap(&mut state, *queue);
+            state.queues[*queue].arm();
+        }
+    }
+
+    fn stopped(&self) {
+        let state = self.commands.state.lock();
+        for (record, wakeup) in state.records.iter().zip(&self.commands.wakeups) {
+            if record.as_ref().is_some_and(|record| record.sleeping) {
+                wakeup.wake();
+            }
+        }
+    }
+}

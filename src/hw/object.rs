@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Destroying an object for which the card holds memory.
+
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc, //
+    },
+};
+
+use super::{
+    admin::Wait,
+    card::Cause,
+    Card, //
+};
+use crate::fw::admin::Command;
+
+/// An object on the card, with the command that destroys it.
+///
+/// When the drop returns, the card has let go of the object's memory or is wedged. So this must be
+/// dropped before that memory, and may sleep.
+pub(super) struct Object<C: Command> {
+    pub(super) card: Arc<Card>,
+    destroy: C,
+    exists: Atomic<bool>,
+}
+
+impl<C: Command> Object<C> {
+    pub(super) fn new(card: &Arc<Card>, destroy: C) -> Self {
+        Self {
+            card: card.clone(),
+            destroy,
+            exists: Atomic::new(true),
+        }
+    }
+
+    pub(super) fn exists(&self) -> bool {
+        self.exists.load(Relaxed)
+    }
+
+    /// Destroys the object ahead of the drop. After an error it is whole.
+    pub(super) fn try_destroy(&self) -> Result {
+        if self.exists() {
+            match self.card.run(&self.destroy, Wait::Sleep) {
+                // The reset has taken it off the card.
+                Ok(()) | Err(ENODEV) => self.exists.store(false, Relaxed),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<C: Command> Drop for Object<C> {
+    fn drop(&mut self) {
+        if self.try_destroy().is_err() {
+            self.card.shared.stop(Some(Cause::Refused(C::OPCODE)));
+        }
+    }
+}

@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Text for `/sys/class/devcoredump`.
+
+use core::fmt::Write;
+
+use kernel::{
+    device::Device,
+    fmt,
+    prelude::*, //
+};
+
+use crate::bindings;
+
+/// A dump that is being written. Writing never sleeps, and what does not fit is left out.
+pub(crate) struct Coredump(VVec<u8>);
+
+impl Coredump {
+    pub(crate) fn with_capacity(bytes: usize) -> Result<Self> {
+        Ok(Self(VVec::with_capacity(bytes, GFP_KERNEL)?))
+    }
+
+    pub(crate) fn line(&mut self, text: fmt::Arguments<'_>) {
+        let _ = self.write_fmt(text).and_then(|()| self.write_str("\n"));
+    }
+
+    /// The kernel keeps one dump for each device, until it is dismissed or five minutes old.
+    pub(crate) fn publish(self, device: &Device) {
+        let (data, len, _) = self.0.into_raw_parts();
+        // `Device` is a transparent wrapper.
+        let device = core::ptr::from_ref(device).cast_mut().cast();
+        // SAFETY: The device is borrowed. `data` is `len` bytes from `vmalloc`, which the call
+        // takes over.
+        unsafe { bindings::rdma_rs_dev_coredumpv(device, data.cast(), len) }
+    }
+}
+
+impl Write for Coredump {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        text.bytes()
+            .try_for_each(|byte| self.0.push_within_capacity(byte))
+            .map_err(|_| fmt::Error)
+    }
+}
