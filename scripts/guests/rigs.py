@@ -10,6 +10,7 @@ RIGS = {
     "16-cpus": "--cpus 16 --peer self",
     "16-cpus-cmb": "--cpus 16 --cmb",
     "iommu": "--iommu",
+    "icount": "--icount",
     "uefi": "--uefi",
 }
 # Those that the debug kernel runs, with what it adds. An IOMMU would end the bouncing.

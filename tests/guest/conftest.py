@@ -2,6 +2,7 @@
 """Fixtures of the guest tests. docs/testing.md lists them."""
 
 import os
+from functools import partial
 
 import pytest
 
@@ -15,6 +16,8 @@ from harness.verbs import Verbs  # noqa: E402
 from model import Model  # noqa: E402
 
 FAILED = pytest.StashKey[bool]()
+# The first is about what only our driver survives, and the second loads both drivers itself.
+NOT_FOR_C = ("faults", "twin")
 
 
 def pytest_addoption(parser):
@@ -26,6 +29,8 @@ def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         rig = item.get_closest_marker("rig", pytest.mark.rig("one-card").mark).args[0]
         assert rig in RIGS, f"{item.nodeid} asks for an unknown rig"
+        if os.environ.get("DRIVER") == "c" and item.path.parent.name in NOT_FOR_C:
+            return False
         return rig == config.option.rig and (
             config.option.long or not item.get_closest_marker("long")
         )
@@ -83,6 +88,12 @@ def _watch(request, model, driver, kernel_log):
         driver.mark_changed(ethernet=True)
     if complaints:
         pytest.fail("\n".join(complaints[:80]), pytrace=False)
+
+
+@pytest.fixture
+def record(request, record_testsuite_property):
+    """Puts a figure of this test into the results file."""
+    return partial(record_testsuite_property, request.node.name)
 
 
 @pytest.fixture

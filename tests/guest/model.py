@@ -36,7 +36,7 @@ Opcode = Literal[
     "rdma_create_cq",
     "rdma_create_adminq",
 ]
-Fault = Literal["fail", "delay", "hold", "drop", "twice", "reorder"]
+Fault = Literal["fail", "delay", "hold", "set_aside", "drop", "twice", "reorder"]
 Table = Literal["port", "qp"]
 Event = Literal[
     "cq_notify",
@@ -201,7 +201,7 @@ class Model:
         """Spoils the next `count` commands of an opcode after `skip` good ones, or all of them.
 
         `ms` is the length of a delay. A delayed or held command runs when its wait ends, and
-        its admin queue waits behind it.
+        its admin queue waits behind it. One that is set aside is held while its queue goes on.
         """
         self.request("fault", opcode=opcode, kind=kind, count=count, skip=skip, ms=ms)
 
@@ -234,9 +234,9 @@ class Model:
         """Drops all state, and comes back under a new generation after `down_ms`."""
         self.request("restart_firmware", down_ms=down_ms)
 
-    def raise_event(self, event: Event, queue: int) -> None:
+    def raise_event(self, event: Event, queue: int, count: int = 1) -> None:
         """Posts an asynchronous event for a QP or CQ number, whether or not that exists."""
-        self.request("event", event=event, queue=queue)
+        self.request("event", event=event, queue=queue, count=count)
 
     def spurious_interrupts(self, count: int = 1) -> None:
         """Fires the vector of each event queue, with no event behind it."""
@@ -245,6 +245,14 @@ class Model:
     def garbage(self, target: Literal["eq", "cq", "admin_cq"], count: int, seed: int) -> None:
         """Posts `count` random entries of the right colour to each queue of a kind."""
         self.request("garbage", target=target, count=count, seed=seed)
+
+    def spoil_completion(self, changes: dict[int, int], *, receive: bool) -> None:
+        """Overwrites bytes, by offset, in the next completion of a receive or a send queue."""
+        self.request("spoil_completion", receive=receive, bytes=list(changes.items()))
+
+    def trace(self, go_on: bool = True) -> list[dict[str, Any]]:
+        """Takes the record of what the driver has given the card, and starts or ends recording."""
+        return list(self.request("trace", go_on=go_on))
 
     def impair(self, *, loss: float = 0, reorder: float = 0, ecn: float = 0, seed: int = 0) -> None:
         """Sets the share of RoCE frames sent, loopback too, that are lost, late or ECN-marked."""

@@ -3,12 +3,14 @@
 
 import ipaddress
 import json
+import os
 import time
 from pathlib import Path
 
 from .hosts import local, sh, wait_until
 
 MODULES = {"rust": "ionic_rdma_rs", "c": "ionic_rdma"}
+LINUX = tuple(map(int, os.uname().release.split(".")[:2]))
 # Our driver answers with the same values for this long.
 FRESH_SECONDS = 0.05
 
@@ -105,8 +107,8 @@ class Driver:
         sh(f"modprobe --first-time {module or self.module} {words}")
         return Device().wait_ready() if wait else Device()
 
-    def reload(self, parameters=None, *, module=None, wait=True, **firmware):
-        """Probes afresh with these module parameters and settings of the model.
+    def change_firmware(self, **firmware):
+        """Unloads the driver, and has the Ethernet driver find a card with these settings.
 
         Tables and faults that the test has set in the model stay.
         """
@@ -118,6 +120,10 @@ class Driver:
             self._ethernet_changed = True
             sh("modprobe ionic && link-up")
             self._ethernet_changed = bool(firmware)
+
+    def reload(self, parameters=None, *, module=None, wait=True, **firmware):
+        """Probes afresh with these module parameters and settings of the model."""
+        self.change_firmware(**firmware)
         return self.load(parameters, module=module, wait=wait)
 
     def default_device(self):

@@ -45,14 +45,14 @@ def pingpong(tool, server, client, options="", addresses=None):
     return outputs[0]
 
 
-def perftest(tool, server, client, options="", addresses=None, rdma_cm=False):
+def perftest(tool, server, client, options="", addresses=None, rdma_cm=False, seconds=120):
     """Runs one of perftest's programs. Returns the size and count of messages that it reports."""
     serve, call = (
         f"{tool} -d {device.name} -p {{port}} -F {options} "
         + ("-R" if rdma_cm else f"-x {device.gid_index(address)}")
         for device, address in zip((server, client), addresses or (None, None), strict=True)
     )
-    output, _ = serve_and_call(server, client, serve, f"{call} {server.address}", rdma_cm)
+    output, _ = serve_and_call(server, client, serve, f"{call} {server.address}", rdma_cm, seconds)
     size, count, *_ = output.partition("#iterations")[2].splitlines()[1].split()
     return int(size), int(count)
 
@@ -73,9 +73,13 @@ def stream(server, client, size):
     assert sent == received and len(sent.strip()) == 64
 
 
-def kverbs(device, case, count=1, address=None):
-    """Runs a case of the test module in kverbs/, which uses kernel QPs."""
+def load_kverbs():
     if not Path("/sys/module/kverbs").exists():
         sh("modprobe kverbs")
+
+
+def kverbs(device, case, count=1, address=None):
+    """Runs a case of the test module in kverbs/, which uses kernel QPs."""
+    load_kverbs()
     request = f"{device.name} {device.gid_index(address)} {case} {count}"
     Path("/sys/kernel/debug/kverbs").write_text(request)

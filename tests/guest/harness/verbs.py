@@ -31,6 +31,8 @@ ALL_ACCESS = (
     | Access.IBV_ACCESS_REMOTE_READ
     | Access.IBV_ACCESS_REMOTE_ATOMIC
 )
+# What each driver logs when the card refuses a command.
+REFUSAL = r"the firmware refused|opcode \d+ error"
 GRH = 40
 QKEY = 0x1234_5678
 MTU_CODES = {256: 1, 512: 2, 1024: 3, 2048: 4, 4096: 5}

@@ -2,6 +2,7 @@
 #ifndef KVERBS_H
 #define KVERBS_H
 
+#include <linux/prandom.h>
 #include <rdma/ib_verbs.h>
 
 #define DEPTH 63
@@ -30,6 +31,8 @@ struct end {
 	struct ib_cq *cq;
 	struct ib_mr *mr;
 	struct completion notified;
+	/* Bit n: the owner has been told of ib_event_type n. */
+	unsigned long events;
 	u8 *buffer;
 	dma_addr_t dma;
 };
@@ -44,14 +47,19 @@ struct pair {
 	/* How many messages or rounds the case is asked for. */
 	unsigned int count;
 
+	struct rnd_state random;
 	struct ib_pd *pd;
 	struct ib_ah *ah;
 	struct rdma_ah_attr route;
 	struct end a, b;
 };
 
+struct ib_device *kverbs_get_device(const char *name);
+extern const struct file_operations steps_ops;
+
 int pair_open(struct pair *pair);
 int pair_connect(struct pair *pair);
+void pair_fill(struct pair *pair, void *bytes, size_t size);
 void pair_close(struct pair *pair);
 
 struct ib_sge end_sge(struct end *end, u32 offset, u32 length);
@@ -83,6 +91,10 @@ int case_drain(struct pair *pair);
 int case_full_queues(struct pair *pair);
 int case_bad_requests(struct pair *pair);
 int case_reuse_after_reset(struct pair *pair);
+
+int case_pool_leave(struct pair *pair);
+int case_pool_wait(struct pair *pair);
+int case_atomic_ah(struct pair *pair);
 
 int case_cost(struct pair *pair);
 

@@ -37,10 +37,13 @@ static const struct test_case {
 	CASE(full_queues),
 	CASE(bad_requests),
 	CASE(reuse_after_reset),
+	CASE(pool_leave, .datagram = true),
+	CASE(pool_wait, .datagram = true),
+	CASE(atomic_ah, .datagram = true),
 	CASE(cost),
 };
 
-static struct dentry *control;
+static struct dentry *control, *steps;
 
 /* Held while a case runs, so that its device stays. */
 static DEFINE_MUTEX(devices_lock);
@@ -58,6 +61,19 @@ static void remove_device(struct ib_device *device, void *unused)
 }
 
 static struct ib_client client = { .name = "kverbs", .add = add_device, .remove = remove_device };
+
+/* The device stays until ib_device_put(). */
+struct ib_device *kverbs_get_device(const char *name)
+{
+	struct ib_device *device;
+	unsigned long index;
+
+	guard(mutex)(&devices_lock);
+	xa_for_each(&devices, index, device)
+		if (!strcmp(dev_name(&device->dev), name) && ib_device_try_get(device))
+			return device;
+	return NULL;
+}
 
 static int run_case(const struct test_case *test, const char *device_name, struct pair *pair)
 {
@@ -102,13 +118,16 @@ static int __init kverbs_init(void)
 {
 	int error = ib_register_client(&client);
 
-	if (!error)
-		control = debugfs_create_file("kverbs", 0200, NULL, NULL, &control_ops);
-	return error;
+	if (error)
+		return error;
+	control = debugfs_create_file("kverbs", 0200, NULL, NULL, &control_ops);
+	steps = debugfs_create_file("kverbs-steps", 0600, NULL, NULL, &steps_ops);
+	return 0;
 }
 
 static void __exit kverbs_exit(void)
 {
+	debugfs_remove(steps);
 	debugfs_remove(control);
 	ib_unregister_client(&client);
 }

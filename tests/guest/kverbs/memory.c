@@ -1,20 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Cases that register memory with work requests and reach it from the other end. */
 
-#include <linux/random.h>
-
 #include "kverbs.h"
 
-static int write_and_read(struct end *a, struct end *b, u32 offset)
+static int write_and_read(struct pair *pair, u32 offset)
 {
+	struct end *a = &pair->a, *b = &pair->b;
 	u32 size = BUFFER_SIZE - offset;
 
-	get_random_bytes(a->buffer, size);
+	pair_fill(pair, a->buffer, size);
 	TRY(end_post_rdma(a, IB_WR_RDMA_WRITE, size, b->mr->rkey, b->mr->iova));
 	TRY(end_expect(a, 0, IB_WC_RDMA_WRITE));
 	TRY(memcmp(a->buffer, b->buffer + offset, size));
 
-	get_random_bytes(b->buffer + offset, size);
+	pair_fill(pair, b->buffer + offset, size);
 	TRY(end_post_rdma(a, IB_WR_RDMA_READ, size, b->mr->rkey, b->mr->iova));
 	TRY(end_expect(a, 0, IB_WC_RDMA_READ));
 	TRY(memcmp(a->buffer, b->buffer + offset, size));
@@ -50,7 +49,7 @@ int case_fast_registration(struct pair *pair)
 		u32 offset = i * 1237 % BUFFER_SIZE;
 
 		TRY(end_register(&pair->b, offset));
-		TRY(write_and_read(&pair->a, &pair->b, offset));
+		TRY(write_and_read(pair, offset));
 		TRY(invalidate(&pair->b));
 	}
 	return 0;
@@ -59,7 +58,7 @@ int case_fast_registration(struct pair *pair)
 int case_local_invalidate(struct pair *pair)
 {
 	TRY(end_register(&pair->b, 0));
-	TRY(write_and_read(&pair->a, &pair->b, 0));
+	TRY(write_and_read(pair, 0));
 	TRY(invalidate(&pair->b));
 	return expect_refused(&pair->a, &pair->b);
 }
@@ -71,7 +70,7 @@ int case_remote_invalidate(struct pair *pair)
 	struct ib_wc wc;
 
 	TRY(end_register(b, 0));
-	TRY(write_and_read(a, b, 0));
+	TRY(write_and_read(pair, 0));
 	send.ex.invalidate_rkey = b->mr->rkey;
 	TRY(end_post_recv(b, 0, 0, 1));
 	TRY(ib_post_send(a->qp, &send, NULL));

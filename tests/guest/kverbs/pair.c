@@ -2,7 +2,6 @@
 /* Making a connected pair of QPs, and posting and polling on either end. */
 
 #include <linux/delay.h>
-#include <linux/random.h>
 #include <rdma/ib_cache.h>
 
 #include "kverbs.h"
@@ -24,10 +23,25 @@ static void on_completion(struct ib_cq *cq, void *context)
 	complete(&end->notified);
 }
 
+static void on_event(struct ib_event *event, void *context)
+{
+	struct end *end = context;
+
+	set_bit(event->event, &end->events);
+}
+
+/* Each pair gets the same sequence of bytes, so that two runs can be compared. */
+void pair_fill(struct pair *pair, void *bytes, size_t size)
+{
+	prandom_bytes_state(&pair->random, bytes, size);
+}
+
 static int end_open(struct pair *pair, struct end *end)
 {
 	struct ib_cq_init_attr cq = { .cqe = 2 * DEPTH };
 	struct ib_qp_init_attr qp = {
+		.event_handler = on_event,
+		.qp_context = end,
 		.qp_type = pair->type,
 		.sq_sig_type = IB_SIGNAL_REQ_WR,
 		.cap = {
@@ -44,12 +58,12 @@ static int end_open(struct pair *pair, struct end *end)
 					 GFP_KERNEL);
 	if (!end->buffer)
 		return -ENOMEM;
-	get_random_bytes(end->buffer, BUFFER_SIZE);
+	pair_fill(pair, end->buffer, BUFFER_SIZE);
 
 	if (pair->core_polls)
 		MAKE(end->cq, ib_alloc_cq(pair->device, end, cq.cqe, 0, IB_POLL_SOFTIRQ));
 	else
-		MAKE(end->cq, ib_create_cq(pair->device, on_completion, NULL, end, &cq));
+		MAKE(end->cq, ib_create_cq(pair->device, on_completion, on_event, end, &cq));
 	qp.send_cq = end->cq;
 	qp.recv_cq = end->cq;
 	MAKE(end->qp, ib_create_qp(pair->pd, &qp));
@@ -124,6 +138,7 @@ int pair_connect(struct pair *pair)
 
 int pair_open(struct pair *pair)
 {
+	prandom_seed_state(&pair->random, 1);
 	TRY(route_to_self(pair));
 	MAKE(pair->pd, ib_alloc_pd(pair->device, 0));
 	if (pair->type == IB_QPT_UD)

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Cases that send and receive. */
 
-#include <linux/random.h>
-
 #include "kverbs.h"
 
 #define BATCH 32
@@ -17,7 +15,7 @@ int case_send(struct pair *pair)
 	for (unsigned int i = 0; i < pair->count; i++) {
 		u32 size = 1 + i * 397 % 5000;
 
-		get_random_bytes(a->buffer, size);
+		pair_fill(pair, a->buffer, size);
 		TRY(end_post_recv(b, i, 0, BUFFER_SIZE));
 		TRY(end_post_send(a, ~(u64)i, 0, size, IB_SEND_SIGNALED));
 		TRY(end_expect(a, ~(u64)i, IB_WC_SEND));
@@ -66,7 +64,7 @@ int case_batch(struct pair *pair)
 	}
 
 	for (unsigned int round = 0; round < pair->count; round++) {
-		get_random_bytes(a->buffer, BATCH * SLOT);
+		pair_fill(pair, a->buffer, BATCH * SLOT);
 		TRY(ib_post_recv(b->qp, batch->receives, NULL));
 		TRY(ib_post_send(a->qp, batch->sends, NULL));
 		TRY(end_expect(a, BATCH - 1, IB_WC_SEND));
@@ -93,7 +91,7 @@ int case_scatter(struct pair *pair)
 			.num_sge = sges,
 		};
 
-		get_random_bytes(a->buffer, BUFFER_SIZE);
+		pair_fill(pair, a->buffer, BUFFER_SIZE);
 		for (int i = 0; i < sges; i++) {
 			from[i] = end_sge(a, i * 1000, 300 + i);
 			to[i] = end_sge(b, (sges - i) * 1500, 300 + i);
@@ -209,7 +207,7 @@ int case_datagram(struct pair *pair)
 	struct ib_wc wc;
 
 	for (unsigned int i = 0; i < pair->count; i++) {
-		get_random_bytes(a->buffer, sge.length);
+		pair_fill(pair, a->buffer, sge.length);
 		send.wr.wr_id = i;
 		send.wr.send_flags = i % 2 ? IB_SEND_SIGNALED : 0;
 		TRY(end_post_recv(b, i, 0, BUFFER_SIZE));

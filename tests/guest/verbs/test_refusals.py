@@ -11,7 +11,7 @@ import pytest
 from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
 from pyverbs.srq import SRQ, SrqAttr, SrqInitAttr
 
-from harness.verbs import ALL_ACCESS, Access, Mask, State, Type, refused
+from harness.verbs import ALL_ACCESS, REFUSAL, Access, Mask, State, Type, refused
 
 PAGE = 4096
 CREATE_CQ, CREATE_QP, DESTROY_QP = 18, 24, 27
@@ -96,20 +96,22 @@ def test_a_wrong_transition_leaves_the_qp_working(verbs, model, state, mask):
     pair.send()
 
 
-@unchecked_in_c
 @pytest.mark.parametrize(
-    ("state", "name", "value"),
+    ("state", "name", "value", "is_taken"),
     [
-        (State.IBV_QPS_RTR, "path_mtu", 0),
-        (State.IBV_QPS_RTR, "path_mtu", 6),
-        (State.IBV_QPS_RTR, "min_rnr_timer", 32),
-        (State.IBV_QPS_RTR, "dest_qp_num", 1 << 24),
-        (State.IBV_QPS_RTS, "timeout", 32),
-        (State.IBV_QPS_RTS, "retry_cnt", 8),
-        (State.IBV_QPS_RTS, "rnr_retry", 8),
+        (State.IBV_QPS_RTR, "path_mtu", 0, False),
+        (State.IBV_QPS_RTR, "path_mtu", 6, False),
+        (State.IBV_QPS_RTR, "min_rnr_timer", 32, True),
+        (State.IBV_QPS_RTR, "dest_qp_num", 1 << 24, True),
+        (State.IBV_QPS_RTS, "timeout", 32, True),
+        (State.IBV_QPS_RTS, "retry_cnt", 8, True),
+        (State.IBV_QPS_RTS, "rnr_retry", 8, True),
     ],
 )
-def test_a_value_out_of_range_leaves_the_state(verbs, model, state, name, value):
+def test_the_card_judges_a_value_out_of_range(
+    verbs, model, kernel_log, state, name, value, is_taken
+):
+    kernel_log.allow(REFUSAL)
     endpoint, attr = verbs.endpoint(), QPAttr(port_num=1)
     attr.ah_attr = verbs.route()
     is_rtr = state == State.IBV_QPS_RTR
@@ -118,10 +120,10 @@ def test_a_value_out_of_range_leaves_the_state(verbs, model, state, name, value)
     attr.qp_state = state
     setattr(attr, name, value)
     model.clear_activity()
-    with refused(EINVAL):
+    with refused(0 if is_taken else EINVAL):
         endpoint.qp.modify(attr, RTR_MASK if is_rtr else RTS_MASK)
-    assert model.activity().commands["modify_qp"] == 0
-    assert endpoint.state() == before
+    assert model.activity().commands["modify_qp"] == 1
+    assert endpoint.state() == (state if is_taken else before)
 
 
 class RawCommands:

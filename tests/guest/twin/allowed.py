@@ -1,0 +1,82 @@
+# SPDX-License-Identifier: GPL-2.0
+"""How to know each difference that docs/compatibility.md allows. The keys are its first column."""
+
+import re
+from errno import EFAULT, EINVAL
+from pathlib import Path
+
+from harness.driver import LINUX
+
+DOCS = Path(__file__).parents[3] / "docs/compatibility.md"
+ONE_ENGINE = "`udma_shift` 0 on Linux 7.2"
+# In the reply to query_qp: the flow label, traffic class and service level, and the port.
+MARKINGS, PORT = {16, 17, 18, 19, 26, 27}, 116
+
+
+def table():
+    section = DOCS.read_text().partition("\n## Verbs and the card\n")[2].partition("\n## ")[0]
+    return re.findall(r"^\| (.*?) \|", section, re.MULTILINE)[1:]
+
+
+def fact(pattern):
+    return lambda difference: re.match(pattern, difference.fact)
+
+
+def marked(mark, c=None, ours=None):
+    """Steps whose arguments make the workload expect a difference, if they end in these ways."""
+
+    def matches(difference):
+        theirs, our = (abs(errno or 0) for errno in difference.errnos)
+        return f"({mark})" in difference.step and c in (None, theirs) and ours in (None, our)
+
+    return matches
+
+
+def event_queues(difference):
+    retry = difference.fact in ("rdma_create_eq[5]", "pages[5]") and difference.c is None
+    return re.fullmatch(r"rdma_create_eq\[\d+\] byte 14", difference.fact) or retry
+
+
+def query_byte(difference):
+    found = re.fullmatch(r"reply byte (\d+)", difference.fact)
+    return int(found[1]) if found and difference.step.startswith("query_qp") else -1
+
+
+def queried_route(difference):
+    at = query_byte(difference)
+    has_none = difference.step.endswith("without a route")
+    return 0 <= at < 32 and (at in MARKINGS or has_none)
+
+
+RULES = {
+    "The size of an event queue": event_queues,
+    "A kernel CQ's consumer index": fact("consumer index of cq"),
+    "An atomic from a kernel QP": fact("atomic request"),
+    "The first post to a kernel QP after a reset": marked("first post after a reset", 0, 0),
+    "A kernel poll that a failed request fills": marked("poll that fills its array"),
+    "A ring whose slots are too small or over 2 GiB": marked("bad stride", ours=EINVAL),
+    "A CQ of 2^32 - 100 entries or more": marked("size that wraps", ours=EINVAL),
+    "A receive that is longer than its buffer": marked("longer than its buffer"),
+    "A failed completion with status 0": marked("failed with status 0"),
+    "A completion that fits no request": marked("fits no request"),
+    "The port in `query_qp`": lambda d: query_byte(d) == PORT and (d.c, d.ours) == (0, 1),
+    "The address in `query_qp`": queried_route,
+    "A QP with no SGEs": marked("no SGEs", c=EINVAL),
+    "A slot with an express doorbell": marked("express slot"),
+    "A send ring in controller memory": marked("ring that is not there", EFAULT, 0),
+    "A rate limit on the way from SQD to RTS": marked("late rate limit", EINVAL, 0),
+    "An empty piece of inline data": marked("empty inline piece", EINVAL, 0),
+    ONE_ENGINE: lambda difference: LINUX < (7, 3) and difference.step.startswith("one engine"),
+}
+
+
+def judge(differences):
+    """The rows that apply, and the differences that have none."""
+    rows, unexplained = set(), []
+    documented = {row: RULES[row] for row in table()}
+    for difference in differences:
+        found = {row for row, matches in documented.items() if matches(difference)}
+        rows |= found
+        if not found:
+            unexplained.append(difference)
+    return rows, unexplained
