@@ -40,7 +40,9 @@ def test_gauges_follow_live_objects_and_keep_their_peaks(quiet, open_verbs):
         before = software(quiet)
         made = [make() for _ in range(3)]
         made.pop().close()
-        assert rise(before, software(quiet)) == {f"active_{kind}": 2, f"watermark_{kind}": 3}
+        pages = {"active_mr_pages": 2} if kind == "mrs" else {}
+        live = {f"active_{kind}": 2, **pages}
+        assert rise(before, software(quiet)) == live | {f"watermark_{kind}": 3}
         for resource in made:
             resource.close()
         assert rise(before, software(quiet)) == {f"watermark_{kind}": 3}

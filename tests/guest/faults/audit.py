@@ -3,14 +3,19 @@
 
 import time
 from collections import Counter
+from errno import ENODEV
 from pathlib import Path
 
+from faults.raw import errno_of, open_context
 from faults.sizes import DEBUG_KERNEL
-from harness import kverbs
+from harness import Device, kverbs, wait_until
 from harness.verbs import Verbs
 
 DEBUGFS = Path("/sys/kernel/debug")
 AUXILIARY = Path("/sys/bus/auxiliary/devices/ionic.rdma.0")
+PARAMETERS = Path("/sys/module/ionic_rdma_rs/parameters")
+DUMPS = Path("/sys/class/devcoredump")
+IMPATIENT_MS = 700
 STOPPING = "stopping the device: "
 # How many lines a minute the driver spends on what firmware or a process can repeat.
 LOG_LIMIT = 10
@@ -74,3 +79,31 @@ def bind_driver(driver, write=Path.write_text):
 
 def unbind_driver():
     (AUXILIARY / "driver/unbind").write_text(AUXILIARY.name)
+
+
+def registration(device=None):
+    """Differs each time that the device is registered."""
+    try:
+        return (device or Device()).sysfs.stat().st_ino
+    except OSError:
+        return None
+
+
+def wait_for_successor(old, device=None, seconds=60):
+    wait_until(lambda: registration(device) not in (old, None), "a new device", seconds)
+    return (device or Device()).wait_ready()
+
+
+def stop(device, model, opcode="create_mr"):
+    """Has the firmware lose one command, and returns the registration of the device that stops."""
+    old = registration(device)
+    with open_context(device) as context:
+        model.fault(opcode, "drop", count=1)
+        assert errno_of(context.live) == ENODEV
+    return old
+
+
+def dismiss_dumps():
+    for data in DUMPS.glob("devcd*/data"):
+        data.write_text("1")
+    wait_until(lambda: not list(DUMPS.glob("devcd*")), "the dumps to go")

@@ -1,22 +1,21 @@
 # SPDX-License-Identifier: GPL-2.0
 """Fixtures of the fault tests."""
 
+import json
 import os
-from functools import partial
+import signal
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from faults.audit import holdings, unreferenced_memory
+from faults.audit import IMPATIENT_MS, holdings, unreferenced_memory
 from faults.raw import open_context
 from faults.sizes import DEBUG_KERNEL
 from harness import wait_until
+from harness.hosts import local
 
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    if os.environ.get("DRIVER") == "c":
-        items[:] = (item for item in items if item.path.parent != Path(__file__).parent)
+CROWD = "/src/build/crowd"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -55,12 +54,6 @@ def uninterruptible():
 
 
 @pytest.fixture
-def record(request, record_testsuite_property):
-    """Puts a figure of this test into the results file."""
-    return partial(record_testsuite_property, request.node.name)
-
-
-@pytest.fixture
 def own_device(driver):
     """A device that the next test does not inherit, with its log budget unspent."""
     return driver.reload()
@@ -70,3 +63,26 @@ def own_device(driver):
 def context(device):
     with open_context(device) as opened:
         yield opened
+
+
+@pytest.fixture
+def impatient_device(driver):
+    """One that soon gives up on a command, and then stays stopped."""
+    return driver.reload({"admin_timeout_ms": IMPATIENT_MS, "recover": 0})
+
+
+@pytest.fixture(scope="session")
+def crowd(lab):
+    """Has that many threads query a QP during a `with` block. Gives a dict for what they met."""
+    lab.run(f"gcc -O2 -Wall -Werror -o {CROWD} tests/guest/faults/crowd.c -libverbs")
+
+    @contextmanager
+    def run(threads, cpus=1):
+        figures = {}
+        with local.start(f"exec {CROWD} {threads} {cpus}") as job:
+            pid = wait_until(lambda: job.poll()[1].partition("ready")[2], "the threads", 120)
+            yield figures
+            os.kill(int(pid), signal.SIGTERM)
+            figures |= json.loads(job.finish().splitlines()[-1])
+
+    return run

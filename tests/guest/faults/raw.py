@@ -4,6 +4,7 @@
 import ctypes
 import mmap
 import os
+import select
 import struct
 from contextlib import suppress
 from enum import IntEnum
@@ -27,6 +28,7 @@ class Verb(IntEnum):
     DEREG_MR = 13
     ALLOC_MW = 14
     DEALLOC_MW = 16
+    CREATE_COMP_CHANNEL = 17
     CREATE_CQ = 18
     DESTROY_CQ = 20
     CREATE_QP = 24
@@ -63,13 +65,22 @@ def errno_of(call, *arguments):
     return 0
 
 
+def count_notifications(channel, wanted):
+    """Reads the descriptor itself, which leaves libibverbs nothing to acknowledge."""
+    count = 0
+    while count < wanted and select.select([channel], [], [], 10)[0]:
+        os.read(channel, 8)
+        count += 1
+    return count
+
+
 class DeviceFile:
     """An open device file that has no context yet. Errors come as OSError."""
 
     def __init__(self, device):
         (node,) = os.listdir(device.sysfs / "device/infiniband_verbs") or ["gone"]
         self.fd = os.open(f"/dev/infiniband/{node}", os.O_RDWR)
-        self.events = None
+        self.events, self.channels = None, []
 
     def __enter__(self):
         return self
@@ -78,10 +89,10 @@ class DeviceFile:
         self.close()
 
     def close(self):
-        for fd in (self.events, self.fd):
+        for fd in (self.events, self.fd, *self.channels):
             if fd is not None:
                 os.close(fd)
-        self.fd = self.events = None
+        self.fd, self.events, self.channels = None, None, []
 
     def run(self, command, write=os.write):
         """The response, in which what the kernel did not write is UNWRITTEN."""
@@ -130,8 +141,8 @@ class Context(DeviceFile):
     def alloc_pd(self):
         return Command(Verb.ALLOC_PD, b"", 4)
 
-    def create_cq(self):
-        body = struct.pack("QIIiI", 0, 16, 0, -1, 0) + self._ring(0, 5) + self._ring(2, 5)
+    def create_cq(self, channel=-1):
+        body = struct.pack("QIIiI", 0, 16, 0, channel, 0) + self._ring(0, 5) + self._ring(2, 5)
         return Command(Verb.CREATE_CQ, body + struct.pack("B7x", 3), 8 + 16)
 
     def create_qp(self, cq, kind=Type.IBV_QPT_RC, send_ring_flags=0):
@@ -171,6 +182,12 @@ class Context(DeviceFile):
 
     def new_cq(self):
         return word(self.run(self.create_cq()))
+
+    def new_cq_with_channel(self):
+        """The channel, which is closed with the context, and the id of the CQ's first ring."""
+        channel = word(self.run(Command(Verb.CREATE_COMP_CHANNEL, b"", 4)))
+        self.channels.append(channel)
+        return channel, word(self.run(self.create_cq(channel)), 2)
 
     def new_qp(self, cq):
         return Qp(*struct.unpack_from("II", self.run(self.create_qp(cq))))

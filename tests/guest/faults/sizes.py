@@ -7,7 +7,7 @@ import pytest
 
 DEBUG_KERNEL = os.environ.get("KERNEL") == "debug"
 # The debug kernel is several times slower, and finds a fault at its first occurrence.
-SCALE = float(os.environ.get("SCALE") or 1) / (10 if DEBUG_KERNEL else 1)
+SCALE = float(os.environ.get("SCALE") or 1) / (4 if DEBUG_KERNEL else 1)
 
 
 def scaled(full):

@@ -11,11 +11,11 @@ from itertools import product
 import pytest
 
 from counters.netlink import Netlink
-from faults.audit import STOPPING, assert_works, bind_driver, device_counter, pinned_pages
+from faults.audit import STOPPING, assert_works, bind_driver, device_counter, pinned_pages, stop
 from faults.raw import errno_of, open_context
 from faults.sizes import sample
 from harness import Device, kverbs, wait_until
-from harness.verbs import Event
+from harness.verbs import Event, refused
 
 DESTROY_MEMORY = ["destroy_cq", "destroy_qp", "destroy_mr"]
 OTHERS = ["create_cq", "create_qp", "create_mr", "create_ah", "modify_qp", "query_qp"]
@@ -50,7 +50,7 @@ def in_log(opcode):
 
 
 @pytest.mark.parametrize(
-    ("opcode", "skip"), [*((opcode, 0) for opcode in OTHERS), ("create_cq", 1)]
+    ("opcode", "skip"), [*((opcode, 0) for opcode in OTHERS + DESTROY_MEMORY), ("create_cq", 1)]
 )
 def test_a_refusal_changes_nothing(device, context, model, kernel_log, opcode, skip):
     def refuse(command):
@@ -80,11 +80,11 @@ def test_an_address_handle_that_the_card_keeps_is_not_reused(own_device, model, 
 @pytest.mark.parametrize(
     ("opcode", "kind"),
     sample(
-        [*product(DESTROY_MEMORY, ["fail"]), *product(VERB_OPCODES, ["delay", "drop"])],
-        quick=[("destroy_mr", "fail"), ("query_qp", "delay"), ("destroy_qp", "drop")],
+        list(product(VERB_OPCODES, ["delay", "drop"])),
+        quick=[("query_qp", "delay"), ("destroy_qp", "drop")],
     ),
 )
-def test_the_device_stops(own_device, model, kernel_log, opcode, kind):
+def test_the_device_stops(impatient_device, model, kernel_log, opcode, kind):
     def spoil(command):
         model.fault(opcode, kind, count=1, ms=LATE_MS)
         # A destroy succeeds, since the reset has taken the object off the card.
@@ -94,14 +94,48 @@ def test_the_device_stops(own_device, model, kernel_log, opcode, kind):
 
     kernel_log.allow(f"{in_log(opcode)}")
     pins = pinned_pages()
-    with open_context(own_device) as context:
+    with open_context(impatient_device) as context:
         live_until(context, opcode, spoil)
         wait_until(lambda: Event.IBV_EVENT_DEVICE_FATAL in context.take_events(), "the event")
         assert errno_of(context.run, context.create_cq()) == ENODEV
-        assert SENT in own_device.counters()
+        assert SENT in impatient_device.counters()
     assert pinned_pages() == pins
     (line,) = kernel_log.lines(STOPPING)
     assert in_log(opcode) in line
+
+
+@pytest.mark.parametrize("opcode", DESTROY_MEMORY)
+def test_a_refused_destroy_stops_the_device_if_the_memory_has_to_go(
+    impatient_device, model, kernel_log, opcode
+):
+    kernel_log.allow(in_log(opcode))
+    pins = pinned_pages()
+    with open_context(impatient_device) as context:
+        context.new_qp(context.new_cq())
+        context.run(context.reg_mr())
+        model.fault(opcode, "fail", count=1)
+    assert not any(model.objects().values())
+    assert pinned_pages() == pins
+    (line,) = kernel_log.lines(STOPPING)
+    assert in_log(opcode) in line
+
+
+def test_what_the_card_would_not_destroy_still_works(own_device, open_verbs, model, kernel_log):
+    def refuse(opcode, thing, skip=0):
+        model.fault(opcode, "fail", count=1, skip=skip)
+        with refused(EINVAL):
+            thing.close()
+
+    kernel_log.allow("refused Destroy")
+    verbs = open_verbs(own_device)
+    pair, cq = verbs.rc_pair(), verbs.cq()
+    refuse("destroy_qp", pair.a.qp)
+    refuse("destroy_mr", pair.b.mr)
+    pair.send()
+    # The card lets go of one of its two rings first.
+    refuse("destroy_cq", cq, skip=1)
+    verbs.rc_pair(cq=cq).send()
+    assert not kernel_log.lines(STOPPING)
 
 
 @pytest.mark.parametrize("kind", ["twice", "reorder"])
@@ -133,16 +167,14 @@ def test_each_sender_gets_its_own_answer(device, model, kernel_log, kind):
     assert model.activity().peak_in_flight > 1
 
 
-def test_stopping_flushes_kernel_queues(own_device, model, kernel_log):
+def test_stopping_flushes_kernel_queues(impatient_device, model, kernel_log):
     """The case fails on a flush; without one it would fail on finding no completion."""
-    kernel_log.allow(f"{STOPPING}|DestroyMr|^kverbs:")
+    kernel_log.allow(f"{STOPPING}|^kverbs:")
     sent = model.tally()[SENT]
-    sender = threading.Thread(target=errno_of, args=(kverbs, own_device, "send", 10**9))
-    with open_context(own_device) as context:
-        sender.start()
-        wait_until(lambda: model.tally()[SENT] > sent + 20, "traffic")
-        model.fault("destroy_mr", "fail", count=1)
-        errno_of(context.live)
+    sender = threading.Thread(target=errno_of, args=(kverbs, impatient_device, "send", 10**9))
+    sender.start()
+    wait_until(lambda: model.tally()[SENT] > sent + 20, "traffic")
+    stop(impatient_device, model)
     sender.join(30)
     assert not sender.is_alive()
     assert "wc.status is 5, not 0" in kernel_log.lines("^kverbs:")[0]
@@ -192,11 +224,39 @@ def test_the_values_of_counters(own_device, open_verbs, model, kernel_log, opcod
         counted()
         pair.send(2)
         wait_until(lambda: counted() == (start + 5, 5), "the counters to catch up")
-        for _ in range(150):
+        for _ in range(300):
             netlink.unbind(pair.b.number, netlink.bind(pair.b.number, set_id))
         pair.send(1)
         wait_until(lambda: counted() == (start + 6, 6), "the counters to go on")
     assert_works(own_device)
+
+
+def test_a_late_answer_is_not_taken_for_that_of_a_later_command(
+    own_device, open_verbs, model, kernel_log
+):
+    """The ring goes round while one command is set aside, and then all the slots get a new one."""
+
+    def ask_for(commands):
+        goal = model.activity().commands["qp_stats_vals"] + commands
+        while model.activity().commands["qp_stats_vals"] < goal:
+            time.sleep(0.05)
+            netlink.ask_sets()
+
+    kernel_log.allow("cannot read")
+    with open_context(own_device) as context, Netlink(own_device.name) as netlink:
+        cq, set_id = context.new_cq(), None
+        for _ in range(100):
+            set_id = netlink.bind(context.new_qp_on_port(cq).number, set_id)
+        model.fault("stats_vals", "set_aside", count=1)
+        own_device.counters()
+        model.clear_activity()
+        ask_for(1100)
+        # Only the same command has had its slot, once in each lap.
+        assert model.activity().commands["stats_vals"] == 2
+        model.release()
+        ask_for(600)
+        assert model.activity().commands["stats_vals"] == 2
+    assert device_counter(own_device, "bad_queue_entries") == 0
 
 
 @pytest.mark.parametrize(
@@ -209,8 +269,9 @@ def test_the_values_of_counters(own_device, open_verbs, model, kernel_log, opcod
 def test_a_refusal_fails_the_probe(driver, model, kernel_log, opcode, skip):
     kernel_log.allow("did not create its queues|failed with error|IONIC_CMD_RDMA_CREATE")
     driver.unload()
-    model.fault(opcode, "fail", count=1, skip=skip)
+    model.fault(opcode, "fail", skip=skip)
     assert not driver.reload(wait=False).sysfs.exists()
+    model.clear_faults()
     assert len(kernel_log.lines("did not create its queues")) == 1
     assert not any(model.objects().values())
     bind_driver(driver)

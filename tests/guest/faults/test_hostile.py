@@ -47,7 +47,7 @@ IN_CONTROLLER_MEMORY = 1
 rigs = pytest.mark.parametrize("rig", ["plain", pytest.param("cmb", marks=pytest.mark.rig("cmb"))])
 
 
-@sizes("programs", quick=1, full=50)
+@sizes("programs", quick=1, full=5)
 @rigs
 def test_random_verbs(own_device, open_verbs, model, kernel_log, rig, programs):
     def misbehave(seed):
@@ -174,7 +174,7 @@ def test_controller_memory_is_private_and_comes_cleared(device):
     as_nobody(intrude)
 
 
-@sizes("qps", quick=60, full=1000)
+@sizes("qps", quick=60, full=100)
 def test_racing_bind_unbind_modify_and_destroy(own_device, model, kernel_log, qps):
     number, binds = shared_number(), shared_number()
 

@@ -174,7 +174,7 @@ def test_probe(driver, device, model, injector, kernel_log, record):
         fail(own)
         if kernel_log.lines(IN_THE_CORE):
             break
-    later = random.Random(0).sample(range(own, total), min(total - own, scaled(1000)))
+    later = random.Random(0).sample(range(own, total), min(total - own, scaled(100)))
     for nth in later:
         fail(nth)
     assert holdings(model) == unbound

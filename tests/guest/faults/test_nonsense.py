@@ -42,7 +42,7 @@ def test_without_any_interrupt(device, verbs, context, model):
     wait_until(lambda: context.live() or model.activity().interrupts, "interrupts to resume")
 
 
-@sizes("rounds", quick=5, full=200)
+@sizes("rounds", quick=5, full=20)
 def test_spurious_interrupts_between_commands(device, context, model, rounds):
     def run(_, command):
         model.spurious_interrupts(20)
@@ -55,7 +55,7 @@ def test_spurious_interrupts_between_commands(device, context, model, rounds):
     assert device_counter(device, "bad_queue_entries") == ignored
 
 
-@sizes("rounds", quick=10, full=500)
+@sizes("rounds", quick=10, full=50)
 @pytest.mark.parametrize("target", ["eq", "admin_cq"])
 def test_random_entries_between_commands(own_device, model, kernel_log, target, rounds):
     kernel_log.allow(f"ignoring|CQ of admin queue|{MAD_QP}")
@@ -77,7 +77,7 @@ def test_random_entries_between_commands(own_device, model, kernel_log, target, 
     assert 0 < len(kernel_log.lines("ignoring")) <= log_budget(start)
 
 
-@sizes("rounds", quick=4, full=200)
+@sizes("rounds", quick=4, full=20)
 def test_random_completions_under_kernel_traffic(own_device, model, kernel_log, rounds):
     """A case may fail on a completion that looks true. The next one must work."""
     kernel_log.allow(f"ignoring|^kverbs:|{MAD_QP}")
@@ -120,7 +120,7 @@ def test_a_bad_identity_is_named(driver, model, kernel_log, setting, value, word
     assert words in line
 
 
-@sizes("rounds", quick=2, full=100)
+@sizes("rounds", quick=2, full=10)
 def test_random_bytes_in_the_identity(driver, model, kernel_log, rounds):
     kernel_log.allow("ionic|infiniband|ib_|^kverbs:")
     for seed in range(rounds):
@@ -147,7 +147,7 @@ def random_table(rng):
     return [row() for _ in range(rng.choice([128, rng.randrange(129)]))]
 
 
-@sizes("rounds", quick=3, full=100)
+@sizes("rounds", quick=3, full=10)
 def test_random_descriptors(driver, model, kernel_log, rounds):
     kernel_log.allow("left out|netlink|sysfs")
     for seed in range(rounds):

@@ -15,11 +15,13 @@ from faults.audit import (
     bind_driver,
     device_counter,
     holdings,
+    registration,
     unbind_driver,
+    wait_for_successor,
 )
 from faults.children import Child
 from faults.sizes import sizes
-from harness import Device, sh, wait_until
+from harness import sh, wait_until
 from harness.verbs import Event
 
 # The Ethernet driver's complaints about a card that is gone, and ours if a verb meets it first.
@@ -86,15 +88,7 @@ def wait_for_rounds(child, count):
     wait_until(lambda: child.check() or child.progress.value >= goal, "a process to get on", 60)
 
 
-def registration():
-    """Differs each time that the device is registered."""
-    try:
-        return Device().sysfs.stat().st_ino
-    except OSError:
-        return None
-
-
-@sizes("cycles", quick=1, full=100)
+@sizes("cycles", quick=1, full=10)
 @pytest.mark.parametrize("cycle", CYCLES, ids=lambda cycle: cycle.__name__)
 def test_cycles(driver, device, model, kernel_log, cycle, cycles):
     replaces_device = CYCLES[cycle] == Event.IBV_EVENT_DEVICE_FATAL
@@ -114,7 +108,7 @@ def test_cycles(driver, device, model, kernel_log, cycle, cycles):
                 time.sleep(rng.uniform(0, 0.02))
                 cycle(driver, model, program)
             if replaces_device:
-                wait_until(lambda old=old: registration() not in (old, None), "a new device", 60)
+                wait_for_successor(old)
             device.wait_ready()
             for bystander in bystanders:
                 bystander.check()

@@ -12,23 +12,25 @@ from counters.netlink import Netlink
 from counters.reading import device_files
 from counters.test_docs import FIRMWARE, names
 from faults import workload
-from faults.audit import device_counter
+from faults.audit import PARAMETERS, STOPPING, device_counter, stop, wait_for_successor
 from faults.children import Child
-from faults.raw import errno_of, open_context
+from faults.raw import count_notifications, errno_of, open_context
 from faults.sizes import long, scaled
 from harness import kverbs, wait_until
 from harness.verbs import Event
 
 PAIRS_PER_SET = 50
 SIZE = 5000
+BURST = 1500
 # 134 ms, so that a lost packet is soon sent again.
 CONNECTION = {"timeout": 14}
 
 
 class Soak:
-    def __init__(self, verbs, context, netlink, model, pairs):
+    def __init__(self, verbs, context, netlink, model, crowd, pairs):
         self._verbs, self._context, self._netlink, self._model = verbs, context, netlink, model
-        self._rng = random.Random(0)
+        self._crowd, self._rng = crowd, random.Random(0)
+        self._channel, self._ring = context.new_cq_with_channel()
         self._shared = {"cq": verbs.cq(), "mr": verbs.mr(2 * SIZE + 64), "depth": 1}
         self.done = Counter()
         # For each set, what the model counted for the QPs that have left it.
@@ -116,6 +118,21 @@ class Soak:
             self._context.live()
             self.traffic()
 
+    def slow_firmware(self):
+        with self._setting("command_us", self._rng.choice([1000, 20_000])):
+            self._context.live()
+            self.churn()
+
+    def many_threads(self):
+        with self._crowd(300, cpus=4) as figures:
+            self.churn()
+            self.traffic()
+        assert figures["failures"] == 0
+
+    def burst_of_events(self):
+        self._model.raise_event("cq_notify", self._ring, BURST)
+        assert count_notifications(self._channel, BURST) == BURST
+
     def link_flap(self):
         state = self._verbs.device.port / "state"
         self._model.set_link(False)
@@ -124,6 +141,7 @@ class Soak:
         self._verbs.device.wait_ready()
 
     def step(self):
+        """Returns whether some action has yet to be tried."""
         weights = {
             self.traffic: 40,
             self.churn: 40,
@@ -132,11 +150,17 @@ class Soak:
             self.sick_statistics: 4,
             self.sick_verbs: 4,
             self.bad_interrupts: 3,
+            self.slow_firmware: 1,
+            self.many_threads: 0.3,
+            self.burst_of_events: 1,
             self.link_flap: 1,
         }
-        (action,) = self._rng.choices(list(weights), list(weights.values()))
+        # Each once, so that a short soak has them all.
+        untried = [action for action in weights if not self.done[action.__name__]]
+        action, *_ = untried or self._rng.choices(list(weights), list(weights.values()))
         action()
         self.done[action.__name__] += 1
+        return len(untried) > 1
 
 
 def scrape_sets(device):
@@ -168,20 +192,34 @@ def card_counters(device, netlink, model):
 
 
 @pytest.mark.parametrize(
-    ("seconds", "qps"), [(5, 40), long(scaled(1800), 1000, id=f"{scaled(1800)}-1000-long")]
+    ("lives", "seconds", "qps"),
+    [(2, 1, 40), long(3, scaled(50), 1000, id=f"3-{scaled(50)}-1000-long")],
 )
-def test_soak(own_device, open_verbs, model, kernel_log, record, seconds, qps):
-    kernel_log.allow("the firmware refused|ignoring an answer|cannot read")
-    device = own_device
+def test_soak(own_device, open_verbs, model, crowd, kernel_log, record, lives, seconds, qps):
+    """Each life of the device but the last ends with a lost command, among all its QPs."""
+    kernel_log.allow(f"the firmware refused|ignoring an answer|cannot read|{STOPPING}")
+    limit = PARAMETERS / "admin_timeout_ms"
+    usual = limit.read_text()
+    for stops in range(lives):
+        if stops:
+            limit.write_text("1000")
+            old = stop(own_device, model)
+            limit.write_text(usual)
+            wait_for_successor(old)
+        record(live(open_verbs(own_device), model, crowd, seconds, qps))
+        assert device_counter(own_device, "device_stops") == stops
+
+
+def live(verbs, model, crowd, seconds, qps):
+    device = verbs.device
     with open_context(device) as context, Netlink(device.name) as netlink:
         start = card_counters(device, netlink, model)
         commands = device_counter(device, "admin_commands")
         model.clear_activity()
-        soak = Soak(open_verbs(device), context, netlink, model, qps // 2)
+        soak = Soak(verbs, context, netlink, model, crowd, qps // 2)
         with Child(scrape_sets(device), unprivileged=True) as scraper:
             deadline = time.monotonic() + seconds
-            while time.monotonic() < deadline:
-                soak.step()
+            while soak.step() or time.monotonic() < deadline:
                 scraper.check()
 
         def is_fresh():
@@ -209,4 +247,4 @@ def test_soak(own_device, open_verbs, model, kernel_log, record, seconds, qps):
         served = sum(model.activity().commands.values())
         assert device_counter(device, "admin_commands") - commands == served
     figures = {"counters": len(ours), "packets": ours["tx_rdma_ucast_pkts"], "commands": served}
-    record(dict(soak.done, scrapes=scraper.progress.value, **figures))
+    return dict(soak.done, scrapes=scraper.progress.value, **figures)

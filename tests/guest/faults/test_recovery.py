@@ -1,0 +1,147 @@
+# SPDX-License-Identifier: GPL-2.0
+"""How a stopped device looks, what it leaves behind, and how it comes back."""
+
+import re
+import time
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from faults.audit import (
+    DUMPS,
+    IMPATIENT_MS,
+    PARAMETERS,
+    STOPPING,
+    assert_works,
+    device_counter,
+    dismiss_dumps,
+    registration,
+    stop,
+    wait_for_successor,
+)
+from faults.raw import open_context
+from harness import Device, sh, wait_until
+from harness.verbs import Event
+
+
+@pytest.fixture
+def device(impatient_device, kernel_log):
+    kernel_log.allow(STOPPING)
+    dismiss_dumps()
+    return impatient_device
+
+
+def recover():
+    (PARAMETERS / "recover").write_text("1")
+
+
+def test_a_stopped_device_looks_stopped_and_stays_so_if_told(device, model):
+    with open_context(device) as bystander:
+        old, events = stop(device, model), []
+        wait_until(lambda: events.extend(bystander.take_events()) or len(events) > 1, "two events")
+    assert events == [Event.IBV_EVENT_DEVICE_FATAL, Event.IBV_EVENT_PORT_ERR]
+    model.clear_activity()
+    assert "DOWN" in (device.port / "state").read_text()
+    assert "state DOWN" in sh("rdma link show")
+    assert "PORT_DOWN" in sh("ibv_devinfo")
+    assert device_counter(device, "device_stops") == 1
+    # Past the time of the first attempt.
+    time.sleep(2)
+    assert registration() == old and not any(model.activity().commands.values())
+
+
+def test_it_comes_back_under_its_name_and_leaves_ethernet_alone(device, model, record):
+    def ethernet():
+        return sh(
+            "ip -brief address show eth0; cd /sys/class/net/eth0; cat ifindex carrier_changes"
+        )
+
+    sh(f"rdma dev set {device.name} name rocep0s4")
+    device, before = Device(name="rocep0s4"), ethernet()
+    recover()
+    for stops in 1, 2:
+        old, start = stop(device, model), time.monotonic()
+        wait_for_successor(old, device)
+        record({"seconds": round(time.monotonic() - start, 1)})
+        assert device_counter(device, "device_stops") == stops
+        assert_works(device)
+    assert ethernet() == before
+
+
+def test_a_stop_leaves_a_dump_without_user_data(device, model, open_verbs):
+    region = open_verbs(device).mr(4096)
+    region.write(b"a secret", 8)
+    stop(device, model, "query_qp")
+    (data,) = wait_until(lambda: list(DUMPS.glob("devcd*/data")), "the dump")
+    dump = data.read_text("ascii")
+    assert f"cause: the firmware did not answer QueryQp within {IMPATIENT_MS} ms\n" in dump
+    assert re.search(r"in flight:\n  \d+ us before the stop, .*: QueryQp \d+: no answer\n", dump)
+    assert len(re.findall(r": ModifyQp \d+: done after \d+ us\n", dump)) >= 3
+    assert len(re.findall(r"^admin queue \d: .*producer \d+", dump, re.MULTILINE)) == 4
+    assert len(re.findall(r"^event queue \d: .*consumer \d+", dump, re.MULTILINE)) == 4
+    assert not any(word in dump for word in ("secret", str(region.buf), f"{region.buf:x}"))
+
+    recover()
+    wait_for_successor(registration())
+    sh("packaging/card-report -o /tmp/report.txt", 300)
+    assert dump in Path("/tmp/report.txt").read_text()
+
+
+def attempts(model, count, opcode):
+    """The times at which the next `count` commands with `opcode` come."""
+    times, first = [], model.activity().commands[opcode]
+    for seen in range(first + 1, first + 1 + count):
+        wait_until(lambda seen=seen: model.activity().commands[opcode] >= seen, "an attempt", 60)
+        times.append(time.monotonic())
+    return times
+
+
+@pytest.mark.long
+def test_a_dead_card_is_tried_with_growing_pauses_and_in_silence(device, model, kernel_log, record):
+    kernel_log.allow("does not work yet")
+    old = stop(device, model)
+    model.fault("create_mr", "drop")
+    recover()
+    pauses = [later - earlier for earlier, later in pairwise(attempts(model, 5, "create_mr"))]
+    assert pauses[0] < pauses[1] < pauses[2] and pauses[3] > pauses[1]
+    assert registration() == old and "DOWN" in (device.port / "state").read_text()
+    assert len(kernel_log.lines("ionic_rdma_rs")) == 2
+
+    # The worst moment: the command of an attempt has just been lost.
+    model.clear_faults()
+    start = time.monotonic()
+    assert_works(wait_for_successor(old))
+    record({"pauses": pauses, "seconds from the first answer": time.monotonic() - start})
+    assert device_counter(device, "device_stops") == 1
+
+
+@pytest.mark.long
+def test_a_device_that_fails_whenever_it_is_back_makes_no_loop(device, model, kernel_log):
+    kernel_log.allow("Couldn't|ib_mad")
+    stop(device, model)
+    model.fault("create_qp", "drop")
+    recover()
+    pauses = [later - earlier for earlier, later in pairwise(attempts(model, 4, "create_qp"))]
+    assert pauses[0] < pauses[1] < pauses[2]
+
+
+def test_the_driver_can_be_removed_during_an_attempt(driver, device, model, kernel_log):
+    kernel_log.allow("does not work yet")
+    stop(device, model)
+    model.fault("create_mr", "drop")
+    recover()
+    attempts(model, 1, "create_mr")
+    driver.unload()
+    assert not any(model.objects().values())
+
+
+@pytest.mark.long
+def test_it_comes_back_from_a_reset_that_was_refused(device, model, kernel_log):
+    kernel_log.allow("RESET_LIF|request_reset|does not work yet")
+    old = stop(device, model)
+    model.fault("rdma_reset_lif", "fail")
+    recover()
+    wait_until(lambda: kernel_log.lines("does not work yet"), "an attempt")
+    model.clear_faults()
+    assert_works(wait_for_successor(old))
