@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The checkout as a folder of a kernel tree, for another processor and page size."""
+"""The checkout as a folder of a kernel tree, for another processor, page size and
+configuration."""
 
 import tempfile
 from pathlib import Path
@@ -8,12 +9,14 @@ import pytest
 
 FOLDER = "drivers/infiniband/hw/ionic_rdma_rs"
 OPTIONS = ("CONFIG_ARM64_64K_PAGES=y", "CONFIG_INFINIBAND_IONIC_RS=m")
+LEFT_OUT = "CGROUPS", "DEBUG_FS", "FTRACE", "ALLOW_DEV_COREDUMP"
 CHECKOUT = "tar -c --exclude-vcs -X .gitignore --exclude={./build,target,generated.rs} ."
-MAKE = "make -s -j$(nproc) O=objects ARCH=arm64 CROSS_COMPILE=aarch64-linux-gnu-"
+CROSS = "ARCH=arm64 CROSS_COMPILE=aarch64-linux-gnu-"
+MAKE = f"make -s -j$(nproc) O=objects {CROSS}"
 
 
 @pytest.mark.long
-def test_it_builds_for_arm64_from_its_kconfig(run):
+def test_it_builds_for_a_small_arm64_kernel_inside_its_tree_and_outside(run):
     # Beside the source, so that the copy can be made of hard links.
     with tempfile.TemporaryDirectory(dir="/cache") as tree:
         run(
@@ -27,11 +30,20 @@ def test_it_builds_for_arm64_from_its_kconfig(run):
             {MAKE} tinyconfig
             cat /src/scripts/lab.d/kernel.config >>objects/.config
             printf '%s\\n' {" ".join(OPTIONS)} >>objects/.config
+            scripts/config --file objects/.config {" ".join(f"-d {name}" for name in LEFT_OUT)}
             {MAKE} olddefconfig"""
         )
-        assert set(OPTIONS) <= set(Path(tree, "objects/.config").read_text().splitlines())
+        config = Path(tree, "objects/.config").read_text().splitlines()
+        assert not {f"CONFIG_{name}=y" for name in (*LEFT_OUT, "TRACEPOINTS")} & set(config)
+        assert set(OPTIONS) <= set(config)
         run(f"cd {tree}; {MAKE} rustfmtcheck")
         output = run(f"cd {tree}; {MAKE} CLIPPY=1 {FOLDER}/ionic_rdma_rs.o")
         assert FOLDER not in output
         header = run(f"readelf -h {tree}/objects/{FOLDER}/ionic_rdma_rs.o")
         assert "AArch64" in header
+
+        # No kernel has been linked, so nothing says which symbols it has.
+        run(f"cd {tree}; {MAKE} modules_prepare; /src/scripts/copy-module {tree}/outside")
+        variables = f"{CROSS} KDIR={tree}/objects KBUILD_MODPOST_WARN=1"
+        run(f"make -s -j$(nproc) -C {tree}/outside {variables} modules")
+        assert "AArch64" in run(f"readelf -h {tree}/outside/ionic_rdma_rs.ko")

@@ -12,6 +12,7 @@ CASES = {
     "no headers": ("rm .config", "Install the kernel's linux-headers package"),
     "no Rust": ("sed -i /^CONFIG_RUST=/d .config", "built without CONFIG_RUST."),
     "no Ethernet driver": ("sed -i /^CONFIG_IONIC=/d .config", "built without CONFIG_IONIC."),
+    "another architecture": ("sed -i /^CONFIG_X86_64=/d .config", "not for x86-64 or arm64"),
     "old": (f"sed -i 's/PATCHLEVEL .*/PATCHLEVEL 1/' {VERSION_H}", "is not supported"),
     "new": (f"sed -i 's/PATCHLEVEL .*/PATCHLEVEL 20/' {VERSION_H}", "is not supported"),
     "another rustc": ("sed -i 's/=\"rustc 1/=\"rustc 0/' .config", "the very same compiler"),

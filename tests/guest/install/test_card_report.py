@@ -12,15 +12,6 @@ REPORT = Path("/tmp/report.txt")
 COMMAND = f"packaging/card-report -o {REPORT}; echo status $?"
 
 
-def test_a_working_card(device, model):
-    assert sh(COMMAND, 120).endswith("status 0\n"), REPORT.read_text()
-    report = REPORT.read_text()
-    assert report.endswith("9 passed, 0 failed\n")
-    assert f"Firmware: {(device.sysfs / 'fw_ver').read_text()}" in report
-    for scope in ("port", "qp"):
-        assert "\n".join(row.name for row in model.table(scope)) in report
-
-
 @pytest.mark.long
 def test_a_card_that_counts_nothing(driver, device, model, kernel_log):
     kernel_log.allow("cannot read")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from faults.audit import PARAMETERS, STOPPING, stop, wait_for_successor
 from harness import Device, sh, wait_until
 from harness.driver import rise
 
@@ -53,7 +54,9 @@ def test_the_c_driver_stays_where_ours_does_not_load(replug):
 
 
 @pytest.mark.parametrize("renamed", [True, False])
-def test_the_example_rule_sets_up_the_counters_after_a_reload(replug, open_verbs, renamed):
+def test_the_example_rule_sets_up_the_counters_after_a_reload_and_a_stop(
+    replug, open_verbs, model, kernel_log, renamed
+):
     (MODPROBE / "ionic-rdma-rs.conf").symlink_to(SHIPPED / "take-over.conf")
     if not renamed:
         (RULES / "60-rdma-persistent-naming.rules").touch()
@@ -62,6 +65,16 @@ def test_the_example_rule_sets_up_the_counters_after_a_reload(replug, open_verbs
     shutil.copy(SHIPPED / "90-ionic-rdma-counters.rules", RULES)
     device = replug()
     assert (device.name != "ionic_0") == renamed
+    assert_counts_by_the_rule(device, open_verbs)
+
+    kernel_log.allow(STOPPING)
+    (PARAMETERS / "admin_timeout_ms").write_text("700")
+    wait_for_successor(stop(device, model), device)
+    sh("udevadm settle")
+    assert_counts_by_the_rule(device, open_verbs)
+
+
+def assert_counts_by_the_rule(device, open_verbs):
     before = device.counters()
     open_verbs(device).rc_pair().send(1, 100)
     port = rise(before, device.counters())
