@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 """Fixtures of the guest tests. docs/testing.md lists them."""
 
+import json
 import os
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -18,25 +20,41 @@ from model import Model  # noqa: E402
 FAILED = pytest.StashKey[bool]()
 # The first is about what only our driver survives, and the second loads both drivers itself.
 NOT_FOR_C = ("faults", "twin")
+# Under the C driver, these only show what ours is compared with.
+LONG_FOR_C = ("counters",)
 
 
 def pytest_addoption(parser):
     parser.addoption("--rig", choices=RIGS, default="one-card", help="the guests that are running")
     parser.addoption("--long", action="store_true", help="run the long tests too")
+    parser.addoption("--plan", type=Path, help="write which files each rig has tests in, as JSON")
+
+
+def rig_of(item):
+    rig = item.get_closest_marker("rig", pytest.mark.rig("one-card").mark).args[0]
+    assert rig in RIGS, f"{item.nodeid} asks for an unknown rig"
+    return rig
 
 
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
-        rig = item.get_closest_marker("rig", pytest.mark.rig("one-card").mark).args[0]
-        assert rig in RIGS, f"{item.nodeid} asks for an unknown rig"
-        if os.environ.get("DRIVER") == "c" and item.path.parent.name in NOT_FOR_C:
+        suite, is_c = item.path.parent.name, os.environ.get("DRIVER") == "c"
+        if is_c and suite in NOT_FOR_C:
             return False
-        return rig == config.option.rig and (
-            config.option.long or not item.get_closest_marker("long")
-        )
+        is_long = item.get_closest_marker("long") or (is_c and suite in LONG_FOR_C)
+        has_rig = config.option.plan or rig_of(item) == config.option.rig
+        return has_rig and (config.option.long or not is_long)
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
+
+
+def pytest_collection_finish(session):
+    if plan := session.config.option.plan:
+        files = {}
+        for item in session.items:
+            files.setdefault(rig_of(item), []).append(item.location[0])
+        plan.write_text(json.dumps(files))
 
 
 def pytest_runtest_setup(item):

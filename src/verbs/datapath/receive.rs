@@ -176,7 +176,7 @@ impl ReceiveQueue {
             message,
             len,
             source_qpn: body.source_qpn(),
-            origin: self.datagram.then(|| Origin {
+            origin: self.datagram.then_some(Origin {
                 mac: body.source_mac,
                 ipv4: body.op_and_flags & cqe::Receive::IPV4 != 0,
                 tagged: body.op_and_flags & cqe::Receive::VLAN != 0,

@@ -102,6 +102,7 @@ def test_no_timer_runs_without_a_narrow_counter(verbs, model, netlink):
 
 
 @rust_only
+@pytest.mark.long
 def test_the_timer_keeps_to_its_budget_and_reaches_every_qp(driver, model, open_verbs):
     model.set_table("qp", [Descriptor(SENT, 0, StatType.LE16)])
     device = driver.reload()

@@ -24,6 +24,7 @@ from harness.verbs import poll
 pytestmark = pytest.mark.rust_only("it has neither counters/ nor the common names")
 
 
+@pytest.mark.long
 def test_node_exporter_reports_perftests_bytes_and_provoked_errors(device, verbs, model, exporter):
     before, port = exporter.scrape(device), port_files(device)
     size, count = perftest("ib_send_bw", device, device, "-s 512 -n 100 -m 1024 -u 20")

@@ -103,6 +103,7 @@ def test_the_pushed_block_is_laid_out_as_the_kernels_header_says(lab):
     assert re.findall(r'\((\d+), "(\w+)"\)', (TOP / "src/fw/stats.rs").read_text()) == theirs
 
 
+@pytest.mark.long
 def test_a_set_holds_as_many_qps_as_stated(device, verbs, auto_mode, netlink):
     plain, optional = re.search(r"(\d+) with the model's table, or (\d+)", MANUAL).groups()
     numbers = [end.number for pair in ud_pairs(verbs, 110) for end in (pair.a, pair.b)]
@@ -121,6 +122,7 @@ def test_a_set_holds_as_many_qps_as_stated(device, verbs, auto_mode, netlink):
     assert sh("rdma -j statistic qp show").partition('"lqpn"')[2].count(",") + 1 == int(plain)
 
 
+@pytest.mark.long
 def test_the_recipes_find_the_qp_that_retransmits(driver, device, verbs, model, trace):
     def run(recipe):
         fresh()

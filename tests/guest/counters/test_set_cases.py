@@ -47,6 +47,7 @@ def test_bound_qps_are_counted_once(device, verbs, auto_mode):
     assert rise(before, show(device)) == expected
 
 
+@pytest.mark.long
 def test_a_set_too_large_to_list(device, verbs, auto_mode, kernel_log):
     auto_mode(device)
     before = device_files(device) if IS_RUST else {}
@@ -146,9 +147,11 @@ def long_names(prefix, count):
     ("port_count", "qp_count"),
     [
         pytest.param(1, 128, marks=pytest.mark.rust_only("the core writes past its port table")),
-        pytest.param(128, 1, marks=c_fails("`rdma statistic show` gets EMSGSIZE")),
+        pytest.param(
+            128, 1, marks=[c_fails("`rdma statistic show` gets EMSGSIZE"), pytest.mark.long]
+        ),
         pytest.param(128, 128, marks=c_fails("`rdma statistic show` gets EMSGSIZE")),
-        pytest.param(0, 5, marks=c_fails("`rdma statistic show` gets EINVAL")),
+        pytest.param(0, 5, marks=[c_fails("`rdma statistic show` gets EINVAL"), pytest.mark.long]),
     ],
 )
 def test_tables_of_unequal_length(driver, model, open_verbs, kernel_log, port_count, qp_count):

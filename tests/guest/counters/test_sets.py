@@ -160,6 +160,7 @@ def test_raw_counters_shows_a_gauge_as_it_is(driver, model, open_verbs):
 
 
 @rust_only
+@pytest.mark.long
 def test_a_timer_follows_the_wraps_of_bound_qps(driver, model, open_verbs):
     model.set_table("qp", NARROW)
     device = driver.reload()

@@ -31,7 +31,9 @@ def _sick(driver, kernel_log):
     driver.mark_changed()
 
 
-@pytest.mark.parametrize("kind", FAULTS)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=[pytest.mark.long] * (kind != "hold")) for kind in FAULTS]
+)
 def test_reads_give_the_last_good_values_and_verbs_work(device, verbs, model, kernel_log, kind):
     pair = verbs.ud_pair()
     bind(device, pair.a)
@@ -60,6 +62,7 @@ def test_reads_give_the_last_good_values_and_verbs_work(device, verbs, model, ke
     assert 1 <= len(kernel_log.lines(LOGGED)) <= 3
 
 
+@pytest.mark.long
 def test_silence_is_waited_for_once_and_resets_nothing(device, verbs, model):
     before = device_files(device)
     model.clear_activity()
@@ -97,7 +100,7 @@ def test_one_failing_source_leaves_the_others(device, verbs, model):
     assert (port_file(device, SENT), only_set(device)[SENT]) == (port + 3, 2)
 
 
-@pytest.mark.parametrize("kind", ["fail", "hold"])
+@pytest.mark.parametrize("kind", ["fail", pytest.param("hold", marks=pytest.mark.long)])
 @pytest.mark.parametrize("opcode", ["stats_hdrs", "stats_vals", "qp_stats_hdrs"])
 def test_the_device_registers(driver, model, open_verbs, opcode, kind):
     model.fault(opcode, kind)

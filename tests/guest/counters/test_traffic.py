@@ -3,6 +3,8 @@
 
 import os
 
+import pytest
+
 from counters.reading import (
     ACK,
     HEADERS,
@@ -108,6 +110,7 @@ def test_auto_mode_by_process(device, verbs, auto_mode):
     assert list(found.values()) == [(1, 0)]
 
 
+@pytest.mark.long
 def test_firmware_without_a_table_or_its_opcodes_still_works(driver, model, open_verbs):
     def sources(device):
         pair = open_verbs(device).rc_pair()

@@ -99,6 +99,7 @@ def test_random_verbs_on_slow_firmware(own_device, open_verbs, model, kernel_log
     assert device_counter(own_device, "device_stops") == 0
 
 
+@pytest.mark.long
 def test_a_backlog_that_moves_does_not_count(impatient_device, model, crowd):
     """A command waits behind eleven others, for longer than the limit."""
     with crowd(SHARE) as first, crowd(SHARE) as second:

@@ -174,7 +174,7 @@ def test_controller_memory_is_private_and_comes_cleared(device):
     as_nobody(intrude)
 
 
-@sizes("qps", quick=60, full=100)
+@sizes("qps", quick=20, full=100)
 def test_racing_bind_unbind_modify_and_destroy(own_device, model, kernel_log, qps):
     number, binds = shared_number(), shared_number()
 
@@ -232,6 +232,7 @@ def fill(make):
     return made
 
 
+@pytest.mark.long
 def test_objects_to_their_limits(driver, model):
     def exhaust():
         with open_context(device) as context:

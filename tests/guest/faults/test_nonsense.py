@@ -23,6 +23,7 @@ MAD_QP = r"MAD QP|ib_mad"
 REFUSED_IDENTITY = "cannot use this firmware|RDMA needs|did not create its queues"
 
 
+@pytest.mark.long
 def test_without_any_interrupt(device, verbs, context, model):
     channel = CompChannel(verbs.context)
     cq = verbs.cq(channel=channel)
@@ -147,7 +148,7 @@ def random_table(rng):
     return [row() for _ in range(rng.choice([128, rng.randrange(129)]))]
 
 
-@sizes("rounds", quick=3, full=10)
+@sizes("rounds", quick=1, full=10)
 def test_random_descriptors(driver, model, kernel_log, rounds):
     kernel_log.allow("left out|netlink|sysfs")
     for seed in range(rounds):

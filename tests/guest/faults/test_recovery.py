@@ -82,6 +82,12 @@ def test_a_stop_leaves_a_dump_without_user_data(device, model, open_verbs):
     assert len(re.findall(r"^event queue \d: .*consumer \d+", dump, re.MULTILINE)) == 4
     assert not any(word in dump for word in ("secret", str(region.buf), f"{region.buf:x}"))
 
+
+@pytest.mark.long
+def test_the_card_report_has_the_dump(device, model):
+    stop(device, model)
+    (data,) = wait_until(lambda: list(DUMPS.glob("devcd*/data")), "the dump")
+    dump = data.read_text()
     recover()
     wait_for_successor(registration())
     sh("packaging/card-report -o /tmp/report.txt", 300)
@@ -126,6 +132,7 @@ def test_a_device_that_fails_whenever_it_is_back_makes_no_loop(device, model, ke
     assert pauses[0] < pauses[1] < pauses[2]
 
 
+@pytest.mark.long
 def test_the_driver_can_be_removed_during_an_attempt(driver, device, model, kernel_log):
     kernel_log.allow("does not work yet")
     stop(device, model)

@@ -20,7 +20,7 @@ from faults.audit import (
     wait_for_successor,
 )
 from faults.children import Child
-from faults.sizes import sizes
+from faults.sizes import long, sizes
 from harness import sh, wait_until
 from harness.verbs import Event
 
@@ -89,7 +89,11 @@ def wait_for_rounds(child, count):
 
 
 @sizes("cycles", quick=1, full=10)
-@pytest.mark.parametrize("cycle", CYCLES, ids=lambda cycle: cycle.__name__)
+@pytest.mark.parametrize(
+    "cycle",
+    [long(cycle) if cycle is firmware_restart else cycle for cycle in CYCLES],
+    ids=lambda cycle: cycle.__name__,
+)
 def test_cycles(driver, device, model, kernel_log, cycle, cycles):
     replaces_device = CYCLES[cycle] == Event.IBV_EVENT_DEVICE_FATAL
     if replaces_device:

@@ -24,6 +24,7 @@ def test_a_card_that_counts_nothing(driver, device, model, kernel_log):
     assert "cannot read" in report
 
 
+@pytest.mark.long
 def test_no_card(driver):
     driver.unload()
     assert sh(COMMAND).endswith("run: modprobe ionic_rdma_rs\nstatus 2\n")

@@ -87,6 +87,7 @@ def test_copying_the_rule(manual):
     assert Path("/etc/udev/rules.d", name).read_text() == (TOP / "packaging" / name).read_text()
 
 
+@pytest.mark.long
 def test_the_report_on_a_working_card(device, model, manual, tmp_path):
     manual("ionic-rdma-rs/card-report")
     report = (tmp_path / "card-report.txt").read_text()

@@ -37,6 +37,7 @@ def replug(device, driver):
     shutil.rmtree(MODPROBE)
 
 
+@pytest.mark.long
 def test_ours_takes_over_only_while_the_link_is_there(replug):
     link = MODPROBE / "ionic-rdma-rs.conf"
     assert replug().module() == "ionic_rdma"
@@ -47,13 +48,14 @@ def test_ours_takes_over_only_while_the_link_is_there(replug):
     assert replug().module() == "ionic_rdma"
 
 
+@pytest.mark.long
 def test_the_c_driver_stays_where_ours_does_not_load(replug):
     (MODPROBE / "ionic-rdma-rs.conf").symlink_to(SHIPPED / "take-over.conf")
     (MODPROBE / "broken.conf").write_text("install ionic_rdma_rs /bin/false\n")
     assert replug().module() == "ionic_rdma"
 
 
-@pytest.mark.parametrize("renamed", [True, False])
+@pytest.mark.parametrize("renamed", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_the_example_rule_sets_up_the_counters_after_a_reload_and_a_stop(
     replug, open_verbs, model, kernel_log, renamed
 ):

@@ -26,7 +26,8 @@ def test_retry_settings_of_collective_jobs(verbs):
     verbs.rc_pair(connection={"retry_cnt": 20, "timeout": 44}).send()
 
 
-@pytest.mark.parametrize("qps", [32, pytest.param(400, marks=long)])
+@pytest.mark.parametrize("qps", [32, 400])
+@long
 def test_the_connection_of_a_collective_job(device, peer, counted, qps):
     serve, call = (
         f"python3 -m jobs.collective {end.address} {{port}} {qps}" for end in (peer, device)

@@ -49,6 +49,7 @@ def describe(device):
 
 
 @pytest.mark.rust_only("this loads both drivers itself")
+@pytest.mark.long
 def test_the_drivers_differ_only_as_documented(driver):
     theirs = describe(driver.reload(module=MODULES["c"]))
     ours = describe(driver.reload())

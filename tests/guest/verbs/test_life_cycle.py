@@ -11,7 +11,6 @@ from harness.hosts import local
 from harness.tools import ports, wait_listening
 from harness.verbs import Event, Verbs
 
-ROUNDS = 10
 AUXILIARY_DEVICE = Path("/sys/bus/auxiliary/devices/ionic.rdma.0")
 
 
@@ -35,11 +34,12 @@ def hold_busy(device, model, jobs):
     return job
 
 
+@pytest.mark.parametrize("rounds", [2, pytest.param(10, marks=pytest.mark.long)])
 @pytest.mark.parametrize("hold", [None, hold_idle, pytest.param(hold_busy, marks=pytest.mark.long)])
 @pytest.mark.usefixtures("device")
-def test_rounds_of_load_traffic_and_removal(driver, model, hold):
+def test_rounds_of_load_traffic_and_removal(driver, model, hold, rounds):
     driver.unload()
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         device = driver.load()
         with Verbs(device) as verbs:
             verbs.rc_pair().send(3, 3000)

@@ -53,9 +53,8 @@ def responder_counts(requests, responses):
     }
 
 
-@pytest.mark.parametrize(
-    "damage", [{"loss": 0.01}, pytest.param({"reorder": 0.01}, marks=pytest.mark.long)], ids=str
-)
+@pytest.mark.parametrize("damage", [{"loss": 0.01}, {"reorder": 0.01}], ids=str)
+@pytest.mark.long
 def test_counters_equal_the_captures(device, peer, model, peer_model, lab, damage):
     model.impair(**damage, seed=1)
     peer_model.impair(**damage, seed=2)

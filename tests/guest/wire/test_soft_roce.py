@@ -13,7 +13,9 @@ VLAN = 7
 NETWORKS = {"ipv4": "192.0.2.{}", "ipv6": "2001:db8::{}", "vlan": "198.51.100.{}"}
 
 
-@pytest.fixture(params=NETWORKS)
+@pytest.fixture(
+    params=[pytest.param(name, marks=[pytest.mark.long] * (name != "ipv4")) for name in NETWORKS]
+)
 def network(request, device, peer):
     """Its name, and the address of each device on it."""
     addresses = {device: NETWORKS[request.param].format(1), peer: NETWORKS[request.param].format(2)}
@@ -29,7 +31,7 @@ def network(request, device, peer):
         each.host.run(f"ip link delete eth0.{VLAN}")
 
 
-@pytest.mark.parametrize("card_is", ["client", "server"])
+@pytest.mark.parametrize("card_is", ["client", pytest.param("server", marks=pytest.mark.long)])
 def test_data_and_counters_agree(device, peer, model, lab, network, card_is):
     name, addresses = network
     server, client = (peer, device) if card_is == "client" else (device, peer)

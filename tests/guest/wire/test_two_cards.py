@@ -26,7 +26,9 @@ def test_datagrams(device, peer):
     assert "20 iters in" in pingpong("ibv_ud_pingpong", peer, device, "-n 20")
 
 
-@pytest.mark.parametrize("rdma_cm", [False, True], ids=["sockets", "rdma_cm"])
+@pytest.mark.parametrize(
+    "rdma_cm", [False, pytest.param(True, marks=pytest.mark.long)], ids=["sockets", "rdma_cm"]
+)
 @pytest.mark.parametrize("operation", ["send", "write", "read", "atomic"])
 @pytest.mark.parametrize("measure", ["bw", pytest.param("lat", marks=pytest.mark.long)])
 def test_perftest(device, peer, measure, operation, rdma_cm):

@@ -157,7 +157,11 @@ fn run(card: &mut Card, request: Request) -> Result<Value> {
         Request::RestartFirmware { down_ms } => {
             card.restart_firmware(Duration::from_millis(down_ms.into()))
         }
-        Request::Event { event, queue, count } => (0..count.unwrap_or(1)).try_for_each(|_| rdma.raise_event(chip, event, queue))?,
+        Request::Event {
+            event,
+            queue,
+            count,
+        } => (0..count.unwrap_or(1)).try_for_each(|_| rdma.raise_event(chip, event, queue))?,
         Request::SpuriousInterrupts { count } => {
             (0..count).for_each(|_| rdma.interrupt_spuriously(chip))
         }

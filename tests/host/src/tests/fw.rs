@@ -88,12 +88,13 @@ fn ids_are_distinct_and_within_the_firmware_s_range() {
         identity.cq.count = rng.u32(64..2000).into();
         identity.cq.base = rng.choice([0, 4096, Cqe::NO_QUEUE - 100]).unwrap().into();
         let ids = identity.check().unwrap().cqs;
-        let all: BTreeSet<u32> = (0..ENGINES)
+        let all: BTreeSet<u32> = (0..ids.engines())
             .flat_map(|engine| (0..ids.per_engine()).map(move |nth| ids.id(engine, nth)))
             .collect();
         let base = identity.cq.base.get();
         let range = base..Cqe::NO_QUEUE.min(base + identity.cq.count.get());
-        assert_eq!(all.len(), ENGINES * ids.per_engine() as usize);
+        assert_eq!(ids.engines() == ENGINES, identity.engine_bit != 0);
+        assert_eq!(all.len(), ids.engines() * ids.per_engine() as usize);
         assert!(all.iter().all(|id| range.contains(id)));
     });
 }
