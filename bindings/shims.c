@@ -106,6 +106,33 @@ bool rdma_rs_queue_delayed_work(struct workqueue_struct *queue, struct delayed_w
 	return queue_delayed_work(queue, work, delay);
 }
 
+bool rdma_rs_mod_delayed_work(struct workqueue_struct *queue, struct delayed_work *work,
+			      unsigned long delay)
+{
+	return mod_delayed_work(queue, work, delay);
+}
+
+void rdma_rs_init_waitqueue_head(struct wait_queue_head *queue)
+{
+	init_waitqueue_head(queue);
+}
+
+void rdma_rs_wake_up_all(struct wait_queue_head *queue)
+{
+	wake_up_all(queue);
+}
+
+void rdma_rs_wait_for_change(struct wait_queue_head *queue, const u32 *word, u32 old,
+			     unsigned long timeout)
+{
+	wait_event_timeout(*queue, READ_ONCE(*word) != old, timeout);
+}
+
+bool rdma_rs_fatal_signal_pending(void)
+{
+	return fatal_signal_pending(current);
+}
+
 void rdma_rs_sema_init(struct semaphore *semaphore, int count)
 {
 	sema_init(semaphore, count);
@@ -299,9 +326,33 @@ bool rdma_rs_holds_mutex(struct mutex *lock)
 #endif
 }
 
-bool rdma_rs_counter_is_released(struct rdma_counter *counter)
+unsigned int rdma_rs_lifespan_ms(const struct rdma_hw_stats *stats)
 {
-	return !kref_read(&counter->kref);
+	return jiffies_to_msecs(READ_ONCE(stats->lifespan));
+}
+
+bool rdma_rs_binds_automatically(const struct rdma_counter *counter)
+{
+	const struct ib_port_data *port = &counter->device->port_data[counter->port];
+
+	return READ_ONCE(port->port_counter.mode.mode) == RDMA_COUNTER_MODE_AUTO;
+}
+
+void rdma_rs_counter_get(struct rdma_counter *counter)
+{
+	kref_get(&counter->kref);
+}
+
+struct ib_qp *rdma_rs_qp_get(struct ib_device *device, u32 number)
+{
+	struct rdma_restrack_entry *res = rdma_restrack_get_byid(device, RDMA_RESTRACK_QP, number);
+
+	return IS_ERR(res) ? NULL : container_of(res, struct ib_qp, res);
+}
+
+void rdma_rs_qp_put(struct ib_qp *qp)
+{
+	rdma_restrack_put(&qp->res);
 }
 
 /* The core reads this without a lock, and follows it to the counter's id. */

@@ -10,7 +10,6 @@ use kernel::{
 
 use crate::{
     compat,
-    counters::View,
     hw::Card,
     os::{
         module,
@@ -23,7 +22,10 @@ use crate::{
         },
         Registration,
     },
-    stats,
+    stats::{
+        self,
+        View, //
+    },
     verbs, //
 };
 

@@ -7,7 +7,6 @@
 
 mod bindings;
 mod compat;
-mod counters;
 #[forbid(unsafe_code)]
 mod device;
 #[expect(dead_code, reason = "the model of the card uses the other half")]

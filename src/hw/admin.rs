@@ -5,7 +5,6 @@
 use kernel::{
     fmt,
     prelude::*,
-    sync::Arc,
     time::{
         delay::{
             fsleep,
@@ -18,14 +17,11 @@ use kernel::{
 };
 
 use super::{
-    card::{
-        Cause,
-        Shared, //
-    },
+    card::Cause,
     commands::{
-        Commands,
         Progress,
         Tag,
+        BACKGROUND,
         SLEEPING,
         SPINNING, //
     },
@@ -44,6 +40,9 @@ use crate::{
         module, //
     },
 };
+
+/// How many statistics commands can be unanswered.
+pub(crate) const BACKGROUND_COMMANDS: usize = BACKGROUND.end - BACKGROUND.start;
 
 /// How often a sleeper looks at the rings itself, in case an interrupt is lost.
 const LOOK_PERIOD: Delta = Delta::from_millis(20);
@@ -212,74 +211,40 @@ impl Card {
     /// Sends a statistics command that has the card fill `buffer`, and does not wait. Nothing that
     /// happens to it stops the card.
     ///
-    /// Fails, and gives the buffer back, with `EBADRQC`, with `ENODEV`, or with `EBUSY` if 48 of them
-    /// are unanswered.
+    /// `index` is below [`BACKGROUND_COMMANDS`], and names the command until its answer. If the last
+    /// command with that index has none yet, it is written off, and `buffer` must be the same.
+    ///
+    /// Fails with `EBADRQC`, with `ENODEV`, or with `EBUSY` if a verb's lost command is in the way.
     pub(crate) fn submit_background<C: Command>(
         &self,
+        index: usize,
         command: &C,
-        buffer: Buffer,
-    ) -> Result<Ticket, (Error, Buffer)> {
+        buffer: &Buffer,
+    ) -> Result {
         if !self.supports(C::OPCODE) {
-            return Err((os::unknown_request(), buffer));
+            return Err(os::unknown_request());
         }
-        match self
-            .commands
-            .submit_background(&Encoded::new(command), &buffer)
-        {
-            Ok(tag) => Ok(Ticket {
-                claim: Claim {
-                    tag: Some(tag),
-                    commands: self.commands.clone(),
-                },
-                shared: self.shared.clone(),
-                buffer,
-            }),
-            Err(error) => Err((error, buffer)),
-        }
-    }
-}
-
-/// Gives a tag back when it is dropped.
-struct Claim {
-    tag: Option<Tag>,
-    commands: Arc<Commands>,
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        if let Some(tag) = self.tag.take() {
-            self.commands.release(tag);
-        }
-    }
-}
-
-/// A background command. It may be dropped unanswered: the buffer's memory is kept for the card.
-pub(crate) struct Ticket {
-    claim: Claim,
-    shared: Arc<Shared>,
-    buffer: Buffer,
-}
-
-impl Ticket {
-    /// Waits up to `limit` for the answer; with zero, only looks. Returns `None` if it may still
-    /// come, `EINVAL` if the firmware refused, and `ENODEV` if the card has stopped. Logs nothing.
-    pub(crate) fn wait(&self, limit: Delta) -> Option<Result> {
-        let Claim { tag, commands } = &self.claim;
-        let tag = tag.as_ref()?;
-        let start = Instant::<Monotonic>::now();
-        loop {
-            let left = limit - start.elapsed();
-            match commands.poll(tag) {
-                Progress::Answered(answer) => return Some(answer.map_err(|_| EINVAL)),
-                _ if !self.shared.is_running() => return Some(Err(ENODEV)),
-                _ if left <= Delta::ZERO => return None,
-                _ => commands.sleep(tag, left.min(LOOK_PERIOD)),
-            }
-        }
+        self.commands
+            .submit_background(index, &Encoded::new(command), buffer)
     }
 
-    /// The buffer. Unless [`Ticket::wait`] has returned something, the card may still write to it.
-    pub(crate) fn into_buffer(self) -> Buffer {
-        self.buffer
+    /// Returns a bit for each index whose command was answered since the last call, and a bit for
+    /// each of those that was refused.
+    pub(crate) fn take_background_answers(&self) -> (u64, u64) {
+        self.commands.take_background_answers()
+    }
+
+    /// Returns when the command at `index` was sent or an older one was last answered, unless it has
+    /// its own answer.
+    pub(crate) fn background_moved(&self, index: usize) -> Option<Instant<Monotonic>> {
+        self.commands.background_moved(index)
+    }
+
+    /// Returns a function that sleeps until a background command has been answered after this call.
+    /// It sleeps no longer than its argument says, and sometimes less.
+    pub(crate) fn background_sleeper(&self) -> impl FnOnce(Delta) + '_ {
+        let events = &self.commands.background_events;
+        let seen = events.count();
+        move |limit| events.wait(seen, limit.min(LOOK_PERIOD))
     }
 }

@@ -31,7 +31,7 @@ struct Process {
 }
 
 #[pin_data]
-pub(super) struct Admission {
+pub(crate) struct Admission {
     #[pin]
     turns: Semaphore,
     /// Those that have a thread in a verb, by id.
@@ -40,7 +40,7 @@ pub(super) struct Admission {
 }
 
 impl Admission {
-    pub(super) fn new() -> impl PinInit<Self> {
+    pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             turns <- Semaphore::new(TURNS),
             processes <- new_spinlock!(RBTree::new()),
@@ -49,7 +49,7 @@ impl Admission {
 
     /// Calls `send` in the current thread's turn. With `killable`, a fatal signal ends the wait for
     /// that with `EINTR`.
-    pub(super) fn in_turn<R>(&self, killable: bool, send: impl FnOnce() -> Result<R>) -> Result<R> {
+    pub(crate) fn in_turn<R>(&self, killable: bool, send: impl FnOnce() -> Result<R>) -> Result<R> {
         let among_all = || self.turns.down(killable).and_then(|_turn| send());
         let id = os::current_process();
         // A verb that frees memory must get on without any.

@@ -53,6 +53,7 @@ use crate::{
     os::{
         new_irq_lock,
         Coredump,
+        EventCount,
         IrqLock,
         Wakeup, //
     },
@@ -61,12 +62,13 @@ use crate::{
 /// The tags of verbs that sleep, of verbs that may not, and of statistics. None takes another's.
 pub(super) const SLEEPING: Range<usize> = 0..12;
 pub(super) const SPINNING: Range<usize> = 12..20;
-const BACKGROUND: Range<usize> = 20..68;
+pub(super) const BACKGROUND: Range<usize> = 20..68;
 const VERBS: Range<usize> = 0..BACKGROUND.start;
 const TAGS: usize = BACKGROUND.end;
 
 // The card fetches a queue in order, so all that it has not fetched is unanswered and has a tag, or
-// is a repeat. Neither ring can fill.
+// is a repeat. Neither ring can fill, unless the card fetches nothing while statistics write off
+// hundreds of commands.
 static_assert!(TAGS * MAX_STRIDES + TAGS <= admin_queue::COMMANDS as usize);
 static_assert!(2 * TAGS <= admin_queue::COMPLETIONS as usize);
 
@@ -103,6 +105,10 @@ struct State {
     scratch: KVec<Buffer>,
     /// By tag: what a background command lets the card write.
     lent: KVec<Option<Arc<Allocation>>>,
+    /// A bit for each background tag whose answer has yet to be taken, and for each refusal.
+    background_answers: (u64, u64),
+    /// How many answers may still come for background commands whose tags were used again.
+    written_off: u32,
     sequence: u64,
     history: History,
 }
@@ -118,7 +124,10 @@ pub(super) struct Commands {
     #[pin]
     state: IrqLock<State>,
     #[pin]
-    wakeups: [Wakeup; TAGS],
+    wakeups: [Wakeup; VERBS.end],
+    /// Rises with each answer to a background command, and when the card stops.
+    #[pin]
+    pub(super) background_events: EventCount,
     shared: Arc<Shared>,
 }
 
@@ -141,12 +150,15 @@ impl Commands {
             records,
             scratch,
             lent: KVec::from_elem(None, TAGS, GFP_KERNEL)?,
+            background_answers: (0, 0),
+            written_off: 0,
             sequence: 0,
             history: History::new()?,
         };
         let commands = pin_init!(Self {
             state <- new_irq_lock!(state),
             wakeups <- pin_init::pin_init_array_from_fn(|_| Wakeup::new()),
+            background_events <- EventCount::new(),
             shared: shared.clone(),
         });
         Arc::pin_init(commands, GFP_KERNEL)
@@ -185,17 +197,42 @@ impl Commands {
             .inspect(|_| self.shared.tally.verb_commands.add(1))
     }
 
-    /// Sends a command that lets the card write to `buffer`, whose memory then stays allocated until
-    /// the card has answered or is reset. Fails with `EBUSY` if there is no room. May sleep.
-    pub(super) fn submit_background(&self, command: &Encoded, buffer: &Buffer) -> Result<Tag> {
-        // An abandoned command's memory cannot be freed in the interrupt that ends the command. It
-        // is freed here, after the lock is released.
+    /// Sends a command under the background tag at `index`, and writes off any that still has that
+    /// tag. The memory of `buffer` is kept until the tag's next use or the card's end. May sleep.
+    pub(super) fn submit_background(
+        &self,
+        index: usize,
+        command: &Encoded,
+        buffer: &Buffer,
+    ) -> Result {
+        let tag = BACKGROUND.clone().nth(index).ok_or(EINVAL)?;
+        // Memory cannot be freed with interrupts off, so this is dropped after the lock.
         let _earlier;
         let mut state = self.state.lock();
-        let (tag, last) = (state.free_tag(BACKGROUND)?, state.queues.len() - 1);
         _earlier = state.lent[tag].replace(buffer.allocation());
-        self.post(&mut state, last, tag, command)
-            .inspect(|_| self.shared.tally.background_commands.add(1))
+        if let Some(Record { summary, owed, .. }) = state.records[tag].take() {
+            state.queues[summary.queue].free(summary.slot);
+            state.written_off = state.written_off.saturating_add(owed);
+        }
+        state.background_answers.0 &= !(1 << index);
+        state.background_answers.1 &= !(1 << index);
+        let last = state.queues.len() - 1;
+        self.post(&mut state, last, tag, command)?;
+        self.shared.tally.background_commands.add(1);
+        Ok(())
+    }
+
+    /// Looks in the rings, and takes the bits of the background tags that were answered and refused.
+    pub(super) fn take_background_answers(&self) -> (u64, u64) {
+        let mut state = self.state.lock();
+        self.reap_all(&mut state);
+        core::mem::take(&mut state.background_answers)
+    }
+
+    /// When the backlog in front of an unanswered background command last moved.
+    pub(super) fn background_moved(&self, index: usize) -> Option<Instant<Monotonic>> {
+        let state = self.state.lock();
+        Some(state.records[BACKGROUND].get(index)?.as_ref()?.moved)
     }
 
     fn post(&self, state: &mut State, queue: usize, tag: usize, command: &Encoded) -> Result<Tag> {
@@ -322,29 +359,44 @@ impl Commands {
     }
 
     fn complete(&self, state: &mut State, queue: usize, entry: &Cqe) -> Option<()> {
+        let is_background = queue + 1 == state.queues.len();
         let (queue, slot) = (&mut state.queues[queue], entry.admin().index.get());
-        let ours = entry.kind() == Some(Kind::Admin) && entry.queue_id() == queue.id;
-        let tag = queue.awaited(slot).filter(|_| ours)?;
+        if entry.kind() != Some(Kind::Admin) || entry.queue_id() != queue.id {
+            return None;
+        }
+        let Some(tag) = queue.awaited(slot) else {
+            // The backlog is moving. Taken for silence, it would be added to faster than it drains.
+            state.written_off = state.written_off.checked_sub(1).filter(|_| is_background)?;
+            for waiting in state.records.iter_mut().flatten() {
+                waiting.moved = Instant::now();
+            }
+            return Some(());
+        };
         let record = state.records[tag].as_mut()?;
         let answer = entry.outcome().map(|_| ());
         self.shared.tally.admin_failures.add(answer.is_err().into());
         record.owed = record.owed.checked_sub(1)?;
-        if record.owed != 0 {
-            return Some(());
+        let (now, sequence, is_last) = (Instant::now(), record.sequence, record.owed == 0);
+        if is_last {
+            queue.free(slot);
+            state.history.push(record.summary, answer, now);
+            record.answer = Some(answer);
+            if let Some(index) = tag.checked_sub(BACKGROUND.start) {
+                state.records[tag] = None;
+                state.background_answers.0 |= 1 << index;
+                state.background_answers.1 |= u64::from(answer.is_err()) << index;
+                self.background_events.signal();
+            } else if record.abandoned {
+                state.records[tag] = None;
+            } else if record.sleeping {
+                self.wakeups[tag].wake();
+            }
         }
-
-        let (now, sequence) = (Instant::now(), record.sequence);
-        queue.free(slot);
-        state.history.push(record.summary, answer, now);
-        record.answer = Some(answer);
-        if record.abandoned {
-            state.records[tag] = None;
-        } else if record.sleeping {
-            self.wakeups[tag].wake();
-        }
-        for verb in state.records[VERBS].iter_mut().flatten() {
-            if verb.sequence > sequence {
-                verb.moved = now;
+        // Repeats can go on for ever, so they do not put off a verb's time limit.
+        let waiting = if is_last { 0..TAGS } else { BACKGROUND };
+        for later in state.records[waiting].iter_mut().flatten() {
+            if later.sequence > sequence {
+                later.moved = now;
             }
         }
         Some(())
@@ -395,6 +447,7 @@ impl Listener for AdminListener {
     }
 
     fn stopped(&self) {
+        self.commands.background_events.signal();
         let state = self.commands.state.lock();
         for (record, wakeup) in state.records.iter().zip(&self.commands.wakeups) {
             if record.as_ref().is_some_and(|record| record.sleeping) {

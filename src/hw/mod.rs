@@ -51,7 +51,8 @@ mod ring;
 #[forbid(unsafe_code)]
 pub(crate) mod tally;
 
-pub(crate) use admin::Ticket;
+pub(crate) use admin::BACKGROUND_COMMANDS;
+pub(crate) use admission::Admission;
 pub(crate) use ah::Ah;
 pub(crate) use buffer::Buffer;
 pub(crate) use card::Card;

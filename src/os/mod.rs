@@ -5,6 +5,7 @@
 mod coredump;
 pub(crate) mod dma;
 mod dma_pool;
+mod event_count;
 mod ids;
 pub(crate) mod irq;
 mod lock;
@@ -20,6 +21,7 @@ pub(crate) use dma_pool::{
     DmaBlock,
     DmaPool, //
 };
+pub(crate) use event_count::EventCount;
 pub(crate) use ids::{
     Id,
     IdPool, //
@@ -62,6 +64,12 @@ pub(crate) fn unknown_request() -> Error {
 pub(crate) fn current_process() -> i32 {
     // SAFETY: The call reads a field of the current task.
     unsafe { bindings::rdma_rs_current_tgid() }
+}
+
+/// Whether the current thread has a fatal signal pending.
+pub(crate) fn is_killed() -> bool {
+    // SAFETY: The call reads fields of the current task.
+    unsafe { bindings::rdma_rs_fatal_signal_pending() }
 }
 
 /// Lets other tasks run during a long loop. May sleep.

@@ -91,14 +91,23 @@ impl<T: Job> Work<T> {
 
     /// Has the job run after `delay`, unless it is already waiting to. May be called in any context.
     pub(crate) fn schedule(&self, delay: Delta) {
-        // SAFETY: Either workqueue outlives the item. `new` initialised that, and `drop` takes it
-        // off the queue before it is freed.
-        unsafe {
-            let queue = match &self.queue {
-                Some(own) => own.0.as_ptr(),
-                None => bindings::rdma_rs_system_workqueue(),
-            };
-            bindings::rdma_rs_queue_delayed_work(queue, self.work.get(), super::jiffies(delay));
+        let delay = super::jiffies(delay);
+        // SAFETY: `new` initialised the item, and `drop` takes it off the queue before it is freed.
+        unsafe { bindings::rdma_rs_queue_delayed_work(self.queue(), self.work.get(), delay) };
+    }
+
+    /// Has the job run at once, even if it is waiting to run later. May be called in any context.
+    pub(crate) fn run_now(&self) {
+        // SAFETY: `new` initialised the item, and `drop` takes it off the queue before it is freed.
+        unsafe { bindings::rdma_rs_mod_delayed_work(self.queue(), self.work.get(), 0) };
+    }
+
+    /// Either workqueue outlives the item.
+    fn queue(&self) -> *mut bindings::workqueue_struct {
+        match &self.queue {
+            Some(own) => own.0.as_ptr(),
+            // SAFETY: The call reads a variable that is fixed at boot.
+            None => unsafe { bindings::rdma_rs_system_workqueue() },
         }
     }
 

@@ -213,7 +213,7 @@ impl<T: Driver> Registration<T> {
 
         let state = State {
             labels: description.labels,
-            stats: stats::State::new(description.counters),
+            stats: stats::State::new(description.counters)?,
         };
         // SAFETY: The allocation is new and has the right size. `contents` or `drop` destroys it.
         unsafe { Device::<T>::init(device, state, data) }?;

@@ -9,10 +9,7 @@
 use kernel::prelude::*;
 
 use super::{
-    stats::{
-        Counters,
-        State, //
-    },
+    stats::State,
     PORT, //
 };
 use crate::bindings;
@@ -86,13 +83,14 @@ pub(super) const fn add_operations(ops: &mut bindings::ib_device_ops) {
 }
 
 /// Writes the answer to a request for `attribute`, and returns whether there is one.
-fn answer(counters: &dyn Counters, attribute: u16, reply: &mut bindings::ib_pma_mad) -> bool {
+fn answer(state: &State, attribute: u16, reply: &mut bindings::ib_pma_mad) -> bool {
     fn put<A, const N: usize>(data: &mut [u8; N], attribute: A) {
         const { assert!(size_of::<A>() <= N) };
         // SAFETY: It fits, and the three attributes that come here have no padding.
         unsafe { data.as_mut_ptr().cast::<A>().write_unaligned(attribute) }
     }
 
+    let read = || state.counters.read_standard(state.lifespan());
     match attribute {
         CLASS_PORT_INFO => {
             let info = bindings::ib_class_port_info {
@@ -101,8 +99,8 @@ fn answer(counters: &dyn Counters, attribute: u16, reply: &mut bindings::ib_pma_
             };
             put(&mut reply.data, info);
         }
-        PORT_COUNTERS => put(&mut reply.data, counters.read_standard().narrow()),
-        PORT_COUNTERS_EXTENDED => put(&mut reply.data, counters.read_standard().extended()),
+        PORT_COUNTERS => put(&mut reply.data, read().narrow()),
+        PORT_COUNTERS_EXTENDED => put(&mut reply.data, read().extended()),
         _ => return false,
     }
     true
@@ -136,7 +134,7 @@ unsafe extern "C" fn process_callback(
         unsafe { (State::of(device), &(*request).mad_hdr, &mut *reply.cast()) };
     let is_for_us = u32::from(header.mgmt_class) == bindings::IB_MGMT_CLASS_PERF_MGMT
         && u32::from(header.method) == bindings::IB_MGMT_METHOD_GET;
-    if is_for_us && answer(&*state.counters, u16::from_be(header.attr_id), reply) {
+    if is_for_us && answer(state, u16::from_be(header.attr_id), reply) {
         ANSWERED
     } else {
         PASS

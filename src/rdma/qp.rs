@@ -30,7 +30,10 @@ use super::{
         ReceiveRequests,
         SendRequests, //
     },
-    stats::Binding,
+    stats::{
+        self,
+        Binding, //
+    },
     Driver,
     PORT, //
 };
@@ -242,7 +245,8 @@ unsafe extern "C" fn modify_callback<T: Driver>(
         };
         let modify = || qp.modify(device, &change);
         if change.is_reset() {
-            qp.state.binding.around_reset(&modify)
+            // SAFETY: By the core's contract the QP is ours, and exists during this call.
+            unsafe { stats::Qp::from_raw(raw) }.around_reset(&modify)
         } else {
             modify()
         }
@@ -299,6 +303,7 @@ unsafe extern "C" fn destroy_callback<T: Driver>(
         // SAFETY: By the core's contract the QP is ours, and a success makes this the last call on
         // it. An `ib_uqp_object` starts with its `ib_uobject`.
         unsafe {
+            stats::Qp::from_raw(raw).leave_if_unlisted();
             if context::may_refuse_destroy(udata, (*raw).uobject.cast()) {
                 Qp::<T>::from_raw(raw).release()?;
             }

@@ -74,3 +74,4 @@ pub(super) const RECEIVE_ERRORS: &str = "rx_rdma_mtu_discard_pkts";
 pub(super) const PUSHED_PREFIX: &str = "lif_";
 
 pub(super) const AGE: &str = "stats_age_ms";
+pub(super) const MEMBERS: &str = "active_qps";

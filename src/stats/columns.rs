@@ -2,34 +2,27 @@
 
 //! One of the firmware's two tables, once its descriptors have been checked and named.
 
-use kernel::{
-    prelude::*,
-    time::Delta, //
-};
+use kernel::prelude::*;
 
-use super::descriptors;
-use crate::{
-    counters::{
+use super::{
+    descriptors,
+    engine::{
+        Failure,
+        Field, //
+    },
+    firmware::read_descriptors,
+    name::{
         name_table,
-        Cell,
-        Field,
         Name, //
     },
+};
+use crate::{
     fw::{
         admin::Command,
-        stats::{
-            Request,
-            BUFFER_SIZE, //
-        },
+        stats::Request, //
     },
-    hw::{
-        Buffer,
-        Card, //
-    },
+    hw::Card,
 };
-
-/// A table cannot be added once the device is registered, so it is worth more than a reader's wait.
-const DESCRIPTORS_TIMEOUT: Delta = Delta::from_secs(1);
 
 /// How many bad descriptors of a table get a log line of their own.
 const NAMED_IN_LOG: usize = 16;
@@ -62,22 +55,11 @@ impl Columns {
         scope: &str,
         command: fn(Request) -> C,
     ) -> Result<Self> {
-        let mut bytes = KVec::from_elem(0, BUFFER_SIZE, GFP_KERNEL)?;
-        let buffer = Buffer::new(card.parent(), BUFFER_SIZE)?;
-        let request = command(Request::new(buffer.address(), 0));
-        let trouble = match card.submit_background(&request, buffer) {
-            Err(_) => "could not be asked for",
-            Ok(ticket) => match ticket.wait(DESCRIPTORS_TIMEOUT) {
-                Some(Ok(())) => {
-                    ticket.into_buffer().read(0, &mut bytes)?;
-                    return Self::parse(card, scope, &bytes);
-                }
-                Some(Err(_)) => "refused to give",
-                None => {
-                    card.tally().admin_timeouts.add(1);
-                    "took too long to give"
-                }
-            },
+        let trouble = match read_descriptors(card, command)? {
+            Ok(bytes) => return Self::parse(card, scope, &bytes),
+            Err(Failure::Refused) => "refused to give",
+            Err(Failure::Silent) => "took too long to give",
+            Err(Failure::NoRoom | Failure::Stopped) => "could not be asked for",
         };
         dev_warn!(
             card.parent().device(),
@@ -136,27 +118,9 @@ impl Columns {
         &self.names
     }
 
-    pub(super) fn fields(&self) -> &[Field] {
-        &self.fields
-    }
-
-    /// Returns storage for a tally of this table.
-    pub(super) fn cells(&self) -> Result<KVec<Cell>> {
-        Ok(KVec::from_elem(
-            Cell::default(),
-            self.fields.len(),
-            GFP_KERNEL,
-        )?)
-    }
-
-    /// Returns how much of the buffer of values is used.
-    pub(super) fn extent(&self) -> usize {
-        self.fields.iter().map(Field::end).max().unwrap_or(0)
-    }
-
-    /// Returns whether any value can wrap.
-    pub(super) fn wrap(&self) -> bool {
-        self.fields.iter().any(Field::wraps)
+    /// Moves the fields out, and leaves the names.
+    pub(super) fn take_fields(&mut self) -> KVec<Field> {
+        core::mem::take(&mut self.fields)
     }
 
     pub(super) fn find(&self, name: &str) -> Option<usize> {

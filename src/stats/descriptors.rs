@@ -4,18 +4,16 @@
 
 use zerocopy::FromBytes;
 
-use crate::{
-    counters::{
-        Field,
-        Misfit,
-        Order,
-        Width, //
-    },
-    fw::stats::{
-        Descriptor,
-        ValueType,
-        BUFFER_SIZE, //
-    },
+use super::engine::{
+    Field,
+    Misfit,
+    Order,
+    Width, //
+};
+use crate::fw::stats::{
+    Descriptor,
+    ValueType,
+    BUFFER_SIZE, //
 };
 
 /// Why a descriptor is left out.

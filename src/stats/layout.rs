@@ -13,13 +13,11 @@ use super::{
         Columns,
         Sum, //
     },
+    name::Name,
+    netlink::Netlink,
     software,
 };
 use crate::{
-    counters::{
-        Name,
-        Netlink, //
-    },
     fw::stats::PUSHED,
     hw::Card,
     rdma::stats::{
@@ -35,8 +33,10 @@ pub(super) enum Row {
     Firmware(Sum),
     /// How old that table's values are.
     Age,
-    /// This one of [`catalog::OPTIONAL`], for the port.
-    Gated(usize),
+    /// How many members a set has.
+    Members,
+    /// This one of [`catalog::OPTIONAL`], for the port, and what it follows.
+    Optional(usize, Sum),
     /// This one of [`PUSHED`].
     Pushed(usize),
     Software(software::Read),
@@ -60,24 +60,8 @@ impl Listing {
         &self.table
     }
 
-    pub(super) fn row(&self, index: usize) -> Option<Row> {
-        self.rows.get(index).copied()
-    }
-
-    pub(super) fn needs_port(&self) -> bool {
-        let is_ports = |row: &Row| matches!(row, Row::Firmware(_) | Row::Age | Row::Gated(_));
-        self.rows.iter().any(is_ports)
-    }
-
-    pub(super) fn needs_pushed(&self) -> bool {
-        self.rows.iter().any(|row| matches!(row, Row::Pushed(_)))
-    }
-
-    /// Sets each of `values` for whose row `source` has one.
-    pub(super) fn fill(&self, values: &mut [u64], source: impl Fn(Row) -> Option<u64>) {
-        for (value, &row) in values.iter_mut().zip(self.rows.iter()) {
-            *value = source(row).unwrap_or(*value);
-        }
+    pub(super) fn rows(&self) -> &[Row] {
+        &self.rows
     }
 }
 
@@ -118,7 +102,7 @@ impl Layout {
         let mut dropped = 0;
 
         let mut place = |name: Name, row: Row| {
-            let is_optional = matches!(row, Row::Gated(_) | Row::Switched(_));
+            let is_optional = matches!(row, Row::Optional(..) | Row::Switched(_));
             match (room.claim(&name, is_optional), is_optional) {
                 (true, false) => port.push(&name, row, false)?,
                 (true, true) => optional.push((name, row), GFP_KERNEL)?,
@@ -136,8 +120,8 @@ impl Layout {
         for (name, read) in software::PORT {
             place(own(name), Row::Software(read))?;
         }
-        for (index, name, _) in derive(columns, &catalog::OPTIONAL) {
-            place(name, Row::Gated(index))?;
+        for (index, name, sum) in derive(columns, &catalog::OPTIONAL) {
+            place(name, Row::Optional(index, sum))?;
         }
         for (name, count) in software::SWITCHED {
             place(own(name), Row::Switched(count))?;
@@ -198,6 +182,12 @@ impl SetLayout {
         if !listing.rows.is_empty() && room.claim(&age) {
             listing.push(&age, Row::Age, false)?;
         }
+        if !listing.rows.is_empty() {
+            // It claims no room. With the longest device name it can take a full set past the
+            // smallest reply, and the core then makes one of the size that the reader has offered.
+            let members = offered.free_name(Name::new(catalog::MEMBERS.as_bytes()));
+            listing.push(&members, Row::Members, false)?;
+        }
         let capacity = room.qps();
         for (_, name, sum) in derive(&columns, &catalog::OPTIONAL) {
             if room.claim(&name) {
@@ -212,7 +202,7 @@ impl SetLayout {
         })
     }
 
-    /// Returns how many QPs a set can hold and still be listed.
+    /// Returns how many of a set's QPs netlink can list.
     pub(super) fn capacity(&self, optional: bool) -> usize {
         if optional {
             self.capacity_with_optional

@@ -2,47 +2,64 @@
 
 //! Where counters come from on this card, and what the RDMA core is told.
 //!
-//! There are four sources, and none depends on another: the firmware's port table, its per-QP
-//! table, the block that it pushes by DMA, and the driver's own counts.
+//! There are four sources, and none depends on another: the firmware's port table and its per-QP
+//! table, which the [`engine`] reads, the block that it pushes by DMA, and the driver's own counts.
 //!
 //! # Locks
 //!
-//! All are mutexes but the XArray of a set. A set's state is taken before its XArray, and before a
-//! lane. The port, the pushed block and the list of sets are each taken alone.
+//! The engine's mutex is taken before those of the optional counters and of the pushed block.
 
 #![forbid(unsafe_code)]
 
 mod catalog;
 mod columns;
 mod descriptors;
-mod lane;
+mod engine;
+mod firmware;
 mod layout;
-mod port;
+mod name;
+mod netlink;
+mod optional;
 mod pushed;
-mod qps;
-mod set;
+mod reader;
 mod software;
 
+use core::time::Duration;
+
 use kernel::{
+    new_mutex,
     prelude::*,
-    sync::Arc,
-    time::Delta, //
+    sync::{
+        Arc,
+        Mutex, //
+    },
 };
 
+pub(crate) use self::engine::View;
 use self::{
-    columns::Columns,
+    columns::{
+        Columns,
+        Sum, //
+    },
+    engine::{
+        Refresh,
+        Target, //
+    },
     layout::{
         Layout,
         Listing,
-        Row, //
+        Row,
+        SetLayout, //
     },
-    port::Port,
+    optional::Optional,
     pushed::Pushed,
-    qps::Sets,
-    software::Context, //
+    reader::{
+        Reader,
+        State, //
+    },
+    software::Context,
 };
 use crate::{
-    counters::View,
     fw::{
         admin::Opcode,
         identity::Identity,
@@ -52,10 +69,7 @@ use crate::{
         },
     },
     hw::Card,
-    os::{
-        Job,
-        Work, //
-    },
+    os::Work,
     rdma::{
         mad::{
             PortCounters,
@@ -63,15 +77,12 @@ use crate::{
         },
         stats::{
             Counters,
+            Qp,
             Scope,
-            Set,
             Table, //
         },
     },
 };
-
-/// How often values that can wrap are read, whether or not anyone asks for them.
-const WRAP_PERIOD: Delta = Delta::from_secs(1);
 
 /// Finds out what `card` counts. A firmware that will not say only has fewer counters.
 pub(crate) fn probe(card: &Arc<Card>, view: View) -> Result<Arc<dyn Counters>> {
@@ -84,140 +95,217 @@ pub(crate) fn probe(card: &Arc<Card>, view: View) -> Result<Arc<dyn Counters>> {
         qp = Columns::fetch(card, "QP", QpStatsHeaders)?;
     }
 
-    let context = Arc::new(Context::new(card.clone(), view), GFP_KERNEL)?;
-    let sources = try_pin_init!(Sources {
-        layout: Layout::new(card, &port)?,
-        port <- Port::new(&context, port),
-        pushed <- Pushed::new(),
-        sets <- Sets::new(&context, qp),
-        context: context.clone(),
+    let (layout, mut sets) = (Layout::new(card, &port)?, SetLayout::new(card, &qp)?);
+    let context = Context::new(card.clone(), view);
+    let reader = Reader::new(context, port.take_fields(), sets.columns.take_fields())?;
+    let stats = try_pin_init!(Stats {
+        reader <- Work::new(None, reader),
+        pushed <- Pushed::new()?,
+        optional <- new_mutex!(catalog::OPTIONAL.map(|_| Optional::default())),
+        layout,
+        sets,
+        port,
     });
-    let stats = Arc::pin_init(Work::new(None, sources), GFP_KERNEL)?;
-    if stats.port.columns().wrap() {
-        stats.schedule(WRAP_PERIOD);
-    }
+    let stats = Arc::pin_init(stats, GFP_KERNEL)?;
+    stats.reader.follow_wraps(&stats.reader.lock());
     Ok(stats)
 }
 
 #[pin_data]
-struct Sources {
-    layout: Layout,
+struct Stats {
     #[pin]
-    port: Port,
+    reader: Work<Reader>,
     #[pin]
     pushed: Pushed,
+    /// In the order of [`catalog::OPTIONAL`].
     #[pin]
-    sets: Sets,
-    context: Arc<Context>,
+    optional: Mutex<[Optional; catalog::OPTIONAL.len()]>,
+    layout: Layout,
+    sets: SetLayout,
+    port: Columns,
 }
 
-impl Job for Sources {
-    fn run(&self) -> Option<Delta> {
-        let context = &self.context;
-        let port_wraps = self.port.columns().wrap();
-        if port_wraps {
-            self.port.refresh(context);
-        }
-        let sets_wrap = self.sets.follow_wraps();
-        ((port_wraps || sets_wrap) && context.card.is_running()).then_some(WRAP_PERIOD)
-    }
-}
-
-impl Sources {
-    /// Fills in `values`, and asks only the sources that `listing` has a use for.
-    fn fill(&self, listing: &Listing, values: &mut [u64]) {
-        let context = &self.context;
-        if listing.needs_port() {
-            let port = self.port.refresh(context);
-            listing.fill(values, |row| match row {
-                Row::Firmware(sum) => Some(sum.of(|index| port.value(index))),
-                Row::Gated(gate) => Some(port.gated(gate)),
-                Row::Age => Some(port.age_ms()),
-                _ => None,
-            });
-        }
-        if listing.needs_pushed() {
-            let pushed = self.pushed.refresh(context);
-            listing.fill(values, |row| match row {
-                Row::Pushed(index) => Some(pushed.value(index, context.view)),
-                _ => None,
-            });
-        }
-        // Last, so that a refresh that has just failed is counted.
-        listing.fill(values, |row| match row {
-            Row::Software(read) => Some(read(context)),
-            Row::Switched(count) => Some(count(context.card.tally()).get()),
-            _ => None,
-        });
-    }
-
-    fn port_value(&self, port: &port::Reading<'_>, name: &str) -> Option<u64> {
-        Some(port.value(self.port.columns().find(name)?))
-    }
-
-    fn traffic(&self, from_port: [Option<u64>; 4], names: &catalog::Direction) -> Traffic {
-        let mut counts = [0; 4];
-        for ((count, value), (_, name)) in counts.iter_mut().zip(from_port).zip(names) {
-            *count = value.unwrap_or_else(|| self.pushed.value_of(&self.context, name));
-        }
-        let [unicast_bytes, multicast_bytes, unicast_packets, multicast_packets] = counts;
-        Traffic {
-            bytes: unicast_bytes.saturating_add(multicast_bytes),
-            unicast_packets,
-            multicast_packets,
-        }
-    }
-}
-
-impl Counters for Work<Sources> {
-    fn table(&self, scope: Scope) -> &Table {
+impl Stats {
+    fn listing(&self, scope: Scope) -> &Listing {
         match scope {
-            Scope::Device => self.layout.device.table(),
-            Scope::Port => self.layout.port.table(),
-            Scope::Set => self.sets.table(),
+            Scope::Device => &self.layout.device,
+            Scope::Port => &self.layout.port,
+            Scope::Set => &self.sets.listing,
         }
     }
 
-    fn read_device(&self, values: &mut [u64]) {
-        self.fill(&self.layout.device, values);
+    fn port_value(&self, state: &State, sum: Sum) -> u64 {
+        sum.of(|index| state.engine.port.value(index, self.reader.context.view))
     }
 
-    fn read_port(&self, values: &mut [u64]) {
-        self.fill(&self.layout.port, values);
+    fn optional_value(&self, state: &State, index: usize, sum: Sum) -> u64 {
+        let (total, sampled) = (
+            self.port_value(state, sum),
+            state.engine.port_refresh.sampled,
+        );
+        let mut optional = self.optional.lock();
+        optional
+            .get_mut(index)
+            .map_or(0, |it| it.follow(total, sampled))
     }
 
-    fn read_standard(&self) -> PortCounters {
-        let port = self.port.refresh(&self.context);
-        let [sent, received] = [catalog::SENT, catalog::RECEIVED]
-            .map(|direction| direction.map(|(name, _)| self.port_value(&port, name)));
-        let receive_errors = self.port_value(&port, catalog::RECEIVE_ERRORS);
-        drop(port);
+    fn age_ms(&self, refresh: &Refresh) -> u64 {
+        self.reader
+            .now()
+            .saturating_sub(refresh.sampled)
+            .as_millis() as u64
+    }
+}
+
+impl Counters for Stats {
+    fn table(&self, scope: Scope) -> &Table {
+        self.listing(scope).table()
+    }
+
+    fn read(&self, scope: Scope, lifespan: Duration, first: usize, values: &mut [u64]) {
+        let rows = self
+            .listing(scope)
+            .rows()
+            .iter()
+            .skip(first)
+            .take(values.len());
+        let is_ports = |row: &Row| matches!(row, Row::Firmware(_) | Row::Age | Row::Optional(..));
+        // The driver's counts of the port say whether its refresh has failed.
+        let state = match scope == Scope::Port || rows.clone().any(is_ports) {
+            true => self.reader.read(Target::Port, lifespan),
+            false => self.reader.lock(),
+        };
+        let (context, mut pushed) = (&self.reader.context, None);
+        for (value, &row) in values.iter_mut().zip(rows) {
+            *value = match row {
+                Row::Firmware(sum) => self.port_value(&state, sum),
+                Row::Optional(index, sum) => self.optional_value(&state, index, sum),
+                Row::Age => self.age_ms(&state.engine.port_refresh),
+                Row::Pushed(index) => pushed
+                    .get_or_insert_with(|| self.pushed.refresh(context))
+                    .value(index, context.view),
+                Row::Software(read) => read(context),
+                Row::Switched(count) => count(context.card.tally()).get(),
+                Row::Members => 0,
+            };
+        }
+    }
+
+    fn read_standard(&self, lifespan: Duration) -> PortCounters {
+        let (context, state) = (
+            &self.reader.context,
+            self.reader.read(Target::Port, lifespan),
+        );
+        let of_port = |name| Some(self.port_value(&state, self.port.sum(&[name])?));
+        let [sent, received] = [catalog::SENT, catalog::RECEIVED].map(|direction| {
+            let [unicast_bytes, multicast_bytes, unicast_packets, multicast_packets] = direction
+                .map(|(name, pushed)| {
+                    of_port(name).unwrap_or_else(|| self.pushed.value_of(context, pushed))
+                });
+            Traffic {
+                bytes: unicast_bytes.saturating_add(multicast_bytes),
+                unicast_packets,
+                multicast_packets,
+            }
+        });
         PortCounters {
-            sent: self.traffic(sent, &catalog::SENT),
-            received: self.traffic(received, &catalog::RECEIVED),
-            receive_errors: receive_errors.unwrap_or(0),
-            link_downed: self.context.link_downed(),
+            sent,
+            received,
+            receive_errors: of_port(catalog::RECEIVE_ERRORS).unwrap_or(0),
+            link_downed: context.link_downed(),
         }
     }
 
     fn switch(&self, index: usize, on: bool) -> Result {
-        match self.layout.port.row(index) {
-            Some(Row::Gated(gate)) => self.port.switch(&self.context, gate, on),
-            Some(Row::Switched(count)) => count(self.context.card.tally()).switch(on),
+        match self.layout.port.rows().get(index) {
+            Some(&Row::Optional(index, sum)) => {
+                let moment = self.reader.now();
+                let state = self.reader.read(Target::Port, Duration::ZERO);
+                self.optional_value(&state, index, sum);
+                self.optional
+                    .lock()
+                    .get_mut(index)
+                    .ok_or(EINVAL)?
+                    .switch(on, moment);
+                self.optional_value(&state, index, sum);
+            }
+            Some(Row::Switched(count)) => count(self.reader.context.card.tally()).switch(on),
             _ => return Err(EINVAL),
         }
         Ok(())
     }
 
-    fn create_set(&self, optional: bool) -> Result<Arc<dyn Set>> {
-        let set = self.sets.create(optional)?;
-        if self.sets.wrap() {
-            self.schedule(WRAP_PERIOD);
-        }
-        Ok(set)
+    fn create_set(&self) -> Result<u32> {
+        let refresh = Refresh::new(self.reader.now());
+        self.reader.lock().engine.sets.create(refresh)
     }
 
-    fn destroy_set(&self, id: u32) {
-        self.sets.destroy(id);
+    fn destroy_set(&self, set: u32) {
+        self.reader.lock().engine.sets.destroy(set);
+    }
+
+    fn listable_qps(&self, optional: bool) -> usize {
+        self.sets.capacity(optional)
+    }
+
+    fn count_refused_bind(&self) {
+        self.reader.context.binds_refused.add(1);
+    }
+
+    fn bind(&self, set: u32, qp: &Qp<'_>) -> Result {
+        self.reader.lock().engine.sets.join(set, qp.number())?;
+        self.reader.follow_wraps(&self.reader.read_qp(qp.number()));
+        Ok(())
+    }
+
+    fn unbind(&self, set: u32, qp: &Qp<'_>) {
+        let Some(member) = self.reader.read_qp(qp.number()).engine.leave(qp.number()) else {
+            return;
+        };
+        for (index, name) in self.sets.columns.names().iter().enumerate() {
+            if let count @ 1.. = member.record.value(index, View::Total) {
+                qp.trace(set, name.as_c_str(), count, member.is_exact);
+            }
+        }
+    }
+
+    /// Firmware may clear a QP's counters when it resets the QP, or may not.
+    fn around_reset(&self, qp: &Qp<'_>, reset: &dyn Fn() -> Result) -> Result {
+        let qp = qp.number();
+        self.reader.read_qp(qp).engine.set_resetting(qp, true);
+        let outcome = reset();
+        self.reader.lock().engine.set_resetting(qp, false);
+        drop(self.reader.read_qp(qp));
+        outcome
+    }
+
+    fn member(&self, set: u32, index: usize) -> Option<u32> {
+        self.reader
+            .lock()
+            .engine
+            .sets
+            .get(set)?
+            .qps()
+            .get(index)
+            .copied()
+    }
+
+    fn refresh_set(&self, set: u32, lifespan: Duration) {
+        drop(self.reader.read(Target::Set(set), lifespan));
+    }
+
+    fn read_set(&self, set: u32, values: &mut [u64]) {
+        let state = self.reader.lock();
+        let Some(set) = state.engine.sets.get(set) else {
+            return;
+        };
+        for (value, row) in values.iter_mut().zip(self.sets.listing.rows()) {
+            *value = match row {
+                Row::Firmware(sum) => sum.of(|index| set.shown.get(index).copied().unwrap_or(0)),
+                Row::Age => self.age_ms(&set.refresh),
+                Row::Members => set.qps().len() as u64,
+                _ => 0,
+            };
+        }
     }
 }

@@ -2,61 +2,57 @@
 
 //! The block of counters that firmware writes to host memory unasked.
 
-use core::ops::Deref;
-
 use kernel::{
     new_mutex,
     prelude::*,
-    sync::Mutex, //
+    sync::{
+        Mutex,
+        MutexGuard, //
+    },
 };
 
-use super::software::Context;
-use crate::{
-    counters::{
-        Cell,
+use super::{
+    engine::{
         Field,
         Order,
-        Tally,
+        Record,
+        Sample,
         Width, //
     },
-    fw::stats::{
-        PUSHED,
-        PUSHED_SIZE, //
-    },
+    software::Context,
+};
+use crate::fw::stats::{
+    PUSHED,
+    PUSHED_SIZE, //
 };
 
 #[pin_data]
 pub(super) struct Pushed {
     #[pin]
-    tally: Mutex<Tally<KVec<Cell>>>,
+    record: Mutex<Record>,
     fields: KVec<Field>,
 }
 
 impl Pushed {
-    pub(super) fn new() -> impl PinInit<Self, Error> {
-        try_pin_init!(Self {
-            tally <- new_mutex!(Tally::from_zero(
-                KVec::from_elem(Cell::default(), PUSHED.len(), GFP_KERNEL)?
-            )),
-            fields: {
-                let mut fields = KVec::with_capacity(PUSHED.len(), GFP_KERNEL)?;
-                for (offset, _) in PUSHED {
-                    let field = Field::new(offset, Width::Bits64, Order::Little, PUSHED_SIZE);
-                    fields.push(field.map_err(|_| ERANGE)?, GFP_KERNEL)?;
-                }
-                fields
-            },
-        })
+    pub(super) fn new() -> Result<impl PinInit<Self>> {
+        let mut fields = KVec::with_capacity(PUSHED.len(), GFP_KERNEL)?;
+        for (offset, _) in PUSHED {
+            let field = Field::new(offset, Width::Bits64, Order::Little, PUSHED_SIZE);
+            fields.push(field.map_err(|_| ERANGE)?, GFP_KERNEL)?;
+        }
+        let record = Record::new(&fields)?;
+        Ok(pin_init!(Self { record <- new_mutex!(record), fields }))
     }
 
     /// Returns the totals, in the order of [`PUSHED`].
-    pub(super) fn refresh(&self, context: &Context) -> impl Deref<Target = Tally<KVec<Cell>>> + '_ {
+    pub(super) fn refresh(&self, context: &Context) -> MutexGuard<'_, Record> {
         let mut block = [0; PUSHED_SIZE];
         // Copied under the lock, or two readers could hand in their samples out of order.
-        let mut tally = self.tally.lock();
+        let mut record = self.record.lock();
         context.card.parent().read_pushed_stats(&mut block);
-        context.values_fell.add(tally.sample(&self.fields, &block));
-        tally
+        let falls = record.add(&self.fields, &block, Sample::Next, &mut []);
+        context.values_fell.add(falls);
+        record
     }
 
     /// Returns the total of the field called `name`.

@@ -2,32 +2,19 @@
 
 //! What the driver counts by itself, and the names that those counts go by.
 
-use core::time::Duration;
+use kernel::sync::Arc;
 
-use kernel::{
-    sync::Arc,
-    time::{
-        Instant,
-        Monotonic, //
+use super::View;
+use crate::hw::{
+    tally::{
+        Count,
+        Optional,
+        Tally, //
     },
+    Card,
 };
 
-use crate::{
-    counters::{
-        pace::Freshness,
-        View, //
-    },
-    hw::{
-        tally::{
-            Count,
-            Optional,
-            Tally, //
-        },
-        Card,
-    },
-};
-
-/// What all the sources share: the card, a clock, and the counts of their own troubles.
+/// What all the sources share: the card, and the counts of their own troubles.
 pub(super) struct Context {
     pub(super) card: Arc<Card>,
     pub(super) view: View,
@@ -35,7 +22,6 @@ pub(super) struct Context {
     pub(super) qp_read_failures: Count,
     pub(super) values_fell: Count,
     pub(super) binds_refused: Count,
-    start: Instant<Monotonic>,
     carrier_losses_at_start: u32,
 }
 
@@ -47,22 +33,9 @@ impl Context {
             qp_read_failures: Count::default(),
             values_fell: Count::default(),
             binds_refused: Count::default(),
-            start: Instant::now(),
             carrier_losses_at_start: card.parent().netdev().carrier_losses(),
             card,
         }
-    }
-
-    pub(super) fn now(&self) -> Duration {
-        Duration::from_nanos(self.start.elapsed().as_nanos().unsigned_abs())
-    }
-
-    pub(super) fn age_ms(&self, freshness: &Freshness) -> u64 {
-        freshness.age(self.now()).as_millis() as u64
-    }
-
-    pub(super) fn verb_commands(&self) -> u64 {
-        self.tally().verb_commands.get()
     }
 
     pub(super) fn link_downed(&self) -> u64 {
@@ -116,8 +89,8 @@ pub(super) const DEVICE: [(&str, Read); 25] = [
         c.tally().qp_access_errors.get()
     }),
     ("admin_commands", |c| {
-        c.verb_commands()
-            .saturating_add(c.tally().background_commands.get())
+        let verbs = c.tally().verb_commands.get();
+        verbs.saturating_add(c.tally().background_commands.get())
     }),
     ("admin_failures", |c| c.tally().admin_failures.get()),
     ("admin_timeouts", |c| c.tally().admin_timeouts.get()),

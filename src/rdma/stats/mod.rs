@@ -2,37 +2,42 @@
 
 //! Counters of the device, of its port and of sets of QPs.
 //!
-//! A driver implements [`Counters`] and [`Set`]. Its port counters cover all QPs, bound or not:
-//! this module keeps the core from adding the sets to them.
+//! A driver implements [`Counters`]. Its port counters cover all QPs, bound or not: this module keeps
+//! the core from adding the sets to them. [`internals`] has what that rests on.
 //!
-//! Lock order: the port's `rdma_hw_stats::lock`, `rdma_counter::lock`, a QP's [`Binding`], then
-//! whatever the driver takes. A set's own `rdma_hw_stats::lock` comes before the driver's alone.
+//! Lock order: the port's `rdma_hw_stats::lock`, a QP's [`Binding`], `rdma_counter::lock`,
+//! `State::lists`, then whatever the driver takes. A set's own `rdma_hw_stats::lock` comes before the
+//! driver's alone. Only the first two are held during a wait for the card.
 //!
 //! C header: [`include/rdma/rdma_counter.h`](srctree/include/rdma/rdma_counter.h)
 
+mod internals;
 mod set;
 mod table;
 
 pub(super) use set::Binding;
-pub(crate) use set::{
-    LeavingQp,
-    Set, //
-};
+pub(crate) use set::Qp;
 pub(crate) use table::Table;
 
-use core::ptr;
+use core::{
+    ptr,
+    time::Duration, //
+};
 
 use kernel::{
+    new_mutex,
     prelude::*,
     sync::{
         atomic::{
             Atomic,
             Relaxed, //
         },
-        Arc, //
+        Arc,
+        Mutex, //
     },
 };
 
+use self::internals::Layout;
 use super::{
     device,
     mad::PortCounters,
@@ -52,27 +57,50 @@ pub(crate) enum Scope {
 }
 
 /// The counters of a device. Every method may sleep, and any user can cause a read.
+///
+/// `lifespan` says how long values may be reused. The calls about one QP never overlap.
 pub(crate) trait Counters: Send + Sync {
     /// Returns the same table each time.
     fn table(&self, scope: Scope) -> &Table;
 
-    /// Fills in the value of each counter of [`Scope::Device`].
-    fn read_device(&self, values: &mut [u64]);
-
-    /// Fills in the value of each counter of [`Scope::Port`].
-    fn read_port(&self, values: &mut [u64]);
+    /// Fills in `values`, which are those of the device or of the port from index `first` on.
+    fn read(&self, scope: Scope, lifespan: Duration, first: usize, values: &mut [u64]);
 
     /// Returns what `counters/` shows.
-    fn read_standard(&self) -> PortCounters;
+    fn read_standard(&self, lifespan: Duration) -> PortCounters;
 
     /// Switches the port's optional counter at `index`. All start off.
     fn switch(&self, index: usize, on: bool) -> Result;
 
-    /// Makes a set for a first QP. `optional` says whether it lists the optional counters.
-    fn create_set(&self, optional: bool) -> Result<Arc<dyn Set>>;
+    /// Makes an empty set, and returns its id, which is unique on the device and is not 0.
+    fn create_set(&self) -> Result<u32>;
 
-    /// Forgets a set that has no QP, and frees its id.
-    fn destroy_set(&self, id: u32);
+    /// Forgets a set. It may still have unlisted members, which are unbound later.
+    fn destroy_set(&self, set: u32);
+
+    /// Returns how many QPs netlink can list in a set, with or without the optional counters.
+    fn listable_qps(&self, optional: bool) -> usize;
+
+    /// Hears of a bind by hand that found the list full.
+    fn count_refused_bind(&self);
+
+    /// Adds a QP that is in no set.
+    fn bind(&self, set: u32, qp: &Qp<'_>) -> Result;
+
+    /// Removes a member, which still exists in hardware.
+    fn unbind(&self, set: u32, qp: &Qp<'_>);
+
+    /// Calls `reset`, which tries to move a member to RESET, and returns its result.
+    fn around_reset(&self, qp: &Qp<'_>, reset: &dyn Fn() -> Result) -> Result;
+
+    /// Returns the number of the member at `index`, in any order.
+    fn member(&self, set: u32, index: usize) -> Option<u32>;
+
+    /// Brings a set's values up to date, however long that takes.
+    fn refresh_set(&self, set: u32, lifespan: Duration);
+
+    /// Fills in the value of each counter of [`Scope::Set`], and does not wait for the device.
+    fn read_set(&self, set: u32, values: &mut [u64]);
 }
 
 /// Returns the size in bytes of a netlink reply, header included.
@@ -88,17 +116,38 @@ pub(crate) fn netlink_pads_values() -> bool {
 /// What this module keeps about a device.
 pub(super) struct State {
     pub(super) counters: Arc<dyn Counters>,
+    layout: Layout,
+    /// Guards `ib_qp::counter` of every QP, which the core itself only reads.
+    lists: Pin<KBox<Mutex<()>>>,
     /// The port's live values, once the core has asked for them. It frees them only when it
-    /// unregisters the device, after all QPs are gone.
+    /// unregisters the device, after all QPs and the port's files are gone.
     port_values: Atomic<*mut bindings::rdma_hw_stats>,
 }
 
 impl State {
-    pub(super) fn new(counters: Arc<dyn Counters>) -> Self {
-        Self {
-            counters,
+    pub(super) fn new(counters: Arc<dyn Counters>) -> Result<Self> {
+        Ok(Self {
+            layout: Layout::new(counters.table(Scope::Port), counters.table(Scope::Set))?,
+            lists: KBox::pin_init(new_mutex!(()), GFP_KERNEL)?,
             port_values: Atomic::new(ptr::null_mut()),
+            counters,
+        })
+    }
+
+    /// Returns what the port's file `lifespan` says.
+    pub(super) fn lifespan(&self) -> Duration {
+        match self.port_values.load(Relaxed) {
+            port if port.is_null() => Duration::ZERO,
+            // SAFETY: The port's values outlive all readers.
+            port => unsafe { lifespan(port) },
         }
+    }
+
+    /// Returns whether the current thread is in the core's read of the port.
+    fn is_reading_port(&self) -> bool {
+        let port = self.port_values.load(Relaxed);
+        // SAFETY: The port's values outlive all sets.
+        !port.is_null() && unsafe { internals::is_held(&raw mut (*port).lock) }
     }
 
     /// # Safety
@@ -118,15 +167,12 @@ pub(super) const fn add_operations(ops: &mut bindings::ib_device_ops) {
     set::add_operations(ops);
 }
 
-/// Returns the core's values for one of the device's tables, or null.
-///
 /// # Safety
 ///
-/// `device` is ours, and the result goes to the core as the values of that device.
-unsafe fn alloc(device: *mut bindings::ib_device, scope: Scope) -> *mut bindings::rdma_hw_stats {
-    // SAFETY: The caller vouches for the device. Its state is only ever shared, so the table is
-    // fixed until that is dropped, which is after the core has unregistered the device.
-    unsafe { State::of(device).counters.table(scope).alloc_values() }
+/// `stats` are values that the core has not freed.
+unsafe fn lifespan(stats: *mut bindings::rdma_hw_stats) -> Duration {
+    // SAFETY: The call reads one word of them, atomically.
+    Duration::from_millis(unsafe { bindings::rdma_rs_lifespan_ms(stats) }.into())
 }
 
 /// # Safety
@@ -135,8 +181,12 @@ unsafe fn alloc(device: *mut bindings::ib_device, scope: Scope) -> *mut bindings
 unsafe extern "C" fn alloc_device_callback(
     device: *mut bindings::ib_device,
 ) -> *mut bindings::rdma_hw_stats {
-    // SAFETY: By the core's contract the device is ours.
-    unsafe { alloc(device, Scope::Device) }
+    // SAFETY: By the core's contract the device is ours. Its state is only ever shared, so the table
+    // is fixed until that is dropped, which is after the core has unregistered the device.
+    unsafe {
+        let table = State::of(device).counters.table(Scope::Device);
+        table.alloc_values(0..table.len(), false)
+    }
 }
 
 /// # Safety
@@ -146,8 +196,9 @@ unsafe extern "C" fn alloc_port_callback(
     device: *mut bindings::ib_device,
     _port: u32,
 ) -> *mut bindings::rdma_hw_stats {
-    // SAFETY: By the core's contract the device is ours.
-    unsafe { alloc(device, Scope::Port) }
+    // SAFETY: By the core's contract the device is ours, and it is unregistered before its state is
+    // dropped.
+    unsafe { State::of(device).layout.alloc_port() }
 }
 
 /// # Safety
@@ -157,19 +208,31 @@ unsafe extern "C" fn read_callback(
     device: *mut bindings::ib_device,
     stats: *mut bindings::rdma_hw_stats,
     port: u32,
-    _index: c_int,
+    index: c_int,
 ) -> c_int {
-    // SAFETY: By the core's contract the device is ours. The core uses these values only under
-    // `stats->lock`, which it holds now unless it has yet to publish them.
-    let (state, values) = unsafe { (State::of(device), table::values(stats)) };
-    if port == 0 {
-        state.counters.read_device(values);
+    // SAFETY: By the core's contract the device and the values are ours.
+    let (state, lifespan) = unsafe { (State::of(device), lifespan(stats)) };
+    let scope = if port == 0 {
+        Scope::Device
     } else {
-        state.port_values.store(stats, Relaxed);
-        state.counters.read_port(values);
+        Scope::Port
+    };
+    let count = state.counters.table(scope).len();
+    // A return of `index` says that only that value is new, and then sysfs asks for each itself.
+    let (wanted, returned) = match (scope, index as usize) {
+        (Scope::Port, 0) => (0..count, state.layout.returned()),
+        (_, one) if one < count => (one..one + 1, index),
+        _ => (0..count, count as c_int),
+    };
+    if scope == Scope::Port && state.port_values.xchg(stats, Relaxed) != stats {
+        // SAFETY: The values are the port's, and have not been seen here before.
+        unsafe { state.layout.cut_port(stats) };
     }
-    // Netlink sends as many values as this says, whatever index it asked for.
-    values.len() as c_int
+    // SAFETY: The values were allocated for this scope. The core uses them only under `stats->lock`,
+    // which it holds now unless it has yet to publish them.
+    let values = unsafe { table::values(stats, wanted.clone()) };
+    state.counters.read(scope, lifespan, wanted.start, values);
+    returned
 }
 
 /// # Safety

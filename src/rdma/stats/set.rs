@@ -1,26 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Sets of QPs whose counters are summed. The core calls such a set a counter.
+//!
+//! The core lists a set's QPs in one netlink message. In automatic mode, those that do not fit are
+//! members all the same. They are *unlisted*: the core takes them to be in no set.
 
-use core::{
-    marker::PhantomData,
-    ptr, //
-};
+use core::ptr;
 
 use kernel::{
     new_mutex,
     prelude::*,
     sync::{
-        atomic::Relaxed,
-        Arc,
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
         Mutex, //
     },
 };
 
 use super::{
-    alloc,
+    internals::{
+        self,
+        Unlocked, //
+    },
     table,
-    Scope,
     State, //
 };
 use crate::{
@@ -31,87 +35,108 @@ use crate::{
     },
 };
 
-/// The driver's data for a set. Every method may sleep.
-///
-/// The calls about one QP never overlap.
-pub(crate) trait Set: Send + Sync {
-    /// Unique among the device's sets.
-    fn id(&self) -> u32;
-
-    /// Adds the QP with this number, and returns what other calls will name it by.
-    fn bind(&self, qp_number: u32) -> Result<usize>;
-
-    /// Removes a QP, which still exists in hardware.
-    fn unbind(&self, member: usize, qp: &LeavingQp<'_>);
-
-    /// Calls `reset`, which tries to move a member to RESET, and returns its result.
-    fn around_reset(&self, member: usize, reset: &dyn Fn() -> Result) -> Result;
-
-    /// Fills in the value of each counter of [`Scope::Set`].
-    fn read(&self, values: &mut [u64]);
-}
-
-/// A QP that is leaving its set.
-///
-/// # Invariants
-///
-/// `raw` is a QP that exists throughout `'a`.
-pub(crate) struct LeavingQp<'a> {
-    raw: *mut bindings::ib_qp,
-    set_id: u32,
-    _call: PhantomData<&'a ()>,
-}
-
-impl LeavingQp<'_> {
-    /// Gives one final count to the tracepoint `rdma_qp_counter`, which adds the QP's owner.
-    pub(crate) fn trace(&self, name: &CStr, value: u64, exact: bool) {
-        let name = name.as_char_ptr();
-        // SAFETY: By the type invariant the QP exists, and restrack holds its owner's task until
-        // after `destroy_qp`. The event copies the name.
-        unsafe { bindings::rdma_rs_trace_qp_counter(self.raw, self.set_id, name, value, exact) }
-    }
-}
-
-struct Membership {
-    set: Arc<dyn Set>,
-    member: usize,
-}
-
-/// The set that a QP is in.
-///
-/// The core tests `ib_qp::counter` without a lock, so two binds or two unbinds of one QP can both
-/// reach the driver. That field changes only under this lock, together with its content.
-pub(in crate::rdma) struct Binding(Pin<KBox<Mutex<Option<Membership>>>>);
+/// The id of the set that a QP is a member of. Its lock keeps binds, unbinds and resets of the QP
+/// apart, which the core does not.
+pub(in crate::rdma) struct Binding(Pin<KBox<Mutex<Option<u32>>>>);
 
 impl Binding {
     pub(in crate::rdma) fn new() -> Result<Self> {
         KBox::pin_init(new_mutex!(None), GFP_KERNEL).map(Self)
     }
+}
+
+/// A QP, as far as counters go.
+///
+/// # Invariants
+///
+/// `raw` is a QP of ours that exists throughout `'a`, on the device that has `state`.
+pub(crate) struct Qp<'a> {
+    raw: *mut bindings::ib_qp,
+    state: &'a State,
+    binding: &'a Binding,
+}
+
+impl Qp<'_> {
+    /// # Safety
+    ///
+    /// `raw` is a QP that this module has created, and outlives the result.
+    pub(in crate::rdma) unsafe fn from_raw(raw: *mut bindings::ib_qp) -> Self {
+        // SAFETY: The caller vouches for the QP, and so for its device.
+        let (state, binding) = unsafe { (State::of((*raw).device), qp::binding(raw)) };
+        // INVARIANT: The caller makes the same promise.
+        Self {
+            raw,
+            state,
+            binding,
+        }
+    }
+
+    pub(crate) fn number(&self) -> u32 {
+        // SAFETY: By the type invariant the QP exists, and its number is fixed.
+        unsafe { (*self.raw).qp_num }
+    }
+
+    /// Gives one final count to the tracepoint `rdma_qp_counter`, which adds the QP's owner.
+    pub(crate) fn trace(&self, set: u32, name: &CStr, value: u64, exact: bool) {
+        let name = name.as_char_ptr();
+        // SAFETY: By the type invariant the QP exists, and restrack holds its owner's task until
+        // after `destroy_qp`. The event copies the name.
+        unsafe { bindings::rdma_rs_trace_qp_counter(self.raw, set, name, value, exact) }
+    }
+
+    fn is_listed(&self) -> bool {
+        let _lists = self.state.lists.lock();
+        // SAFETY: By the type invariant the QP exists, and the field changes only under that lock.
+        !unsafe { (*self.raw).counter }.is_null()
+    }
+
+    /// Takes the QP out of its set, unless the core lists it there.
+    pub(in crate::rdma) fn leave_if_unlisted(&self) {
+        let mut binding = self.binding.0.lock();
+        if let Some(set) = binding.take_if(|_| !self.is_listed()) {
+            self.state.counters.unbind(set, self);
+        }
+    }
 
     /// Calls `reset`, which moves the QP to RESET, with the knowledge of its set.
     pub(in crate::rdma) fn around_reset(&self, reset: &dyn Fn() -> Result) -> Result {
-        match &*self.0.lock() {
-            Some(Membership { set, member }) => set.around_reset(*member, reset),
+        match *self.binding.0.lock() {
+            Some(_) => self.state.counters.around_reset(self, reset),
             None => reset(),
         }
     }
+
+    /// Makes the QP a member of `set`, and of no other. `binding` is the content of its lock.
+    fn join(&self, binding: &mut Option<u32>, set: u32) -> Result {
+        if let Some(old) = binding.take_if(|old| *old != set) {
+            self.state.counters.unbind(old, self);
+        }
+        if binding.is_none() {
+            self.state.counters.bind(set, self)?;
+            *binding = Some(set);
+        }
+        Ok(())
+    }
 }
 
-/// The core's struct and the driver's set.
-///
-/// The core frees this without a word if the first bind fails, so there is no set until that
-/// has succeeded. `set` is written only then, before the core publishes the counter, and when the
-/// core frees the struct.
+/// The core's struct, and how many QPs it lists or is about to. That changes under `State::lists`.
 #[repr(C)]
 struct Counter {
     raw: bindings::rdma_counter,
-    set: Option<Arc<dyn Set>>,
+    listed: Atomic<usize>,
 }
 
-fn set_of(counter: *mut bindings::rdma_counter) -> *mut Option<Arc<dyn Set>> {
-    counter
-        .wrapping_byte_add(core::mem::offset_of!(Counter, set))
-        .cast()
+/// # Safety
+///
+/// `counter` is ours, and is alive throughout `'a`.
+unsafe fn parts<'a>(counter: *mut bindings::rdma_counter) -> (&'a State, &'a Atomic<usize>) {
+    // SAFETY: The core has set `device`, and has allocated a whole `Counter`, zeroed.
+    unsafe {
+        (
+            State::of((*counter).device),
+            &(*counter.cast::<Counter>()).listed,
+        )
+    }
 }
 
 pub(super) const fn add_operations(ops: &mut bindings::ib_device_ops) {
@@ -124,13 +149,8 @@ pub(super) const fn add_operations(ops: &mut bindings::ib_device_ops) {
     ops.counter_dealloc = Some(dealloc_callback);
 }
 
-/// # Safety
-///
-/// Only the core calls this, as `counter_init`.
-unsafe extern "C" fn init_callback(counter: *mut bindings::rdma_counter) {
-    // SAFETY: By the core's contract this is a new allocation of the size of a `Counter`.
-    unsafe { set_of(counter).write(None) }
-}
+/// The core frees a counter without a word if its first bind fails, so the driver's set is made there.
+extern "C" fn init_callback(_counter: *mut bindings::rdma_counter) {}
 
 /// # Safety
 ///
@@ -138,8 +158,8 @@ unsafe extern "C" fn init_callback(counter: *mut bindings::rdma_counter) {
 unsafe extern "C" fn alloc_callback(
     counter: *mut bindings::rdma_counter,
 ) -> *mut bindings::rdma_hw_stats {
-    // SAFETY: The core has set `device`, which is ours.
-    unsafe { alloc((*counter).device, Scope::Set) }
+    // SAFETY: By the core's contract the counter is ours, and is freed before the device's state.
+    unsafe { parts(counter).0.layout.alloc_set() }
 }
 
 /// # Safety
@@ -150,130 +170,143 @@ unsafe extern "C" fn bind_callback(
     qp: *mut bindings::ib_qp,
     _port: u32,
 ) -> c_int {
-    errno(|| {
-        // SAFETY: By the core's contract both are ours, and it holds `counter->lock`. The QP's
-        // number and the counter's device and mode are fixed by now.
-        let (existing, binding, counters, number, optional) = unsafe {
-            (
-                (*set_of(counter)).clone(),
-                qp::binding(qp),
-                &State::of((*counter).device).counters,
-                (*qp).qp_num,
-                (*counter).mode.bind_opcnt,
-            )
-        };
-        let mut membership = binding.0.lock();
-        if membership.is_some() {
+    // SAFETY: By the core's contract both are ours, and outlive this call. It publishes a counter
+    // only after the first bind, before which the id is 0.
+    unsafe {
+        let ((state, _), qp) = (parts(counter), Qp::from_raw(qp));
+        if (*counter).id != 0 {
+            return errno(|| bind(counter, &qp));
+        }
+        errno(|| {
+            (*counter).id = state.counters.create_set()?;
+            if (*counter).mode.bind_opcnt {
+                state.layout.list_optional((*counter).stats);
+            }
+            bind(counter, &qp).inspect_err(|_| state.counters.destroy_set((*counter).id))
+        })
+    }
+}
+
+/// # Safety
+///
+/// The arguments are those of `counter_bind_qp`, and the counter has its id.
+unsafe fn bind(counter: *mut bindings::rdma_counter, qp: &Qp<'_>) -> Result {
+    // SAFETY: The core holds the counter's lock and a reference, and the id and the mode are fixed.
+    let (unlocked, (state, listed), set, optional, is_automatic) = unsafe {
+        (
+            Unlocked::new(counter),
+            parts(counter),
+            (*counter).id,
+            (*counter).mode.bind_opcnt,
+            bindings::rdma_rs_binds_automatically(counter),
+        )
+    };
+    let mut binding = qp.binding.0.lock();
+    // The core has tested this without a lock.
+    if qp.is_listed() {
+        return Err(EINVAL);
+    }
+    let lists = state.lists.lock();
+    let has_place = listed.load(Relaxed) < state.counters.listable_qps(optional);
+    listed.add(usize::from(has_place), Relaxed);
+    drop(lists);
+    if !has_place {
+        match is_automatic {
+            true => qp.join(&mut binding, set)?,
+            false => state.counters.count_refused_bind(),
+        }
+        return Err(ENOSPC);
+    }
+
+    let joined = qp.join(&mut binding, set);
+    // An unbind can free the counter as soon as the QP is listed and the lock is free.
+    drop(unlocked);
+    let _lists = state.lists.lock();
+    // SAFETY: `lists` is locked. After a success the core keeps its reference for the QP.
+    let outcome = joined.and_then(|()| unsafe {
+        if !(*qp.raw).counter.is_null() {
             return Err(EINVAL);
         }
-        *membership = Some(match existing {
-            Some(set) => Membership {
-                member: set.bind(number)?,
-                set,
-            },
-            None => {
-                let set = counters.create_set(optional)?;
-                let member = set
-                    .bind(number)
-                    .inspect_err(|_| counters.destroy_set(set.id()))?;
-                // SAFETY: The core publishes a counter only after its first bind, and `stats` is
-                // from `alloc_callback`.
-                unsafe {
-                    (*counter).id = set.id();
-                    table::list_optional((*counter).stats, optional);
-                    set_of(counter).write(Some(set.clone()));
-                }
-                Membership { set, member }
-            }
-        });
-        // SAFETY: The binding is locked. The core keeps the counter for as long as the QP is in it.
-        unsafe { bindings::rdma_rs_set_qp_counter(qp, counter) };
+        bindings::rdma_rs_set_qp_counter(qp.raw, counter);
         Ok(())
-    })
+    });
+    listed.fetch_sub(usize::from(outcome.is_err()), Relaxed);
+    outcome
 }
 
 /// # Safety
 ///
 /// Only the core calls this, as `counter_unbind_qp`.
 unsafe extern "C" fn unbind_callback(qp: *mut bindings::ib_qp, _port: u32) -> c_int {
-    errno(|| {
-        // SAFETY: By the core's contract the QP is ours.
-        let mut membership = unsafe { qp::binding(qp) }.0.lock();
-        // The loser of two unbinds finds the QP in no set, or already in another than the one
-        // that the core has locked and is about to release.
-        let Membership { set, member } = membership
-            // SAFETY: The binding is locked and not empty, so the QP holds a reference to
-            // `counter`.
-            .take_if(|_| unsafe { bindings::rdma_rs_holds_mutex(&raw mut (*(*qp).counter).lock) })
-            .ok_or(EINVAL)?;
-        // INVARIANT: By the core's contract the QP exists during this call.
-        let leaving = LeavingQp {
-            raw: qp,
-            set_id: set.id(),
-            _call: PhantomData,
-        };
-        set.unbind(member, &leaving);
-        // SAFETY: The binding is locked.
-        unsafe { bindings::rdma_rs_set_qp_counter(qp, ptr::null_mut()) };
-        Ok(())
-    })
+    // SAFETY: By the core's contract the QP is ours, and outlives this call.
+    let qp = unsafe { Qp::from_raw(qp) };
+    let lists = qp.state.lists.lock();
+    // SAFETY: `lists` is locked, and a listed QP has a reference to its counter. The core drops that
+    // only after this call.
+    let (counter, _unlocked, (state, listed)) = unsafe {
+        let counter = (*qp.raw).counter;
+        // The later of two unbinds finds the QP in no set, or in another than the core has locked.
+        if counter.is_null() || !internals::is_held(&raw mut (*counter).lock) {
+            return EINVAL.to_errno();
+        }
+        // Before the wait, during which a second unbind can then finish with the counter.
+        bindings::rdma_rs_set_qp_counter(qp.raw, ptr::null_mut());
+        (counter, Unlocked::new(counter), parts(counter))
+    };
+    drop(lists);
+    qp.leave_if_unlisted();
+
+    let _lists = state.lists.lock();
+    // SAFETY: As above.
+    unsafe {
+        // The core frees a set with its last listed QP, so an unlisted member takes that place.
+        let needs_qp = listed.load(Relaxed) == 1 && bindings::rdma_rs_binds_automatically(counter);
+        let member = |index| state.counters.member((*counter).id, index);
+        let mut members = (0..).map_while(|index| Some((index, member(index)?)));
+        let list = |(index, qp)| internals::list_qp(counter, qp, || member(index) == Some(qp));
+        if !(needs_qp && members.any(list)) {
+            listed.fetch_sub(1, Relaxed);
+        }
+    }
+    0
 }
 
-/// The core adds value `i` of every set to value `i` of the port, whatever the two tables hold and
-/// however long they are: while the set lives, unless this returns other than 0, and for good when
-/// it frees the set.
-///
 /// # Safety
 ///
 /// Only the core calls this, as `counter_update_stats`.
 unsafe extern "C" fn update_callback(counter: *mut bindings::rdma_counter) -> c_int {
-    const LEAVE_OUT_OF_PORT: c_int = 1;
-
-    // SAFETY: By the core's contract the counter is ours, and it holds `counter->lock`.
-    let (stats, state) = unsafe { ((*counter).stats, State::of((*counter).device)) };
-    // A read of the port comes here for each of its counters, only to discard the values. It is
-    // told from a dump of the sets by the lock that it holds.
-    let port = state.port_values.load(Relaxed);
-    // SAFETY: The port's values outlive all sets.
-    if !port.is_null() && unsafe { bindings::rdma_rs_holds_mutex(&raw mut (*port).lock) } {
-        return LEAVE_OUT_OF_PORT;
+    // SAFETY: By the core's contract the counter is ours and outlives this call, and it holds
+    // `counter->lock`. These fields are fixed.
+    let ((state, listed), set, stats) =
+        unsafe { (parts(counter), (*counter).id, (*counter).stats) };
+    if state.is_reading_port() {
+        return 0;
     }
-
-    // SAFETY: `counter->lock` is still held, so no bind has borrowed the field.
-    let set = unsafe { (*set_of(counter)).clone() };
-    // A read of the port also takes `counter->lock`, and must not wait while the set is read.
-    // SAFETY: `rdma_counter_query_stats` holds that lock around this call alone, and its caller
-    // keeps the counter alive.
-    unsafe { bindings::mutex_unlock(&raw mut (*counter).lock) };
-    // SAFETY: `stats` is from `alloc_callback`. A dump reads it under `stats->lock`. A port read
-    // does not read it, given what this returns. The release reads it after a call that saw no
-    // reference, by when nothing writes the values any more.
+    // SAFETY: As above.
+    let _unlocked = unsafe { Unlocked::new(counter) };
+    // With no listed QP the core is freeing the set, within a verb.
+    if listed.load(Relaxed) != 0 {
+        state.counters.refresh_set(set, state.lifespan());
+    }
+    // SAFETY: `stats` is from `alloc_callback`. A dump reads the set's part of it under this lock,
+    // and a read of the port reads the other part. The core reads it without the lock to free the
+    // set, but after a call of this that saw no listed QP, when nothing writes it any more.
     unsafe {
         bindings::mutex_lock(&raw mut (*stats).lock);
-        if bindings::rdma_rs_counter_is_released(counter) {
-            // With no values there is nothing to add, and no zeros for a late dump to show. That
-            // dump must not write again, as the release reads this without the lock.
-            if (*stats).num_counters != 0 {
-                (*stats).num_counters = 0;
-            }
-        } else if let Some(set) = set {
-            set.read(table::values(stats));
+        if listed.load(Relaxed) != 0 {
+            let values = table::values(stats, state.layout.set.clone());
+            state.counters.read_set(set, values);
         }
         bindings::mutex_unlock(&raw mut (*stats).lock);
     }
-    // SAFETY: The counter is alive, and the core expects its lock back.
-    unsafe { bindings::mutex_lock(&raw mut (*counter).lock) };
-    LEAVE_OUT_OF_PORT
+    0
 }
 
 /// # Safety
 ///
 /// Only the core calls this, as `counter_dealloc`.
 unsafe extern "C" fn dealloc_callback(counter: *mut bindings::rdma_counter) -> c_int {
-    // SAFETY: By the core's contract the counter is ours, and this is the last call on it.
-    let (set, state) = unsafe { (set_of(counter).read(), State::of((*counter).device)) };
-    if let Some(set) = set {
-        state.counters.destroy_set(set.id());
-    }
+    // SAFETY: By the core's contract the counter is ours, and its first bind has succeeded.
+    unsafe { parts(counter).0.counters.destroy_set((*counter).id) };
     0
 }

@@ -3,6 +3,7 @@
 //! The names of some counters, and the core's array of their values.
 
 use core::{
+    ops::Range,
     ptr,
     slice, //
 };
@@ -14,13 +15,16 @@ use kernel::{
 
 use crate::bindings;
 
+/// What `lifespan` is at first: long enough for a pass over the files of a directory.
+const LIFESPAN_MS: c_ulong = 40;
+
 /// The names of some counters, in order.
 ///
 /// The core registers no device with a name that is repeated or is `lifespan`.
 ///
 /// # Invariants
 ///
-/// Each descriptor's name points into one of `names`. Optional counters come last.
+/// Each descriptor's name points into one of `names`.
 #[derive(Default)]
 pub(crate) struct Table {
     descriptors: KVec<bindings::rdma_stat_desc>,
@@ -46,6 +50,10 @@ impl Table {
         if !optional && self.descriptors.last().is_some_and(is_optional) {
             return Err(EINVAL);
         }
+        self.push_anywhere(name, optional)
+    }
+
+    pub(super) fn push_anywhere(&mut self, name: &CStr, optional: bool) -> Result {
         let name = CString::try_from(name)?;
         let descriptor = bindings::rdma_stat_desc {
             name: name.as_char_ptr(),
@@ -57,16 +65,30 @@ impl Table {
         Ok(self.descriptors.push(descriptor, GFP_KERNEL)?)
     }
 
-    /// Returns zeroed values with the optional ones off, or null if there are none or no memory.
+    /// Adds all the counters of `other`, wherever the optional ones then are.
+    pub(super) fn append(&mut self, other: &Self) -> Result {
+        for (name, descriptor) in other.names.iter().zip(other.descriptors.iter()) {
+            self.push_anywhere(name, is_optional(descriptor))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.descriptors.len()
+    }
+
+    /// Returns zeroed values of which netlink lists those in `listed`, or null without memory.
+    /// `optional` says whether it lists the optional ones among them.
     ///
     /// # Safety
     ///
     /// The table is neither changed nor dropped while the core reads names through the result.
-    pub(super) unsafe fn alloc_values(&self) -> *mut bindings::rdma_hw_stats {
-        // The driver decides how long values are reused. Sysfs still keeps them for a jiffy.
-        const LIFESPAN_MS: c_ulong = 0;
-
-        let Ok(count @ 1..) = c_int::try_from(self.descriptors.len()) else {
+    pub(super) unsafe fn alloc_values(
+        &self,
+        listed: Range<usize>,
+        optional: bool,
+    ) -> *mut bindings::rdma_hw_stats {
+        let Ok(count) = c_int::try_from(self.len()) else {
             return ptr::null_mut();
         };
         // SAFETY: There are `count` descriptors, which the caller keeps valid. Nobody else knows
@@ -75,48 +97,49 @@ impl Table {
             let descriptors = self.descriptors.as_ptr();
             let stats = bindings::rdma_alloc_hw_stats_struct(descriptors, count, LIFESPAN_MS);
             if !stats.is_null() {
-                list_optional(stats, false);
+                self.list(stats, listed, optional);
             }
             stats
         }
     }
-}
 
-/// Sets whether netlink lists the optional counters of `stats`.
-///
-/// # Safety
-///
-/// `stats` is from [`Table::alloc_values`], its table is alive, and nobody else uses it now.
-pub(super) unsafe fn list_optional(stats: *mut bindings::rdma_hw_stats, listed: bool) {
-    const BITS: usize = c_ulong::BITS as usize;
+    /// Sets which of `stats` netlink lists, as [`Self::alloc_values`] does.
+    ///
+    /// # Safety
+    ///
+    /// `stats` is from [`Self::alloc_values`] of this table, and nobody else uses it now.
+    pub(super) unsafe fn list(
+        &self,
+        stats: *mut bindings::rdma_hw_stats,
+        listed: Range<usize>,
+        optional: bool,
+    ) {
+        const BITS: usize = c_ulong::BITS as usize;
 
-    // SAFETY: The core has given `stats` a descriptor and a bit for each counter, and the caller
-    // vouches that they are ours alone.
-    let (descriptors, disabled) = unsafe {
-        let count = (*stats).num_counters as usize;
-        (
-            slice::from_raw_parts((*stats).descs, count),
-            slice::from_raw_parts_mut((*stats).is_disabled, count.div_ceil(BITS)),
-        )
-    };
-    for (word, descriptors) in disabled.iter_mut().zip(descriptors.chunks(BITS)) {
-        *word = descriptors.iter().rev().fold(0, |word, descriptor| {
-            word << 1 | c_ulong::from(!listed && is_optional(descriptor))
-        });
+        // SAFETY: The core has given `stats` a bit for each counter, which the caller lends.
+        let disabled =
+            unsafe { slice::from_raw_parts_mut((*stats).is_disabled, self.len().div_ceil(BITS)) };
+        disabled.fill(0);
+        for (index, descriptor) in self.descriptors.iter().enumerate() {
+            let is_listed = listed.contains(&index) && (optional || !is_optional(descriptor));
+            disabled[index / BITS] |= c_ulong::from(!is_listed) << (index % BITS);
+        }
     }
 }
 
-/// Returns the values of `stats`.
+/// Returns the values of `stats` that are in `range`.
 ///
 /// # Safety
 ///
-/// `stats` is from [`Table::alloc_values`], and nobody else uses its values during `'a`.
-pub(super) unsafe fn values<'a>(stats: *mut bindings::rdma_hw_stats) -> &'a mut [u64] {
-    // SAFETY: At least `num_counters` zeroed values follow the struct, and the caller lends them.
+/// `stats` is from [`Table::alloc_values`] of a table that has `range`, and nobody else uses those
+/// values during `'a`.
+pub(super) unsafe fn values<'a>(
+    stats: *mut bindings::rdma_hw_stats,
+    range: Range<usize>,
+) -> &'a mut [u64] {
+    // SAFETY: A zeroed value for each counter follows the struct, and the caller lends these.
     unsafe {
-        slice::from_raw_parts_mut(
-            (&raw mut (*stats).value).cast(),
-            (*stats).num_counters as usize,
-        )
+        let first = (&raw mut (*stats).value).cast::<u64>().add(range.start);
+        slice::from_raw_parts_mut(first, range.len())
     }
 }

@@ -7,14 +7,17 @@ use std::collections::HashSet;
 use zerocopy::FromBytes;
 
 use crate::{
-    counters::{name_table, Cell, Name, Tally, View},
-    descriptors::parse,
     fw::{
         cqe::Cqe,
         eqe::Eqe,
         identity::{EngineIds, Identity, QueueType},
         stats::BUFFER_SIZE,
         wqe::Format,
+    },
+    stats::{
+        descriptors::parse,
+        engine::{Record, Sample, View},
+        name::{name_table, Name},
     },
 };
 
@@ -81,15 +84,14 @@ pub fn descriptors(data: &[u8]) {
         assert!(seen.insert(name));
     }
 
-    let mut tally = Tally::from_zero(vec![Cell::default(); fields.len()]);
-    let mut values = buffer.clone();
+    let mut record = Record::new(&fields).unwrap();
+    let mut totals = vec![0; fields.len()];
     for _ in 0..3 {
-        let before: Vec<_> = tally.values(View::Total).collect();
-        tally.sample(&fields, &values);
-        assert!(tally
-            .values(View::Total)
-            .zip(before)
-            .all(|(now, then)| now >= then));
-        values.rotate_left(7);
+        record.add(&fields, &buffer, Sample::Next, &mut []);
+        for (index, total) in totals.iter_mut().enumerate() {
+            assert!(record.value(index, View::Total) >= *total);
+            *total = record.value(index, View::Total);
+        }
+        buffer.rotate_left(7);
     }
 }

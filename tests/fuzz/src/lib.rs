@@ -8,20 +8,25 @@
 
 extern crate self as kernel;
 
-#[path = "../../../src/counters/mod.rs"]
-mod counters;
-#[path = "../../../src/stats/descriptors.rs"]
-mod descriptors;
+#[path = "../../host/src/stand_ins.rs"]
+mod containers;
 #[path = "../../../src/fw/mod.rs"]
 mod fw;
+#[path = "../../../src/stats"]
+mod stats {
+    pub(crate) mod descriptors;
+    pub(crate) mod engine;
+    pub(crate) mod name;
+}
 
 mod datapath;
 mod layouts;
 mod stand_ins;
 
+use containers::{prelude, rbtree, xarray};
 pub use datapath::completions;
 pub use layouts::{descriptors, events, identity};
-use stand_ins::{hw, prelude, rdma, verbs};
+use stand_ins::{hw, rdma, verbs};
 
 #[cfg(test)]
 mod tests {

@@ -1,44 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Just enough of the kernel, the rings and the RDMA core for the work queues to build.
-
-pub(crate) mod prelude {
-    use std::ops::{Deref, DerefMut};
-
-    #[derive(Debug)]
-    pub(crate) struct Error;
-    pub(crate) type Result<T = (), E = Error> = std::result::Result<T, E>;
-    pub(crate) const EINVAL: Error = Error;
-    pub(crate) const ENOMEM: Error = Error;
-    pub(crate) const GFP_KERNEL: () = ();
-
-    pub(crate) struct KVVec<T>(Vec<T>);
-
-    impl<T> KVVec<T> {
-        pub(crate) fn with_capacity(count: usize, _flags: ()) -> Result<Self> {
-            Ok(Self(Vec::with_capacity(count)))
-        }
-
-        pub(crate) fn push(&mut self, value: T, _flags: ()) -> Result {
-            self.0.push(value);
-            Ok(())
-        }
-    }
-
-    impl<T> Deref for KVVec<T> {
-        type Target = [T];
-
-        fn deref(&self) -> &[T] {
-            &self.0
-        }
-    }
-
-    impl<T> DerefMut for KVVec<T> {
-        fn deref_mut(&mut self) -> &mut [T] {
-            &mut self.0
-        }
-    }
-}
+//! Just enough of the rings and the RDMA core for the work queues to build.
 
 pub(crate) mod hw {
     use crate::{fw::doorbell, prelude::Result};

@@ -28,6 +28,15 @@ def netlink(device):
 
 
 @pytest.fixture
+def lifespan(device):
+    """The port's file, which gets its value back after the test."""
+    file = device.port / "hw_counters/lifespan"
+    before = file.read_text()
+    yield file
+    file.write_text(before)
+
+
+@pytest.fixture
 def exporter():
     return Exporter()
 

@@ -132,6 +132,23 @@ def commands(model, opcode):
     return model.activity().commands[opcode]
 
 
+def bind_all(netlink, pairs):
+    set_id = None
+    for pair in pairs:
+        for endpoint in pair.a, pair.b:
+            set_id = netlink.bind(endpoint.number, set_id)
+    return set_id
+
+
+def cost(model, read):
+    """The port's and the QPs' commands for one read of stale values."""
+    fresh()
+    model.clear_activity()
+    read()
+    counts = model.activity().commands
+    return counts["stats_vals"], counts["qp_stats_vals"]
+
+
 def wait_for_timer(model, opcode, count=1):
     """Waits until `count` commands that were sent after this call have been answered."""
     start = commands(model, opcode)

@@ -11,6 +11,7 @@ import pytest
 from counters.reading import (
     device_files,
     fresh,
+    only_set,
     port_files,
     rise,
     show,
@@ -104,22 +105,23 @@ def test_the_pushed_block_is_laid_out_as_the_kernels_header_says(lab):
 
 
 @pytest.mark.long
-def test_a_set_holds_as_many_qps_as_stated(device, verbs, auto_mode, netlink):
+def test_a_set_lists_as_many_qps_as_stated(device, verbs, auto_mode, netlink):
     plain, optional = re.search(r"(\d+) with the model's table, or (\d+)", MANUAL).groups()
     numbers = [end.number for pair in ud_pairs(verbs, 110) for end in (pair.a, pair.b)]
     set_id = netlink.bind(numbers[0])
     for number in numbers[1 : int(optional)]:
         netlink.bind(number, set_id)
+    refused = device_files(device)["stats_binds_refused"]
     with pytest.raises(OSError, match="No space"):
         netlink.bind(numbers[-1], set_id)
     for number in numbers[: int(optional)]:
         netlink.unbind(number, set_id)
 
     auto_mode(device)
-    before = device_files(device)["stats_binds_refused"]
     ud_pairs(verbs, 110)
-    assert device_files(device)["stats_binds_refused"] == before + 220 - int(plain)
-    assert sh("rdma -j statistic qp show").partition('"lqpn"')[2].count(",") + 1 == int(plain)
+    found = only_set(device)
+    assert (len(found["lqpn"]), found["active_qps"]) == (int(plain), 220)
+    assert device_files(device)["stats_binds_refused"] == refused + 1
 
 
 @pytest.mark.long

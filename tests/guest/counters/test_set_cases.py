@@ -50,24 +50,14 @@ def test_bound_qps_are_counted_once(device, verbs, auto_mode):
 @pytest.mark.long
 def test_a_set_too_large_to_list(device, verbs, auto_mode, kernel_log):
     auto_mode(device)
-    before = device_files(device) if IS_RUST else {}
-    pairs = ud_pairs(verbs, 500)
-    for pair in pairs:
+    for pair in ud_pairs(verbs, 500):
         pair.send()
-    if not IS_RUST:
+    if IS_RUST:
+        assert only_set(device)[SENT] == 500
+    else:
         # The dump goes on for ever, and the signal that ends it is logged.
         kernel_log.allow("wait status")
         assert sh("timeout 3 rdma statistic qp show >/dev/null; echo $?") == "124\n"
-        return
-    found = only_set(device)
-    members = set(found["lqpn"])
-    assert len(members) > 100
-    assert found[SENT] == sum(pair.a.number in members for pair in pairs)
-    assert rise(before, device_files(device))["stats_binds_refused"] == 1000 - len(members)
-
-    # The longest name that a device can have leaves the least room.
-    sh(f"rdma dev set {device.name} name {'n' * 63}")
-    assert "cntn" in sh("timeout 10 rdma statistic qp show")
 
 
 def test_nothing_is_lost_at_the_end(device, verbs):

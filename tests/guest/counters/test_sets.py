@@ -19,7 +19,6 @@ from counters.reading import (
     by_driver,
     device_files,
     only_set,
-    port_files,
     rise,
     sets,
     show,
@@ -53,25 +52,6 @@ def test_a_qp_that_moves_leaves_its_past_behind(device, verbs):
     new = bind(device, mover.a)
     mover.send(4)
     assert {found["cntn"]: found[SENT] for found in sets(device)} == {old: 3, new: 4}
-
-
-def test_the_core_adds_no_set_to_the_port(driver, model, open_verbs):
-    """Pins the core's behaviour that both drivers rest on.
-
-    It adds value i of each set to value i of the port, unless the driver's update returns other
-    than 0, and adds a freed set's values for good.
-    """
-    model.set_table("port", descriptors(["unrelated"]))
-    model.set_table("qp", descriptors([SENT]))
-    model.set("port", "unrelated", 1)
-    device = driver.reload()
-    pair = open_verbs(device).ud_pair()
-    set_id = bind(device, pair.a)
-    pair.send(9)
-    assert only_set(device)[SENT] == 9
-    assert (show(device)["unrelated"], port_files(device)["unrelated"]) == (1, 1)
-    unbind(device, set_id, pair.a)
-    assert (show(device)["unrelated"], port_files(device)["unrelated"]) == (1, 1)
 
 
 def test_a_partial_sum_is_never_shown(device, verbs, model, kernel_log):

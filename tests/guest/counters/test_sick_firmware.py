@@ -59,7 +59,7 @@ def test_reads_give_the_last_good_values_and_verbs_work(device, verbs, model, ke
     wait_until(lambda: model.activity().in_flight == 0, "the late answers")
     wait_until(lambda: show(device)[SENT] == good[SENT] + 4, "the port to heal")
     wait_until(lambda: only_set(device)[SENT] == 5, "the set to heal")
-    assert 1 <= len(kernel_log.lines(LOGGED)) <= 3
+    assert len(kernel_log.lines(LOGGED)) == 1
 
 
 @pytest.mark.long
@@ -67,8 +67,8 @@ def test_silence_is_waited_for_once_and_resets_nothing(device, verbs, model):
     before = device_files(device)
     model.clear_activity()
     model.fault("stats_vals", "hold")
-    # Well past the 2 s after which a verb's silence is fatal.
-    wait_until(lambda: port_files(device)["stats_age_ms"] > 5000, "the values to age")
+    # Past the 5 s after which a verb's silence is fatal.
+    wait_until(lambda: port_files(device)["stats_age_ms"] > 6000, "the values to age")
     asked = rise(before, device_files(device))["admin_commands"]
     assert 1 <= asked <= 8
     assert commands(model, "rdma_reset_lif") == 0

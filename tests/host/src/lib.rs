@@ -5,12 +5,21 @@
 // The driver uses what the tests do not.
 #![allow(dead_code, unused_imports)]
 
-#[path = "../../../src/counters/mod.rs"]
-mod counters;
-#[path = "../../../src/stats/descriptors.rs"]
-mod descriptors;
+extern crate self as kernel;
+
 #[path = "../../../src/fw/mod.rs"]
 mod fw;
+#[path = "../../../src/stats"]
+mod stats {
+    pub(crate) mod descriptors;
+    pub(crate) mod engine;
+    pub(crate) mod name;
+    pub(crate) mod netlink;
+    pub(crate) mod optional;
+}
 
+mod stand_ins;
 #[cfg(test)]
 mod tests;
+
+use stand_ins::{prelude, rbtree, xarray};

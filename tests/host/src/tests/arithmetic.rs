@@ -1,32 +1,45 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Tallies, sets and gates at their boundaries.
+//! Records and optional counters, at their boundaries and over random tables.
 
-use super::card::{Table, TYPES};
-use crate::counters::{Cell, Gate, Set, Tally, View};
+use std::time::Duration;
+
+use super::{
+    for_seeds,
+    table::{Table, TYPES},
+};
+use crate::stats::{
+    engine::{Record, Sample, View},
+    optional::Optional,
+};
 
 struct One {
     table: Table,
-    tally: Tally<Vec<Cell>>,
+    record: Record,
     falls: u64,
 }
 
 impl One {
-    fn new(code: usize, start: fn(Vec<Cell>) -> Tally<Vec<Cell>>) -> Self {
+    fn new(code: usize) -> Self {
+        let table = Table::of(&[TYPES[code - 1]], [8]);
         Self {
-            table: Table::of(&[TYPES[code - 1]], [8]),
-            tally: start(vec![Cell::default()]),
+            record: Record::new(&table.fields).unwrap(),
+            table,
             falls: 0,
         }
     }
 
+    fn sample(&mut self, value: u64, sample: Sample) {
+        let block = self.table.serve(&[value]);
+        self.falls += self.record.add(&self.table.fields, &block, sample, &mut []);
+    }
+
     /// Samples each value in turn, and returns the total.
     fn after(&mut self, values: &[u64]) -> u64 {
-        for &value in values {
-            let block = self.table.serve(&[value]);
-            self.falls += self.tally.sample(&self.table.fields, &block);
-        }
-        self.tally.values(View::Total).next().unwrap()
+        values
+            .iter()
+            .for_each(|&value| self.sample(value, Sample::Next));
+        self.record.value(0, View::Total)
     }
 }
 
@@ -34,9 +47,9 @@ impl One {
 fn narrow_values_are_widened_in_both_byte_orders() {
     for (codes, start) in [([1, 1], 250), ([2, 5], 65_530), ([3, 6], 4_294_967_290)] {
         for code in codes {
-            let mut one = One::new(code, Tally::from_zero);
+            let mut one = One::new(code);
             assert_eq!(one.after(&[start, start + 10]), start + 10);
-            assert_eq!(one.tally.values(View::Raw).next(), Some(4));
+            assert_eq!(one.record.value(0, View::Raw), 4);
             assert_eq!(one.falls, 0);
         }
     }
@@ -45,14 +58,14 @@ fn narrow_values_are_widened_in_both_byte_orders() {
 #[test]
 fn wide_values_keep_their_high_half() {
     for code in [4, 7] {
-        let mut one = One::new(code, Tally::from_zero);
+        let mut one = One::new(code);
         assert_eq!(one.after(&[5_000_000_000]), 5_000_000_000);
     }
 }
 
 #[test]
 fn a_wide_value_that_falls_adds_nothing_and_goes_on() {
-    let mut one = One::new(4, Tally::from_zero);
+    let mut one = One::new(4);
     assert_eq!(one.after(&[100, 30]), 100);
     assert_eq!(one.after(&[35]), 105);
     assert_eq!(one.falls, 1);
@@ -60,19 +73,19 @@ fn a_wide_value_that_falls_adds_nothing_and_goes_on() {
 
 #[test]
 fn a_total_stops_at_the_largest_value() {
-    let mut one = One::new(4, Tally::from_zero);
+    let mut one = One::new(4);
     assert_eq!(one.after(&[u64::MAX - 1, 0, 9]), u64::MAX);
 }
 
 #[test]
 fn all_ones_is_no_value() {
-    let mut one = One::new(4, Tally::from_zero);
+    let mut one = One::new(4);
     assert_eq!(one.after(&[7, u64::MAX]), 7);
     assert_eq!(one.after(&[9]), 9);
 
-    let mut member = One::new(4, Tally::from_next_sample);
-    assert_eq!(member.after(&[u64::MAX]), 0);
-    assert_eq!(member.tally.values(View::Raw).next(), Some(0));
+    let mut member = One::new(4);
+    member.sample(u64::MAX, Sample::Baseline);
+    assert_eq!(member.record.value(0, View::Raw), 0);
     assert_eq!(member.after(&[500, 502]), 2);
     assert_eq!(one.falls + member.falls, 0);
 }
@@ -80,53 +93,67 @@ fn all_ones_is_no_value() {
 #[test]
 fn an_announced_clear_is_neither_a_wrap_nor_a_fall() {
     for code in [2, 4] {
-        let mut one = One::new(code, Tally::from_zero);
+        let mut one = One::new(code);
         one.after(&[100]);
-        one.tally.begin_clear();
-        assert_eq!(one.after(&[101]), 101);
-        one.tally.end_clear();
-        assert_eq!(one.after(&[0, 150]), 251);
+        one.sample(101, Sample::MayBeCleared);
+        one.sample(0, Sample::MayBeCleared);
+        assert_eq!(one.after(&[150]), 251);
         assert_eq!(one.falls, 0);
     }
 }
 
 #[test]
 fn a_short_block_changes_nothing() {
-    let mut one = One::new(4, Tally::from_zero);
+    let mut one = One::new(4);
     one.after(&[7]);
-    one.tally.sample(&one.table.fields, &[1; 15]);
+    one.record
+        .add(&one.table.fields, &[1; 15], Sample::Next, &mut []);
     assert_eq!(one.after(&[]), 7);
 }
 
 #[test]
-fn the_raw_view_of_a_set_sums_its_present_members() {
-    let mut set = Set::new(vec![0], vec![0]);
-    let mut members = [(); 2].map(|()| One::new(2, Tally::from_next_sample));
-    members[0].after(&[65_536 + 3]);
-    members[1].after(&[40]);
-    for (count, sum) in [(2, 43), (1, 3)] {
-        set.begin_raw();
-        for member in &members[..count] {
-            set.publish_raw(&member.tally);
+fn any_table_is_exact_through_wraps_and_falls() {
+    for_seeds(300, |rng| {
+        let table = Table::random(rng);
+        let mut record = Record::new(&table.fields).unwrap();
+        let [mut raw, mut truth, mut sums] = [(); 3].map(|()| vec![0; table.len()]);
+        for _ in 0..30 {
+            let mut lowered = 0;
+            for (index, column) in table.columns.iter().enumerate() {
+                if column.size == 8 && raw[index] > 0 && rng.u8(..8) == 0 {
+                    raw[index] = rng.u64(..raw[index]);
+                    lowered += 1;
+                } else {
+                    let some = rng.u64(..=column.span());
+                    let rise = rng.choice([0, 1, some, column.span()]).unwrap();
+                    raw[index] += rise;
+                    truth[index] += rise;
+                }
+            }
+            let falls = record.add(&table.fields, &table.serve(&raw), Sample::Next, &mut sums);
+            let totals: Vec<_> = (0..table.len())
+                .map(|at| record.value(at, View::Total))
+                .collect();
+            assert_eq!((falls, &totals, &sums), (lowered, &truth, &truth));
         }
-        assert_eq!(set.shown(), [sum]);
-    }
+    });
 }
 
 #[test]
-fn a_gate_counts_only_while_open() {
-    let mut gate = Gate::default();
-    gate.follow(10);
-    gate.switch(true);
-    gate.follow(20);
-    gate.follow(25);
-    gate.switch(true);
-    gate.follow(26);
-    gate.switch(false);
-    gate.follow(90);
-    assert_eq!(gate.count(), 6);
-    gate.switch(true);
-    gate.follow(100);
-    gate.follow(101);
-    assert_eq!(gate.count(), 7);
+fn an_optional_counter_counts_only_while_on() {
+    let at = Duration::from_secs;
+    let mut optional = Optional::default();
+    optional.follow(10, at(1));
+    optional.switch(true, at(3));
+    // This total is older than the switch, as after a failed read.
+    optional.follow(15, at(2));
+    optional.follow(20, at(3));
+    optional.follow(25, at(4));
+    optional.switch(true, at(5));
+    optional.follow(26, at(5));
+    optional.switch(false, at(6));
+    assert_eq!(optional.follow(90, at(7)), 6);
+    optional.switch(true, at(8));
+    optional.follow(100, at(8));
+    assert_eq!(optional.follow(101, at(9)), 7);
 }

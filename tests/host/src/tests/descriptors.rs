@@ -2,11 +2,13 @@
 
 //! The firmware's descriptors, well formed and not.
 
-use super::{card::descriptor, for_seeds};
+use super::{for_seeds, table::descriptor};
 use crate::{
-    counters::{Cell, Misfit, Tally},
-    descriptors::{parse, Flaw},
     fw::stats::BUFFER_SIZE,
+    stats::{
+        descriptors::{parse, Flaw},
+        engine::{Misfit, Record, Sample},
+    },
 };
 
 #[test]
@@ -51,6 +53,8 @@ fn any_bytes_give_fields_inside_the_buffer() {
         }
         let fields: Vec<_> = parse(&page).filter_map(|entry| entry.field.ok()).collect();
         assert!(fields.iter().all(|field| field.end() <= BUFFER_SIZE));
-        Tally::from_zero(vec![Cell::default(); fields.len()]).sample(&fields, &page);
+        Record::new(&fields)
+            .unwrap()
+            .add(&fields, &page, Sample::Next, &mut []);
     });
 }

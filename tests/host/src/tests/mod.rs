@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
 mod arithmetic;
-mod card;
 mod descriptors;
+mod engine;
 mod fw;
-mod histories;
 mod names;
 mod netlink;
-mod pace;
+mod table;
 
 use fastrand::Rng;
 

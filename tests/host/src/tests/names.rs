@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 
 use super::for_seeds;
-use crate::counters::{name_table, Name};
+use crate::stats::name::{name_table, Name};
 
 fn named(texts: &[&[u8]]) -> Vec<String> {
     let mut names = vec![Name::EMPTY; texts.len()];

@@ -5,7 +5,7 @@
 use fastrand::Rng;
 
 use super::for_seeds;
-use crate::counters::{Name, Netlink};
+use crate::stats::{name::Name, netlink::Netlink};
 
 /// A reply as the core builds it. Only its length matters.
 struct Reply {

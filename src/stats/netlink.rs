@@ -6,7 +6,7 @@
 //! message. A port that outgrows it cannot be read, and a set that does makes a dump go on for
 //! ever. The sizes follow `drivers/infiniband/core/nldev.c`.
 
-use super::Name;
+use super::name::Name;
 
 const NEST: usize = attribute(0);
 const SCALAR: usize = attribute(4);

@@ -1,14 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A plain stand-in for firmware: it knows the true counts, and serves them cut to their widths.
+//! Tables of descriptors, and the buffers in which firmware serves counts cut to their widths.
 
 use fastrand::Rng;
 use zerocopy::IntoBytes;
 
 use crate::{
-    counters::Field,
-    descriptors,
     fw::stats::{Descriptor, BUFFER_SIZE},
+    stats::{descriptors, engine::Field},
 };
 
 /// Type code, size in bytes, and whether it is big-endian.

@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! All that this module takes from the RDMA core's code and not from its headers.
+//!
+//! `tests/guest/counters/test_core.py` has a test for each fact, under the same number.
+//!
+//! 1. The core adds value `i` of every set to value `i` of the port, whatever the two tables hold
+//!    and however long they are, and for good when it frees the set. Sysfs counts its files after
+//!    its first call of `get_hw_stats`. See [`Layout`].
+//! 2. Netlink sends as many of the port's values as `get_hw_stats` returns, but for the disabled
+//!    ones, and always asks for index 0. Sysfs keeps its own copy for `lifespan` only after a return
+//!    of `num_counters`. See [`Layout::returned`].
+//! 3. A read of the port calls `counter_update_stats` of every set, for each counter, and holds the
+//!    lock of the port's values. A dump of the sets does not. See [`is_held`].
+//! 4. The core holds `rdma_counter::lock` around each callback alone, guards nothing of its own with
+//!    it, and takes it in a read of the port. See [`Unlocked`].
+//! 5. The core ignores a failed automatic bind, lists the QPs whose `counter` is set, and keeps one
+//!    reference to the set for each. It destroys no QP that restrack has lent. See [`list_qp`].
+
+use core::{
+    ops::Range,
+    ptr, //
+};
+
+use kernel::prelude::*;
+
+use super::Table;
+use crate::bindings;
+
+/// One table for the port and for the sets, in which each hides the other's part.
+///
+/// So the core adds only zeros to what the port shows, and never goes past the end of its values.
+pub(super) struct Layout {
+    table: Table,
+    pub(super) port: Range<usize>,
+    pub(super) set: Range<usize>,
+}
+
+impl Layout {
+    pub(super) fn new(port: &Table, set: &Table) -> Result<Self> {
+        let mut table = Table::default();
+        table.append(port)?;
+        table.append(set)?;
+        // Hidden by both. `returned` needs a value after the port's, even if sets have none.
+        table.push_anywhere(c"", false)?;
+        Ok(Self {
+            table,
+            port: 0..port.len(),
+            set: port.len()..port.len() + set.len(),
+        })
+    }
+
+    /// Returns values for the port, with the optional ones off, or null.
+    ///
+    /// # Safety
+    ///
+    /// `self` outlives the core's use of the result.
+    pub(super) unsafe fn alloc_port(&self) -> *mut bindings::rdma_hw_stats {
+        // SAFETY: The caller keeps the table, which never changes.
+        unsafe { self.table.alloc_values(self.port.clone(), false) }
+    }
+
+    /// Cuts the sets' part off the values that sysfs shows, as it makes a file even for a hidden one.
+    /// The core has other values for the port, to which it adds freed sets. Those stay whole.
+    ///
+    /// # Safety
+    ///
+    /// `stats` is from [`Self::alloc_port`], and this is the first call of `get_hw_stats` for it.
+    pub(super) unsafe fn cut_port(&self, stats: *mut bindings::rdma_hw_stats) {
+        // SAFETY: The core makes that call before it publishes the values.
+        unsafe { (*stats).num_counters = self.port.end as c_int };
+    }
+
+    /// Returns values for a set, with the optional ones off, or null.
+    ///
+    /// # Safety
+    ///
+    /// `self` outlives the core's use of the result.
+    pub(super) unsafe fn alloc_set(&self) -> *mut bindings::rdma_hw_stats {
+        match self.set.is_empty() {
+            true => ptr::null_mut(),
+            // SAFETY: The caller keeps the table, which never changes.
+            false => unsafe { self.table.alloc_values(self.set.clone(), false) },
+        }
+    }
+
+    /// Has netlink list the optional counters of a set.
+    ///
+    /// # Safety
+    ///
+    /// `stats` is from [`Self::alloc_set`], and nobody else uses it now.
+    pub(super) unsafe fn list_optional(&self, stats: *mut bindings::rdma_hw_stats) {
+        // SAFETY: The caller makes the same promise.
+        unsafe { self.table.list(stats, self.set.clone(), true) }
+    }
+
+    /// What `get_hw_stats` returns for index 0 of the port: all values for netlink, and no second
+    /// cache in sysfs, which would double `lifespan` and never be shorter than a jiffy.
+    pub(super) fn returned(&self) -> c_int {
+        self.port.end as c_int + 1
+    }
+}
+
+/// Returns whether the current thread holds `lock`, which says what the core is doing.
+///
+/// # Safety
+///
+/// `lock` is an initialised mutex.
+pub(super) unsafe fn is_held(lock: *mut bindings::mutex) -> bool {
+    // SAFETY: The call reads one word of the mutex, atomically.
+    unsafe { bindings::rdma_rs_holds_mutex(lock) }
+}
+
+/// A set's lock, let go until this is dropped, so that a wait for the card holds up nobody else.
+///
+/// # Invariants
+///
+/// The counter outlives this, and the current thread does not hold its lock.
+pub(super) struct Unlocked(*mut bindings::rdma_counter);
+
+impl Unlocked {
+    /// # Safety
+    ///
+    /// The core holds the lock of `counter` for the current callback, and the counter outlives the
+    /// result, which is dropped before that callback returns.
+    pub(super) unsafe fn new(counter: *mut bindings::rdma_counter) -> Self {
+        // SAFETY: The current thread holds the lock.
+        unsafe { bindings::mutex_unlock(&raw mut (*counter).lock) };
+        // INVARIANT: The caller keeps the counter.
+        Self(counter)
+    }
+}
+
+impl Drop for Unlocked {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant the counter is alive, and its lock is not ours.
+        unsafe { bindings::mutex_lock(&raw mut (*self.0).lock) }
+    }
+}
+
+/// Lists QP `number` in `counter`, as a bind by the core would, if it exists, is in no list, and
+/// `is_member` then still agrees. Returns whether it did.
+///
+/// # Safety
+///
+/// The caller has a reference to `counter`, and holds the lock that guards each `ib_qp::counter`.
+pub(super) unsafe fn list_qp(
+    counter: *mut bindings::rdma_counter,
+    number: u32,
+    is_member: impl FnOnce() -> bool,
+) -> bool {
+    // SAFETY: The counter is alive. Restrack keeps the QP until the put, and the QP's destroy looks at
+    // `counter` only after that, so it drops the reference that is taken here.
+    unsafe {
+        let qp = bindings::rdma_rs_qp_get((*counter).device, number);
+        if qp.is_null() {
+            return false;
+        }
+        let can_list = (*qp).counter.is_null() && is_member();
+        if can_list {
+            bindings::rdma_rs_counter_get(counter);
+            bindings::rdma_rs_set_qp_counter(qp, counter);
+        }
+        bindings::rdma_rs_qp_put(qp);
+        can_list
+    }
+}

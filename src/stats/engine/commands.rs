@@ -1,0 +1,207 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The statistics commands that the firmware has not answered, and what that says of its health.
+
+use core::time::Duration;
+
+use kernel::prelude::*;
+
+use super::Target;
+
+/// How many buffers the card can own at once.
+pub(crate) const BUFFERS: usize = 46;
+
+/// A command is lost after this much silence. It allows for firmware that takes a second.
+pub(crate) const LOST_AFTER: Duration = Duration::from_millis(1250);
+
+/// Why some values were not read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Failure {
+    Refused,
+    Silent,
+    /// There is no memory for a buffer, or no room in the admin queue.
+    NoRoom,
+    /// The card has been stopped.
+    Stopped,
+}
+
+/// A bit for each buffer whose command has been answered.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Answers {
+    pub(crate) all: u64,
+    pub(crate) refused: u64,
+}
+
+/// The admin queue, with numbered buffers. No method waits for the card.
+pub(crate) trait Firmware {
+    /// Asks for the values of `qp`, or else of the port. If the last command for `buffer` has no
+    /// answer yet, it never gets one.
+    fn post(&mut self, buffer: usize, qp: Option<u32>) -> Result<(), Failure>;
+
+    /// Returns the answers that have come since the last call, or `None` if the card has stopped.
+    fn answers(&mut self) -> Option<Answers>;
+
+    /// Returns a copy of what an answered command has left in `buffer`.
+    fn values(&mut self, buffer: usize) -> &[u8];
+
+    /// Returns when the command for `buffer` was sent, or when one in front of it was last answered.
+    fn last_progress(&self, buffer: usize) -> Duration;
+
+    /// Returns how many commands verbs have sent.
+    fn verb_commands(&self) -> u64;
+}
+
+/// Why a command was sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// For the port, or for the QP of a verb.
+    Single,
+    /// To refresh this set.
+    Set(u32),
+    /// To see a QP's values before they wrap twice.
+    Sweep,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    Awaited,
+    /// A reader has stopped waiting for it.
+    Overdue,
+    /// No answer is expected, but the buffer is still the card's.
+    Lost,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Command {
+    /// Whose values it asks for, unless they are of no use any more.
+    pub(super) target: Option<Target>,
+    pub(super) purpose: Purpose,
+    pub(super) state: State,
+    pub(super) sequence: u64,
+    pub(super) posted: Duration,
+    pub(super) buffer: usize,
+}
+
+pub(super) struct Commands<F> {
+    pub(super) firmware: F,
+    /// Oldest first. Only the last for each target can be in flight.
+    unanswered: KVec<Command>,
+    /// The last number that was given to a command or to the start of a refresh.
+    pub(super) sequence: u64,
+    last_answered: u64,
+    last_lost: u64,
+    /// That of the last answer that came in time.
+    pub(super) latency: Duration,
+    pub(super) timeouts: u64,
+}
+
+impl<F: Firmware> Commands<F> {
+    pub(super) fn new(firmware: F) -> Result<Self> {
+        Ok(Self {
+            firmware,
+            unanswered: KVec::with_capacity(BUFFERS, GFP_KERNEL)?,
+            sequence: 0,
+            last_answered: 0,
+            last_lost: 0,
+            latency: Duration::ZERO,
+            timeouts: 0,
+        })
+    }
+
+    /// Returns the commands that are not lost, oldest first.
+    pub(super) fn in_flight(&self) -> impl Iterator<Item = &Command> {
+        self.unanswered.iter().filter(|it| it.state != State::Lost)
+    }
+
+    pub(super) fn find(&self, target: Target) -> Option<&Command> {
+        self.in_flight().find(|it| it.target == Some(target))
+    }
+
+    /// Returns whether a command is lost, and nothing that was sent after it has been answered.
+    pub(super) fn is_silent(&self) -> bool {
+        self.last_lost > self.last_answered
+    }
+
+    /// Makes the answers that are owed for `target` count for nothing.
+    pub(super) fn discard(&mut self, target: Target) {
+        for command in self.unanswered.iter_mut() {
+            command.target.take_if(|it| *it == target);
+        }
+    }
+
+    pub(super) fn post(
+        &mut self,
+        now: Duration,
+        target: Target,
+        purpose: Purpose,
+    ) -> Result<(), Failure> {
+        if self.unanswered.len() == BUFFERS {
+            // Or a long spell of losses would end all reading. A card answers in order, so it is
+            // done with the oldest before it writes to that buffer again.
+            let lost = self.unanswered.iter().find(|it| it.state == State::Lost);
+            let lost = lost.ok_or(Failure::NoRoom)?.sequence;
+            self.unanswered.retain(|it| it.sequence != lost);
+        }
+        let used = self.unanswered.iter().map(|it| 1 << it.buffer).sum::<u64>();
+        let buffer = used.trailing_ones() as usize;
+        self.firmware.post(buffer, target.qp())?;
+        self.sequence += 1;
+        let command = Command {
+            target: Some(target),
+            purpose,
+            state: State::Awaited,
+            sequence: self.sequence,
+            posted: now,
+            buffer,
+        };
+        let pushed = self.unanswered.push_within_capacity(command);
+        pushed.map_err(|_| Failure::NoRoom)
+    }
+
+    /// Removes and returns the oldest command that has one of `answers`.
+    pub(super) fn take_answered(&mut self, now: Duration, answers: u64) -> Option<Command> {
+        let is_answered = |it: &Command| answers >> it.buffer & 1 != 0;
+        let index = self.unanswered.iter().position(is_answered)?;
+        let mut command = self.unanswered.remove(index).ok()?;
+        // Samples must come in order, and firmware may have run a lost command after a later one.
+        for (at, other) in self.unanswered.iter_mut().enumerate() {
+            if other.target == command.target && at < index {
+                other.target = None;
+            } else if other.target == command.target && is_answered(other) {
+                command.target = None;
+            }
+        }
+        self.last_answered = self.last_answered.max(command.sequence);
+        if command.state != State::Lost {
+            self.latency = now.saturating_sub(command.posted);
+        }
+        Some(command)
+    }
+
+    /// Returns the oldest command in flight, as it was, if it is lost from now on: because the card
+    /// has stopped, has answered a later one, or has been silent for too long.
+    pub(super) fn take_lost(&mut self, now: Duration, is_stopped: bool) -> Option<Command> {
+        let mut commands = self.unanswered.iter_mut();
+        let oldest = commands.find(|it| it.state != State::Lost)?;
+        let is_old = |moment| now >= moment + LOST_AFTER;
+        let is_silent = is_old(oldest.posted) && is_old(self.firmware.last_progress(oldest.buffer));
+        if !is_stopped && !is_silent && oldest.sequence > self.last_answered {
+            return None;
+        }
+        let command = *oldest;
+        oldest.state = State::Lost;
+        self.last_lost = command.sequence;
+        self.timeouts += u64::from(command.state == State::Awaited && !is_stopped);
+        Some(command)
+    }
+
+    /// Notes that a reader has stopped waiting for the commands that `is_its` accepts.
+    pub(super) fn give_up(&mut self, is_its: impl Fn(&Command) -> bool) {
+        for command in self.unanswered.iter_mut() {
+            if command.state == State::Awaited && is_its(command) {
+                command.state = State::Overdue;
+                self.timeouts += 1;
+            }
+        }
+    }
+}

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How many QPs to ask about at once, on firmware that also serves verbs.
+
+use core::time::Duration;
+
+/// A limit on the commands in flight.
+///
+/// Firmware that overlaps commands answers a deep queue as fast as a short one, and the window
+/// opens. Firmware that takes them in turn makes the queue show as delay, and the window closes
+/// until a verb would wait little. While there are verbs, the window is one command.
+#[derive(Default)]
+pub(super) struct Window {
+    size: usize,
+    /// The shortest latency since the queue was last empty.
+    fastest: Duration,
+    verb_commands: u64,
+    verb_seen: Option<Duration>,
+    used: Option<Duration>,
+}
+
+impl Window {
+    pub(super) const MAX: usize = 32;
+    /// Two keep a serial firmware busy while the host handles an answer.
+    const MIN: usize = 2;
+    /// The delay from queueing that is always acceptable.
+    const QUEUEING: Duration = Duration::from_millis(2);
+    /// How long what was seen of the firmware, and of verbs, is taken to hold.
+    const MEMORY: Duration = Duration::from_millis(20);
+
+    /// Returns how many more commands may be sent, given a running count of the verbs' commands.
+    pub(super) fn room(&mut self, now: Duration, in_flight: usize, verb_commands: u64) -> usize {
+        let is_recent = |then: Option<Duration>| then.is_some_and(|then| now < then + Self::MEMORY);
+        if in_flight == 0 {
+            self.fastest = Duration::MAX;
+            if !is_recent(self.used) {
+                (self.size, self.verb_commands) = (Self::MIN, verb_commands);
+            }
+        }
+        if verb_commands != self.verb_commands {
+            (self.size, self.verb_commands) = (Self::MIN, verb_commands);
+            self.verb_seen = Some(now);
+        }
+        let limit = match is_recent(self.verb_seen) {
+            true => 1,
+            false => self.size,
+        };
+        limit.saturating_sub(in_flight)
+    }
+
+    /// Notes an answer that took `latency`, and was one of `in_flight`.
+    pub(super) fn answered(&mut self, now: Duration, latency: Duration, in_flight: usize) {
+        self.used = Some(now);
+        self.fastest = self.fastest.min(latency);
+        if latency.saturating_sub(self.fastest) > Self::QUEUEING.max(self.fastest) {
+            self.size = self.size.saturating_sub(1).max(Self::MIN);
+        } else if self.size < 2 * in_flight && self.size < Self::MAX {
+            // Only a window that is in use has been shown to be harmless.
+            self.size += 1;
+        }
+    }
+}

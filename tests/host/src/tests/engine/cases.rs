@@ -1,0 +1,226 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the manual says of the engine, one claim at a time.
+
+use std::time::Duration;
+
+use super::{
+    card::{Card, Fate},
+    ms, Host,
+};
+use crate::stats::engine::{Target, View, Width, BUFFERS};
+
+const WIDE: [Width; 2] = [Width::Bits64; 2];
+const NONE: Duration = Duration::ZERO;
+
+/// Returns a host with one set of `qps` members, on firmware that takes commands in turn.
+fn with_set(qps: u32, latency: Duration, widths: [Width; 2]) -> (Host, u32) {
+    with_set_in(View::Total, qps, latency, widths)
+}
+
+fn with_set_in(view: View, qps: u32, latency: Duration, widths: [Width; 2]) -> (Host, u32) {
+    let mut host = Host::new(Card::default(), widths, view);
+    host.card().qps = vec![[0; 2]; qps as usize];
+    let set = host.create_set();
+    for qp in 0..qps {
+        host.engine.sets.join(set, qp).unwrap();
+        host.read(Target::Qp(qp), NONE);
+    }
+    host.pass(ms(100));
+    let mut card = host.card();
+    (
+        card.latency,
+        card.port_commands,
+        card.qp_commands,
+        card.deepest_queue,
+    ) = (latency, 0, 0, 0);
+    drop(card);
+    (host, set)
+}
+
+fn count_on_all(host: &Host, rise: u64) {
+    let card = &mut *host.card();
+    for counts in card.qps.iter_mut().chain([&mut card.port]) {
+        *counts = counts.map(|count| count + rise);
+    }
+}
+
+#[test]
+fn a_set_of_20_000_is_summed_in_the_firmwares_time_and_the_port_takes_one_command() {
+    let (mut host, set) = with_set(20_000, ms(1), WIDE);
+    count_on_all(&host, 3);
+    assert_eq!(host.read(Target::Set(set), NONE), ms(20_000));
+    assert_eq!(host.read(Target::Port, NONE), ms(1));
+    assert_eq!((host.set(set), host.port()), ([60_000; 2], [3; 2]));
+    let card = host.card();
+    assert_eq!((card.qp_commands, card.port_commands), (20_000, 1));
+}
+
+#[test]
+fn values_are_reused_for_their_lifespan_from_the_end_of_a_refresh() {
+    let (mut host, set) = with_set(1, ms(100), WIDE);
+    for target in [Target::Port, Target::Set(set)] {
+        assert_eq!(host.read(target, ms(40)), ms(100));
+        host.pass(ms(39));
+        assert_eq!(host.read(target, ms(40)), NONE);
+        assert_eq!(host.read(target, NONE), ms(100));
+        host.pass(ms(40));
+        assert_eq!(host.read(target, ms(40)), ms(100));
+    }
+}
+
+#[test]
+fn the_age_of_values_runs_from_the_start_of_their_refresh() {
+    let (mut host, _) = with_set(0, ms(100), WIDE);
+    let start = host.now();
+    host.read(Target::Port, NONE);
+    host.card().fates.push_back(Fate::Refused);
+    host.read(Target::Port, NONE);
+    assert_eq!(host.engine.port_refresh.sampled, start);
+}
+
+#[test]
+fn a_silent_card_is_waited_for_in_full_once() {
+    let (mut host, _) = with_set(0, ms(1), WIDE);
+    host.card().fates.extend([Fate::Lost; 100]);
+    let mut waits = Vec::new();
+    while host.now() < ms(20_000) {
+        waits.extend(Some(host.read(Target::Port, NONE)).filter(|wait| !wait.is_zero()));
+        host.pass(ms(10));
+    }
+    assert_eq!(waits[0], ms(200));
+    assert_eq!(waits[1..], [ms(20); 15]);
+}
+
+#[test]
+fn a_spell_of_losses_that_uses_up_the_buffers_ends_like_any_other() {
+    let (mut host, set) = with_set(3, ms(50), WIDE);
+    host.card().fates.extend([Fate::Lost; 10 * BUFFERS]);
+    while !host.card().fates.is_empty() {
+        count_on_all(&host, 1);
+        host.read(Target::Port, NONE);
+        host.read(Target::Set(set), NONE);
+        host.pass(ms(100));
+    }
+    assert_eq!((host.port(), host.set(set)), ([0; 2], [0; 2]));
+    let (end, count) = (host.now(), host.card().port[0]);
+    while (host.port(), host.set(set)) != ([count; 2], [3 * count; 2]) {
+        host.pass(ms(100));
+        host.read(Target::Port, NONE);
+        host.read(Target::Set(set), NONE);
+        assert!(host.now() - end < ms(2000));
+    }
+}
+
+#[test]
+fn the_port_moves_with_the_first_answer_after_a_stall_and_the_backlog_drains() {
+    for (stall, moves_at) in [(10_000, 11_000), (100_000, 300_000)] {
+        let (mut host, _) = with_set(0, ms(1000), [Width::Bits8; 2]);
+        host.pass(ms(300));
+        host.card().fates.push_back(Fate::Late(ms(stall)));
+        host.pass(ms(1300));
+        count_on_all(&host, 5);
+        host.pass(ms(moves_at));
+        assert_eq!(host.port(), [5; 2]);
+        host.pass(ms(stall));
+        assert!(host.card().backlog() <= 1);
+    }
+}
+
+#[test]
+fn a_stopped_card_keeps_nobody_waiting() {
+    let (mut host, set) = with_set(3, ms(50), WIDE);
+    host.card().is_stopped = true;
+    for target in [Target::Port, Target::Set(set), Target::Qp(0)] {
+        assert_eq!(host.read(target, NONE), NONE);
+    }
+}
+
+#[test]
+fn a_narrow_port_counter_keeps_its_rate_whatever_the_sets_do() {
+    for latency in [ms(1), ms(10), ms(50), ms(100)] {
+        let (mut host, set) = with_set(256, latency, [Width::Bits8; 2]);
+        for _ in 0..250 * 30 {
+            if host.readers.is_empty() {
+                host.begin(0, Target::Set(set), NONE);
+            }
+            host.card().port[1] += 1;
+            host.pass(ms(4));
+        }
+        host.pass(ms(1000));
+        assert_eq!(host.port()[1], 250 * 30, "at {latency:?} a command");
+    }
+}
+
+#[test]
+fn narrow_qp_counters_keep_their_rate_over_the_number_of_qps() {
+    for (qps, per_second) in [(1, 250), (128, 250), (256, 250), (512, 125), (1024, 62)] {
+        let (mut host, set) = with_set(qps, ms(1), [Width::Bits64, Width::Bits8]);
+        for _ in 0..20 * per_second {
+            count_on_all(&host, 1);
+            host.pass(ms(1000) / per_second);
+        }
+        host.read(Target::Set(set), NONE);
+        assert_eq!(
+            host.set(set),
+            [u64::from(20 * per_second * qps); 2],
+            "{qps} QPs"
+        );
+    }
+}
+
+#[test]
+fn no_timer_runs_without_narrow_values() {
+    let (mut host, _) = with_set(5, ms(1), WIDE);
+    host.pass(ms(5000));
+    let card = host.card();
+    assert_eq!(
+        (card.port_commands, card.qp_commands, host.work_due),
+        (0, 0, None)
+    );
+}
+
+#[test]
+fn the_raw_view_of_a_set_sums_its_present_members() {
+    let (mut host, set) = with_set_in(View::Raw, 2, ms(1), [Width::Bits64, Width::Bits8]);
+    host.card().qps = vec![[7, 256 + 3], [1, 40]];
+    host.read(Target::Set(set), NONE);
+    assert_eq!(host.set(set), [8, 43]);
+    host.engine.leave(1);
+    host.read(Target::Set(set), NONE);
+    assert_eq!(host.set(set), [7, 3]);
+}
+
+/// Dumps 1,000 QPs, and returns how many commands were in flight at most.
+fn deepest_queue(latency: Duration, overlaps: bool, beside_verbs: bool) -> usize {
+    let (mut host, set) = with_set(1000, latency, WIDE);
+    host.card().overlaps = overlaps;
+    host.begin(0, Target::Set(set), NONE);
+    for step in 0.. {
+        if host.readers.is_empty() {
+            break;
+        } else if step < 5 {
+            host.card().deepest_queue = 0;
+        }
+        host.card().verb_commands += u64::from(beside_verbs);
+        host.step(Duration::MAX);
+    }
+    let deepest = host.card().deepest_queue;
+    deepest
+}
+
+#[test]
+fn a_dump_uses_a_deep_queue_only_on_firmware_that_overlaps_commands() {
+    for latency in [ms(1) / 20, ms(1) / 2, ms(50)] {
+        assert_eq!(deepest_queue(latency, true, false), 32);
+    }
+    assert!(deepest_queue(ms(1) / 2, false, false) <= 12);
+    assert!(deepest_queue(ms(50), false, false) <= 6);
+}
+
+#[test]
+fn a_dump_gives_way_to_verbs() {
+    for overlaps in [false, true] {
+        assert_eq!(deepest_queue(ms(1) / 2, overlaps, true), 1);
+    }
+}
