@@ -281,16 +281,19 @@ impl Card {
         });
         let card = Arc::pin_init(card, GFP_KERNEL)?;
 
+        let event_queues = EventQueues::available(&card.shared)?;
         // Only now does the card get the rings, so that dropping `card` takes them back.
-        card.start().inspect_err(|error| {
+        card.start(event_queues).inspect_err(|error| {
             card.parent()
                 .error(fmt!("the firmware did not create its queues: {:?}", error))
         })?;
         Ok(card)
     }
 
-    fn start(&self) -> Result {
-        let count = self.shared.life.lock().event_queues.start(&self.shared)?;
+    fn start(&self, event_queues: usize) -> Result {
+        let mut life = self.shared.life.lock();
+        let count = life.event_queues.start(&self.shared, event_queues)?;
+        drop(life);
         self.event_queues.store(count, Relaxed);
         self.watchdog.schedule(WATCH_PERIOD);
         for queue in 0..self.admin_cqs.len() {

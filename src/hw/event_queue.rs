@@ -142,24 +142,29 @@ pub(super) struct EventQueues {
 }
 
 impl EventQueues {
-    /// Makes as many queues as can be had, and returns how many. After an error too, the card must be
-    /// reset and [`EventQueues::release`] called.
-    pub(super) fn start(&mut self, shared: &Arc<Shared>) -> Result<u32> {
+    /// Returns how many queues the card and the host have room for, or logs that there are too few.
+    pub(super) fn available(shared: &Shared) -> Result<usize> {
         let (parent, limits) = (&shared.parent, &shared.limits);
-        let wanted = limits.eqs.len().min(parent.interrupts() as usize);
-        if wanted < MIN_QUEUES {
+        let count = limits.eqs.len().min(parent.interrupts() as usize);
+        if count < MIN_QUEUES {
             parent.error(fmt!(
                 "RDMA needs {} event queues, each with a CPU and an interrupt; there are {}",
                 MIN_QUEUES,
-                wanted
+                count
             ));
             return Err(EINVAL);
         }
+        Ok(count.min(MAX_QUEUES))
+    }
 
+    /// Makes up to `wanted` queues, and returns how many. After an error too, the card must be reset
+    /// and [`EventQueues::release`] called.
+    pub(super) fn start(&mut self, shared: &Arc<Shared>, wanted: usize) -> Result<u32> {
+        let limits = &shared.limits;
         // Room for a notification and an error from every queue of an engine.
         let queues = limits.cqs.per_engine().max(limits.qps.per_engine());
         let mut entries = (2 * queues - 1).clamp(MIN_ENTRIES, MAX_ENTRIES);
-        for id in limits.eqs.clone().take(wanted.min(MAX_QUEUES)) {
+        for id in limits.eqs.clone().take(wanted) {
             let mut added = self.add(shared, id, entries);
             if added.is_err() && entries > MIN_ENTRIES {
                 entries = MIN_ENTRIES;

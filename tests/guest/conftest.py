@@ -46,7 +46,8 @@ def pytest_collection_modifyitems(config, items):
         return has_rig and (config.option.long or not is_long)
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
-    items[:] = filter(is_wanted, items)
+    # The twin test makes the largest kernel CQs, so it runs before the faults fragment memory.
+    items[:] = sorted(filter(is_wanted, items), key=lambda item: item.path.parent.name != "twin")
 
 
 def pytest_collection_finish(session):

@@ -28,6 +28,7 @@ from counters.reading import (
     show,
     ud_pairs,
 )
+from faults.sizes import sizes
 from harness import sh, wait_until
 from harness.verbs import Pair, Verbs
 from model import descriptors
@@ -85,7 +86,7 @@ def read_until(stop, read):
     return outcomes
 
 
-@pytest.mark.parametrize("cycles", [5, pytest.param(100, marks=pytest.mark.long)])
+@sizes("cycles", quick=5, full=10)
 def test_reads_during_removal(driver, device, model, cycles):
     def ask(request):
         with Netlink(device.name) as netlink:

@@ -15,7 +15,10 @@ from faults.sizes import DEBUG_KERNEL, long, scaled
 from harness import Device, kverbs
 from harness.verbs import State, Type
 
-pytestmark = pytest.mark.skipif(not DEBUG_KERNEL, reason="needs the debug kernel's fault injection")
+pytestmark = [
+    pytest.mark.debug_kernel,
+    pytest.mark.skipif(not DEBUG_KERNEL, reason="needs the debug kernel's fault injection"),
+]
 # Those of the debugging itself. DMA debugging turns itself off for want of one radix node, and an
 # XArray or IDA that is refused one only asks again.
 SPARED_CACHES = ("kmemleak_object", "debug_objects_cache", "radix_tree_node")

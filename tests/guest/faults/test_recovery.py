@@ -106,13 +106,14 @@ def attempts(model, count, opcode):
 @pytest.mark.long
 def test_a_dead_card_is_tried_with_growing_pauses_and_in_silence(device, model, kernel_log, record):
     kernel_log.allow("does not work yet")
+    logged = len(kernel_log.lines("ionic_rdma_rs"))
     old = stop(device, model)
     model.fault("create_mr", "drop")
     recover()
     pauses = [later - earlier for earlier, later in pairwise(attempts(model, 5, "create_mr"))]
     assert pauses[0] < pauses[1] < pauses[2] and pauses[3] > pauses[1]
     assert registration() == old and "DOWN" in (device.port / "state").read_text()
-    assert len(kernel_log.lines("ionic_rdma_rs")) == 2
+    assert len(kernel_log.lines("ionic_rdma_rs")) == logged + 2
 
     # The worst moment: the command of an attempt has just been lost.
     model.clear_faults()
@@ -123,16 +124,19 @@ def test_a_dead_card_is_tried_with_growing_pauses_and_in_silence(device, model, 
 
 
 @pytest.mark.long
-def test_a_device_that_fails_whenever_it_is_back_makes_no_loop(device, model, kernel_log):
+def test_a_device_that_fails_whenever_it_is_back_makes_no_loop(driver, device, model, kernel_log):
     kernel_log.allow("Couldn't|ib_mad")
     stop(device, model)
     model.fault("create_qp", "drop")
     recover()
     pauses = [later - earlier for earlier, later in pairwise(attempts(model, 4, "create_qp"))]
     assert pauses[0] < pauses[1] < pauses[2]
+    # Or its next failure would be logged during another test.
+    driver.unload()
 
 
 @pytest.mark.long
+@pytest.mark.debug_kernel
 def test_the_driver_can_be_removed_during_an_attempt(driver, device, model, kernel_log):
     kernel_log.allow("does not work yet")
     stop(device, model)
@@ -144,6 +148,7 @@ def test_the_driver_can_be_removed_during_an_attempt(driver, device, model, kern
 
 
 @pytest.mark.long
+@pytest.mark.debug_kernel
 def test_it_comes_back_from_a_reset_that_was_refused(device, model, kernel_log):
     kernel_log.allow("RESET_LIF|request_reset|does not work yet")
     old = stop(device, model)

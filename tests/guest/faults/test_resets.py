@@ -88,6 +88,7 @@ def wait_for_rounds(child, count):
     wait_until(lambda: child.check() or child.progress.value >= goal, "a process to get on", 60)
 
 
+@pytest.mark.debug_kernel
 @sizes("cycles", quick=1, full=10)
 @pytest.mark.parametrize(
     "cycle",

@@ -7,7 +7,10 @@ import re
 WARNING = 4
 # What the kernel says about any module that was built outside its tree.
 TAINT = "loading out-of-tree module taints kernel"
-SPLAT = re.compile(r"WARNING:|BUG:|Call Trace:|rust_kernel: panicked|blocked for more than")
+SPLAT = re.compile(
+    "WARNING:|BUG:|UBSAN:|Call Trace:|rust_kernel: panicked|blocked for more than"
+    "|page allocation failure|vmalloc error"
+)
 # Debian's kernel checks each memcpy, and the C driver puts inline data past the end of a field.
 FIELD_SPANNING_WRITE = r"field-spanning write .*ionic_datapath\.c"
 

@@ -83,7 +83,7 @@ def test_at_its_defaults_rxm_asks_for_too_large_a_cq(device, peer):
     with local.start(f"FI_LOG_LEVEL=warn {command} -B {port}") as server:
         wait_listening(server, port, local)
         with peer.host.start(f"{command} -P {port} {device.address}"):
-            assert re.search("create CQ|ibv_create_cq", server.finish(check=False))
+            assert "Unable to create verbs CQ" in server.finish(check=False)
 
 
 @long
