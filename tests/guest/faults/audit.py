@@ -31,6 +31,13 @@ def pinned_pages():
     return int(counts["nr_foll_pin_acquired"]) - int(counts["nr_foll_pin_released"])
 
 
+def pools():
+    """The blocks in use and the pages of our DMA pools, by the size of a block."""
+    file = AUXILIARY.resolve().parent / "pools"
+    rows = map(str.split, file.read_text().splitlines() if file.exists() else [])
+    return {int(row[3]): (int(row[1]), int(row[4])) for row in rows if row[0] == "ionic_rdma_rs"}
+
+
 def dma_mappings():
     """By kind. Receive buffers are left out, since the Ethernet driver's come and go."""
     if not DEBUG_KERNEL:
@@ -38,6 +45,8 @@ def dma_mappings():
     assert (DEBUGFS / "dma-api/disabled").read_text().strip() == "N"
     lines = (DEBUGFS / "dma-api/dump").read_text().splitlines()
     kinds = Counter(line.split()[2] for line in lines if line.startswith("ionic "))
+    # A pool keeps its empty pages, so its blocks are counted instead.
+    kinds["coherent"] += sum(blocks - pages for blocks, pages in pools().values())
     return {kind: kinds[kind] for kind in ("coherent", "scatter-gather")}
 
 

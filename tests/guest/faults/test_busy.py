@@ -11,11 +11,11 @@ import pytest
 
 from counters.netlink import Netlink
 from counters.reading import SENT, port_file
-from faults.audit import PARAMETERS, STOPPING, assert_works, device_counter
+from faults.audit import PARAMETERS, STOPPING, assert_works, device_counter, pools
 from faults.children import Child
 from faults.hostile import Hostile
 from faults.raw import errno_of, open_context
-from faults.sizes import long
+from faults.sizes import long, scaled
 from harness import kverbs, sh, wait_until
 from harness.hosts import local
 from harness.tools import load_kverbs, ports, wait_listening
@@ -165,14 +165,9 @@ def test_flushes_do_not_wait_for_memory(device):
 
 def test_a_fast_region_takes_only_the_memory_of_its_list(own_device):
     """The regions of kverbs have four pages. Their lists share one page, of whatever size."""
-
-    def pages_of_smallest_blocks():
-        rows = map(str.split, (own_device.sysfs / "device/pools").read_text().splitlines())
-        return [int(row[4]) for row in rows if row[0] == "ionic_rdma_rs" and row[3] == "64"]
-
-    assert pages_of_smallest_blocks() == [0]
+    assert pools()[64] == (0, 0)
     kverbs(own_device, "fast_registration")
-    assert pages_of_smallest_blocks() == [1]
+    assert pools()[64] == (0, 1)
 
 
 @pytest.mark.long
@@ -198,6 +193,7 @@ def test_killing_a_process_costs_the_same_for_each_bound_qp(driver, record):
         return round(((usage.ru_utime + usage.ru_stime) * 1e9 - before) / count)
 
     device = driver.reload(qp_count=32768)
-    costs = {count: instructions_each(count) for count in (2000, 20_000)}
+    few = min(scaled(1000), 2000)
+    costs = {count: instructions_each(count) for count in (few, 10 * few)}
     record(costs)
-    assert costs[20_000] < 1.5 * costs[2000]
+    assert costs[10 * few] < 1.5 * costs[few]

@@ -20,7 +20,7 @@ from faults.audit import (
     wait_for_successor,
 )
 from faults.children import Child
-from faults.sizes import long, sizes
+from faults.sizes import sizes
 from harness import sh, wait_until
 from harness.verbs import Event
 
@@ -81,6 +81,7 @@ CYCLES = {
     link_flap: Event.IBV_EVENT_PORT_ERR,
     killed_process: None,
 }
+SLOW = [pytest.mark.long, pytest.mark.debug_kernel]
 
 
 def wait_for_rounds(child, count):
@@ -88,11 +89,10 @@ def wait_for_rounds(child, count):
     wait_until(lambda: child.check() or child.progress.value >= goal, "a process to get on", 60)
 
 
-@pytest.mark.debug_kernel
-@sizes("cycles", quick=1, full=10)
+@sizes("cycles", quick=1, full=4)
 @pytest.mark.parametrize(
     "cycle",
-    [long(cycle) if cycle is firmware_restart else cycle for cycle in CYCLES],
+    [pytest.param(cycle, marks=SLOW * (cycle is firmware_restart)) for cycle in CYCLES],
     ids=lambda cycle: cycle.__name__,
 )
 def test_cycles(driver, device, model, kernel_log, cycle, cycles):

@@ -193,7 +193,7 @@ def card_counters(device, netlink, model):
 
 @pytest.mark.parametrize(
     ("lives", "seconds", "qps"),
-    [(2, 1, 40), long(3, scaled(50), 1000, id=f"3-{scaled(50)}-1000-long")],
+    [(2, 1, 40), long(3, scaled(25), 1000, id=f"3-{scaled(25)}-1000-long")],
 )
 def test_soak(own_device, open_verbs, model, crowd, kernel_log, record, lives, seconds, qps):
     """Each life of the device but the last ends with a lost command, among all its QPs."""

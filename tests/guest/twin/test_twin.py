@@ -89,7 +89,6 @@ def test_scripted_and_random_verbs(twin, record, rig, version):
     record({"steps": steps, "random": count})
 
 
-@pytest.mark.long
 @pytest.mark.skipif(LINUX < (7, 3), reason="this version's C driver takes it for two engines")
 def test_a_card_with_one_engine(twin):
     twin(scripted, udma_shift=0)

@@ -29,12 +29,14 @@ def test_a_full_page_table(driver, open_verbs, kernel_log, entries):
     device = driver.reload(page_table_entries=entries)
     verbs, pages = open_verbs(device), entries // 64
     assert verbs.context.query_device().max_mr_size == entries * PAGE // 2
-    memory = mmap.mmap(-1, pages * PAGE)
-    shared = verbs.mr(PAGE, address=address_of(memory))
+    memory = mmap.mmap(-1, (pages + 1) * PAGE)
+    # Behind an IOMMU, an aligned region can be listed as one huge page.
+    start = address_of(memory) | PAGE
+    shared = verbs.mr(PAGE, address=start)
     pair = verbs.rc_pair(mr=shared)
 
     def register():
-        return verbs.mr(len(memory), address=address_of(memory))
+        return verbs.mr(pages * PAGE, address=start)
 
     regions = [register() for _ in range(63)]
     for _ in range(20):
