@@ -7,10 +7,8 @@ endif
 obj-$(CONFIG_INFINIBAND_IONIC_RS) += ionic_rdma_rs.o
 ionic_rdma_rs-y := src/ionic_rdma_rs.o $(addprefix bindings/,module.o parent.o shims.o trace.o)
 
-# src/compat.rs has all that follows from this.
-ifeq ($(VERSION).$(PATCHLEVEL),7.2)
-rustflags-y += --cfg linux_7_2
-endif
+rdma-rs-top := $(src)
+include $(src)/bindings/Kbuild.include
 
 # The version is written down once, in the package's changelog.
 ionic-version := $(shell sed -n '1s/.*(\(.*\)).*/\1/p' $(src)/debian/changelog)
@@ -20,23 +18,9 @@ CFLAGS_bindings/trace.o := -I$(src)/bindings
 # bindgen reads the shims' definitions, so they need no prototypes.
 CFLAGS_REMOVE_bindings/shims.o := -Wmissing-prototypes -Wmissing-declarations
 
-# The kernel's own bindgen rule is private to rust/Makefile. libclang gets only the flags that
-# decide a layout, since it rejects many of GCC's others.
-bindgen-target-x86 := x86_64-linux-gnu
-bindgen-target-arm64 := aarch64-linux-gnu
-bindgen-c-flags = -Wp,-MMD,$(depfile) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
-	-include $(srctree)/include/linux/compiler_types.h $(modname_flags) $(basename_flags) \
-	$(filter -D% -std=% -fms-% -fshort-wchar -funsigned-char -m%-endian, \
-		$(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS)) \
-	--target=$(bindgen-target-$(SRCARCH)) -w -fno-builtin -D__BINDGEN__ -DMODULE
-
-quiet_cmd_ionic_bindgen = BINDGEN $@
-      cmd_ionic_bindgen = $(BINDGEN) $< -o $@ \
-	$(shell grep -Ev '^$(pound)|^$$' $(src)/bindings/parameters) -- $(bindgen-c-flags)
-
 targets += bindings/generated.rs
-$(obj)/bindings/generated.rs: $(src)/bindings/shims.c $(src)/bindings/parameters FORCE
-	$(call if_changed_dep,ionic_bindgen)
+$(obj)/bindings/generated.rs: $(src)/bindings/ionic.h $(src)/bindings/parameters FORCE
+	$(call if_changed_dep,rdma_bindgen)
 
 $(obj)/src/ionic_rdma_rs.o: $(obj)/bindings/generated.rs
 $(obj)/src/ionic_rdma_rs.o $(obj)/rustdoc: export IONIC_RDMA_BINDINGS := $(abspath $(obj)/bindings/generated.rs)

@@ -17,7 +17,7 @@
 
 static_assert(offsetofend(union ionic_lif_identity, rdma.stats_type) -
 	      offsetof(union ionic_lif_identity, rdma) ==
-	      sizeof_field(struct ionic_rs_facts, identity));
+	      sizeof_field(struct ionic_rs_lif_cfg, identity));
 
 /* Follows a pointer that another layout may have made wild. */
 static void *ionic_rs_peek(const void *field)
@@ -56,13 +56,13 @@ enum ionic_rs_verdict ionic_rs_judge_parent(struct auxiliary_device *adev)
 	return ionic_rs_layout_agrees(adev) ? IONIC_RS_FITS : IONIC_RS_OTHER_LAYOUT;
 }
 
-void ionic_rs_read_facts(struct auxiliary_device *adev, struct ionic_rs_facts *facts)
+void ionic_rs_read_lif_cfg(struct auxiliary_device *adev, struct ionic_rs_lif_cfg *cfg)
 {
 	struct ionic_lif *lif = container_of(adev, struct ionic_aux_dev, adev)->lif;
 	struct ionic *ionic = lif->ionic;
 	struct ionic_dev *idev = &ionic->idev;
 
-	*facts = (struct ionic_rs_facts){
+	*cfg = (struct ionic_rs_lif_cfg){
 		.lif = lif,
 		.netdev = lif->netdev,
 		.asic_revision = idev->dev_info.asic_rev,
@@ -72,7 +72,7 @@ void ionic_rs_read_facts(struct auxiliary_device *adev, struct ionic_rs_facts *f
 		.subsystem_device = ionic->pdev->subsystem_device,
 		.event_queues = ionic->neqs_per_lif,
 		.doorbells = lif->kern_dbpage,
-		.doorbell_id = lif->kern_pid,
+		.dbid = lif->kern_pid,
 		.doorbell_ids = le32_to_cpu(ionic->ident.dev.ndbpgs_per_lif),
 		.hw_index = lif->hw_index,
 		.doorbell_bar = ionic->bars[IONIC_PCI_BAR_DBELL].bus_addr,
@@ -86,11 +86,11 @@ void ionic_rs_read_facts(struct auxiliary_device *adev, struct ionic_rs_facts *f
 		.pushed_stats = (const u64 *)&lif->info->stats,
 		.pushed_stats_words = sizeof(lif->info->stats) / sizeof(u64),
 	};
-	memcpy(facts->identity, &ionic->ident.lif.rdma, sizeof(facts->identity));
-	strscpy(facts->firmware_version, idev->dev_info.fw_version);
+	memcpy(cfg->identity, &ionic->ident.lif.rdma, sizeof(cfg->identity));
+	strscpy(cfg->firmware_version, idev->dev_info.fw_version);
 #if LINUX_VERSION_CODE >= KERNEL_VERSION(7, 3, 0)
 	if (lif->phc)
-		facts->clock_page = virt_to_page(lif->phc->state_page);
+		cfg->clock_page = virt_to_page(lif->phc->state_page);
 #endif
 }
 

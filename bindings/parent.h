@@ -12,7 +12,7 @@ struct net_device;
 struct page;
 
 /* Everything here stays valid and fixed while the auxiliary device is bound. */
-struct ionic_rs_facts {
+struct ionic_rs_lif_cfg {
 	struct ionic_lif *lif;
 	struct net_device *netdev;
 	u8 identity[94];
@@ -23,7 +23,7 @@ struct ionic_rs_facts {
 
 	/* The kernel's doorbell page, and the BAR that holds those of all LIFs. */
 	u64 __iomem *doorbells;
-	u32 doorbell_id, doorbell_ids, hw_index;
+	u32 dbid, doorbell_ids, hw_index;
 	u64 doorbell_bar, doorbell_bar_len;
 
 	/* Bit n: express doorbells for WQEs of 64 << n bytes. */
@@ -44,7 +44,7 @@ enum ionic_rs_queue { IONIC_RS_EQ, IONIC_RS_ADMIN_CQ, IONIC_RS_ADMIN_QUEUE };
 enum ionic_rs_verdict { IONIC_RS_FITS, IONIC_RS_OUT_OF_TREE, IONIC_RS_OTHER_LAYOUT };
 
 enum ionic_rs_verdict ionic_rs_judge_parent(struct auxiliary_device *adev);
-void ionic_rs_read_facts(struct auxiliary_device *adev, struct ionic_rs_facts *facts);
+void ionic_rs_read_lif_cfg(struct auxiliary_device *adev, struct ionic_rs_lif_cfg *cfg);
 int ionic_rs_create_queue(struct ionic_lif *lif, enum ionic_rs_queue kind, u32 id, u32 target,
 			  u8 depth_log2, u8 stride_log2, u64 address);
 int ionic_rs_reset(struct ionic_lif *lif);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * What bindgen reads: the headers that Rust needs, and a function for each macro or inline
- * function that it calls. Shims make no decisions.
+ * The headers that src/os and src/rdma need, and a function for each macro or inline function that
+ * they call. Nothing here is particular to a driver.
  */
 
 #include <linux/devcoredump.h>
@@ -17,13 +17,8 @@
 #include <rdma/ib_pma.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>
-#include <rdma/ionic-abi.h>
 #include <rdma/iter.h>
 #include <rdma/uverbs_ioctl.h>
-
-#include "module.h"
-#include "parent.h"
-#include "trace.h"
 
 /* The structs that Rust data is put behind; src/bindings.rs checks that it sees the same sizes. */
 
@@ -57,22 +52,45 @@ int rdma_rs_request_threaded_irq(unsigned int irq, enum irqreturn (*handler)(int
 	return request_threaded_irq(irq, handler, thread, 0, name, cookie);
 }
 
-unsigned long rdma_rs_spin_lock_irqsave(spinlock_t *lock)
+/*
+ * Rust can drop the guards of nested locks in any order. So the interrupt state from before the first
+ * lock is kept with the processor, and comes back with the last unlock. Under PREEMPT_RT, where tasks
+ * share the count, both ways to unlock are the same.
+ */
+static DEFINE_PER_CPU(unsigned int, irq_lock_depth);
+static DEFINE_PER_CPU(unsigned long, irq_lock_flags);
+
+static __always_inline void irq_lock_taken(unsigned long flags)
+{
+	if (!this_cpu_read(irq_lock_depth))
+		this_cpu_write(irq_lock_flags, flags);
+	this_cpu_inc(irq_lock_depth);
+}
+
+void rdma_rs_irq_lock(spinlock_t *lock)
 {
 	unsigned long flags;
 
 	spin_lock_irqsave(lock, flags);
-	return flags;
+	irq_lock_taken(flags);
 }
 
-bool rdma_rs_spin_trylock_irqsave(spinlock_t *lock, unsigned long *flags)
+bool rdma_rs_irq_trylock(spinlock_t *lock)
 {
-	return spin_trylock_irqsave(lock, *flags);
+	unsigned long flags;
+
+	if (!spin_trylock_irqsave(lock, flags))
+		return false;
+	irq_lock_taken(flags);
+	return true;
 }
 
-void rdma_rs_spin_unlock_irqrestore(spinlock_t *lock, unsigned long flags)
+void rdma_rs_irq_unlock(spinlock_t *lock)
 {
-	spin_unlock_irqrestore(lock, flags);
+	if (this_cpu_dec_return(irq_lock_depth))
+		spin_unlock(lock);
+	else
+		spin_unlock_irqrestore(lock, this_cpu_read(irq_lock_flags));
 }
 
 void rdma_rs_dma_rmb(void)
@@ -136,11 +154,6 @@ bool rdma_rs_fatal_signal_pending(void)
 void rdma_rs_sema_init(struct semaphore *semaphore, int count)
 {
 	sema_init(semaphore, count);
-}
-
-pid_t rdma_rs_current_tgid(void)
-{
-	return task_tgid_nr(current);
 }
 
 const size_t RDMA_RS_MAX_CONTIGUOUS = PAGE_SIZE << MAX_PAGE_ORDER;
@@ -221,6 +234,11 @@ void rdma_rs_dev_put(struct net_device *netdev)
 struct ib_device *rdma_rs_alloc_device(size_t size)
 {
 	return _ib_alloc_device(size, &init_net);
+}
+
+void rdma_rs_ibdev_dbg(struct ib_device *device, const void *arguments)
+{
+	ibdev_dbg(device, "%pA\n", arguments);
 }
 
 struct device *rdma_rs_device_of(struct ib_device *device)

@@ -5,7 +5,7 @@
 #define CREATE_TRACE_POINTS
 #include "trace_points.h"
 
-void rdma_rs_trace_qp_counter(struct ib_qp *qp, u32 set, const char *name, u64 value, bool exact)
+void ionic_rs_trace_qp_counter(struct ib_qp *qp, u32 set, const char *name, u64 value, bool exact)
 {
 	trace_rdma_qp_counter(qp, set, name, value, exact);
 }

@@ -8,6 +8,6 @@
 
 struct ib_qp;
 
-void rdma_rs_trace_qp_counter(struct ib_qp *qp, u32 set, const char *name, u64 value, bool exact);
+void ionic_rs_trace_qp_counter(struct ib_qp *qp, u32 set, const char *name, u64 value, bool exact);
 
 #endif

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What bindgen makes of `bindings/shims.c`, on top of the kernel crate's bindings.
+//! What bindgen makes of the files in `bindings/`, on top of the kernel crate's bindings.
 
 #![allow(
     clippy::all,
     clippy::as_underscore,
     clippy::cast_lossless,
+    clippy::missing_docs_in_private_items,
     clippy::ptr_as_ptr,
     clippy::ref_as_ptr,
     clippy::undocumented_unsafe_blocks,

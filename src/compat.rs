@@ -23,16 +23,17 @@ mod newer {
     pub(crate) type Limit = u32;
 
     /// The size of `phc_offset`, at the end of `struct ionic_ctx_resp`.
-    pub(crate) const CLOCK_OFFSET_SIZE: usize = size_of::<crate::bindings::ionic_ctx_resp>()
-        - core::mem::offset_of!(crate::bindings::ionic_ctx_resp, phc_offset);
+    pub(crate) const PHC_OFFSET_SIZE: usize = size_of::<u64>();
 
     /// Whether a verb that has no driver data refuses a call that brings some.
     pub(crate) const STRICT_USER_DATA: bool = true;
 
+    /// Returns this module.
     pub(crate) fn this_module() -> &'static ThisModule {
         kernel::module::this_module::<crate::LocalModule>()
     }
 
+    /// Returns where a device finds `memory`.
     pub(crate) fn dma_address(memory: &Coherent<[u8]>) -> u64 {
         memory.dma_address()
     }
@@ -45,6 +46,7 @@ mod older {
         prelude::*, //
     };
 
+    /// Declares a table of ids, with the arguments that later versions take.
     macro_rules! auxiliary_device_table {
         ($name:ident, $($rest:tt)*) => {
             kernel::auxiliary_device_table!($name, MODULE_TABLE, $($rest)*);
@@ -52,6 +54,8 @@ mod older {
     }
     pub(crate) use auxiliary_device_table;
 
+    /// Runs `init` on `slot`.
+    ///
     /// # Safety
     ///
     /// `slot` is valid, uninitialised memory that will not move. After an error it stays so.
@@ -60,17 +64,21 @@ mod older {
         unsafe { init.__pinned_init(slot) }
     }
 
+    /// The type of the limits in `struct ib_device_attr`.
     pub(crate) type Limit = c_int;
 
-    pub(crate) const CLOCK_OFFSET_SIZE: usize = 0;
+    /// This version's `struct ionic_ctx_resp` has no `phc_offset`.
+    pub(crate) const PHC_OFFSET_SIZE: usize = 0;
 
     /// This core undoes a create by passing the create's own data to the destroy.
     pub(crate) const STRICT_USER_DATA: bool = false;
 
+    /// Returns this module.
     pub(crate) fn this_module() -> &'static ThisModule {
         &crate::THIS_MODULE
     }
 
+    /// Returns where a device finds `memory`.
     pub(crate) fn dma_address(memory: &Coherent<[u8]>) -> u64 {
         memory.dma_handle()
     }

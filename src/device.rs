@@ -11,16 +11,11 @@ use kernel::{
 use crate::{
     compat,
     hw::Card,
-    os::{
-        module,
-        Coredump, //
-    },
+    os::Coredump,
+    params,
     rdma::{
-        device::{
-            Description,
-            Labels, //
-        },
-        Registration,
+        Config,
+        Registration, //
     },
     stats::{
         self,
@@ -29,59 +24,66 @@ use crate::{
     verbs, //
 };
 
+/// The name of a new device, as with the C driver.
 pub(crate) const DEFAULT_NAME: &CStr = c"ionic_%d";
 
 /// More than the longest description of a failure.
 const DUMP_SIZE: usize = 32 << 10;
 
-/// Dropping it unregisters the device, and may sleep.
-pub(crate) struct Device {
+/// A card that is registered with the RDMA core. Dropping it unregisters the device, and may sleep.
+pub(crate) struct IbDevice {
+    /// The device as the core knows it.
     pub(crate) registration: Registration<verbs::Device>,
+    /// The card, which may have stopped.
     pub(crate) card: Arc<Card>,
 }
 
-impl Device {
+impl IbDevice {
+    /// Reads the names of the card's counters, and registers it as `name`. May sleep.
+    ///
+    /// It fails as [`Registration::new`] does.
     pub(crate) fn new(card: &Arc<Card>, name: &CStr) -> Result<Self> {
         let parent = card.parent();
         let (board_vendor, board) = parent.subsystem_id();
-        let view = match module::raw_counters() {
+        let view = match params::raw_counters() {
             true => View::Raw,
             false => View::Total,
         };
-        let description = Description {
+        let config = Config {
             module: compat::this_module(),
-            parent: parent.pci(),
-            netdev: parent.netdev(),
+            parent: Some(parent.pci()),
+            netdev: Some(parent.netdev()),
             name,
-            node_description: "AMD Pensando RoCE HCA",
-            completion_vectors: card.completion_vectors(),
-            labels: Labels {
-                firmware_version: parent.firmware_version().try_into()?,
-                board_id: CString::try_from_fmt(fmt!("{:04x}:{:04x}", board_vendor, board))?,
-            },
+            node_desc: "AMD Pensando RoCE HCA",
+            node_guid: parent.netdev().eui64(),
+            num_comp_vectors: card.num_comp_vectors(),
+            fw_version: parent.fw_version().try_into()?,
+            board_id: CString::try_from_fmt(fmt!("{:04x}:{:04x}", board_vendor, board))?,
             counters: stats::probe(card, view)?,
         };
+        let registration = Registration::new(config, verbs::Device::new(card.clone()))?;
+        card.log().set_device(registration.log());
         Ok(Self {
-            registration: Registration::new(description, verbs::Device::new(card.clone()))?,
+            registration,
             card: card.clone(),
         })
     }
 
     /// Leaves a devcoredump of a card that has failed.
     pub(crate) fn dump(&self) -> Result {
-        let (parent, tally) = (self.card.parent(), self.card.tally());
+        let (parent, counts) = (self.card.parent(), self.card.counts());
         let mut dump = Coredump::with_capacity(DUMP_SIZE)?;
-        dump.line(fmt!("driver: ionic_rdma_rs {}", module::version()));
-        dump.line(fmt!("firmware: {:?}", parent.firmware_version()));
+        dump.line(fmt!("driver: ionic_rdma_rs {}", params::version()));
+        dump.line(fmt!("firmware: {:?}", parent.fw_version()));
         dump.line(fmt!("device: {:?}", &*self.registration.name()?));
         dump.line(fmt!("stops: {}", parent.stops.get()));
         dump.line(fmt!(
             "objects: {} QPs, {} CQs, {} MRs, {} MWs, {} AHs",
-            tally.qps.now(),
-            tally.cqs.now(),
-            tally.mrs.now(),
-            tally.mws.now(),
-            tally.ahs.now()
+            counts.qps.now(),
+            counts.cqs.now(),
+            counts.mrs.now(),
+            counts.mws.now(),
+            counts.ahs.now()
         ));
         self.card.describe_failure(&mut dump);
         // A dump holds on to its device, and the auxiliary one must not outlive its module.
@@ -90,7 +92,7 @@ impl Device {
     }
 }
 
-impl Drop for Device {
+impl Drop for IbDevice {
     /// Resets the card before the device is unregistered, so that destroying its objects takes no
     /// commands, which a firmware that is going down would not answer.
     fn drop(&mut self) {

@@ -9,14 +9,15 @@ mod bindings;
 mod compat;
 #[forbid(unsafe_code)]
 mod device;
-#[expect(dead_code, reason = "the model of the card uses the other half")]
 mod fw;
 mod hw;
 mod os;
+mod params;
 mod rdma;
 #[forbid(unsafe_code)]
 mod recovery;
 mod stats;
+mod trace;
 mod verbs;
 
 use kernel::{
@@ -27,7 +28,7 @@ use kernel::{
 
 use crate::{
     hw::Parent,
-    os::module,
+    rdma::log::Level,
     recovery::Supervisor, //
 };
 
@@ -47,17 +48,18 @@ compat::auxiliary_device_table!(
 
 /// The driver's data for one card.
 struct Ionic {
+    /// Dropping it removes the RDMA device.
     _supervisor: Supervisor,
 }
 
 impl Ionic {
+    /// Starts the card, and registers its RDMA device.
     fn new(device: &auxiliary::Device<Core<'_>>) -> Result<Self> {
         let parent = Parent::new(device)?;
-        dev_info!(
-            parent.device(),
-            "version {}, firmware {:?}\n",
-            module::version(),
-            parent.firmware_version()
+        let (version, firmware) = (params::version(), parent.fw_version());
+        parent.log.print(
+            Level::Info,
+            fmt!("version {}, firmware {:?}", version, firmware),
         );
         Ok(Self {
             _supervisor: Supervisor::new(parent)?,

@@ -22,7 +22,7 @@ use kernel::{
 
 use crate::{
     device::{
-        Device,
+        IbDevice,
         DEFAULT_NAME, //
     },
     fw::mr::flags,
@@ -32,10 +32,11 @@ use crate::{
         Parent, //
     },
     os::{
-        module,
-        Job,
-        Work, //
+        Work,
+        WorkHandler, //
     },
+    params,
+    rdma::log::Level, //
 };
 
 const FIRST_PAUSE: Delta = Delta::from_secs(1);
@@ -44,10 +45,10 @@ const FIRST_PAUSE: Delta = Delta::from_secs(1);
 const MAX_PERIOD: Delta = Delta::from_secs(8);
 
 /// How often the first pause doubles at most, for a device that keeps failing as soon as it is back.
-const MAX_RELAPSES: u32 = 8;
+const MAX_DOUBLINGS: u32 = 8;
 
 fn doubled(times: u32) -> Delta {
-    Delta::from_millis(FIRST_PAUSE.as_millis() << times.min(MAX_RELAPSES))
+    Delta::from_millis(FIRST_PAUSE.as_millis() << times.min(MAX_DOUBLINGS))
 }
 
 /// The time between a failure and the next device.
@@ -60,17 +61,17 @@ struct Outage {
 struct State {
     /// For the next device to report its failure to.
     work: Arc<Work<Recovery>>,
-    device: Option<Device>,
+    device: Option<IbDevice>,
     registered: Instant<Monotonic>,
     /// How many devices in a row have failed as soon as they could.
-    relapses: u32,
+    early_failures: u32,
     outage: Option<Outage>,
 }
 
 impl State {
     fn register(&mut self, card: &Arc<Card>, name: &CStr) -> Result {
         self.registered = Instant::now();
-        let device = Device::new(card, name)?;
+        let device = IbDevice::new(card, name)?;
         let (events, work) = (device.registration.events(), self.work.clone());
         let report = move || {
             work.parent.stops.add(1);
@@ -84,21 +85,23 @@ impl State {
 
     /// Returns the pause before the first attempt.
     fn first_pause(&mut self) -> Delta {
-        let limit = module::admin_timeout();
-        let is_relapse = self.registered.elapsed() < limit + limit + FIRST_PAUSE;
-        self.relapses = if is_relapse {
-            self.relapses.saturating_add(1)
+        let limit = params::admin_timeout();
+        let is_early = self.registered.elapsed() < limit + limit + FIRST_PAUSE;
+        self.early_failures = if is_early {
+            self.early_failures.saturating_add(1)
         } else {
             0
         };
-        doubled(self.relapses.saturating_sub(1))
+        doubled(self.early_failures.saturating_sub(1))
     }
 
     fn begin_outage(&mut self) -> Option<Outage> {
         let device = self.device.as_ref().filter(|it| !it.card.is_running())?;
         if let Err(error) = device.dump() {
-            let parent = device.card.parent();
-            parent.warn(fmt!("cannot leave a devcoredump: {:?}", error));
+            device
+                .card
+                .log()
+                .print(Level::Warn, fmt!("cannot leave a devcoredump: {:?}", error));
         }
         let name = device.registration.name().ok();
         Some(Outage {
@@ -112,12 +115,12 @@ impl State {
     fn attempt(&mut self, parent: &Arc<Parent>, outage: &mut Outage) -> Result<(), Delta> {
         let start = Instant::<Monotonic>::now();
         outage.attempts = outage.attempts.saturating_add(1);
-        parent.set_quiet(true);
+        parent.log.set_quiet(true);
         let card = working_card(parent);
-        parent.set_quiet(false);
+        parent.log.set_quiet(false);
         let card = card.map_err(|error| {
             if outage.attempts == 1 {
-                parent.error(fmt!(
+                parent.log.error(fmt!(
                     "the card does not work yet ({:?}); it is tried again without further notice",
                     error
                 ));
@@ -133,7 +136,9 @@ impl State {
             result => result,
         }
         .map_err(|error| {
-            parent.error(fmt!("cannot register the device again: {:?}", error));
+            parent
+                .log
+                .error(fmt!("cannot register the device again: {:?}", error));
             self.first_pause()
         })
     }
@@ -142,7 +147,7 @@ impl State {
 /// Starts the card, and has it make and destroy a memory window, which needs no memory.
 fn working_card(parent: &Arc<Parent>) -> Result<Arc<Card>> {
     let card = Card::new(parent.clone())?;
-    Mr::empty(&card, 0, flags::WINDOW | flags::RETAG, None)?.try_destroy()?;
+    Mr::empty(&card, 0, flags::IS_MW | flags::UKEY_EN, None)?.try_destroy()?;
     card.is_running().then_some(card).ok_or(ENODEV)
 }
 
@@ -154,17 +159,19 @@ struct Recovery {
     state: Mutex<Option<State>>,
 }
 
-impl Job for Recovery {
+impl WorkHandler for Recovery {
     fn run(&self) -> Option<Delta> {
         let mut state = self.state.lock();
         let state = (*state).as_mut()?;
         let mut outage = state.outage.take().or_else(|| state.begin_outage())?;
         let mut pause = outage.next_attempt - Instant::now();
-        if !module::recover() {
+        if !params::recover() {
             pause = FIRST_PAUSE;
         } else if pause <= Delta::ZERO {
             let Err(next) = state.attempt(&self.parent, &mut outage) else {
-                dev_info!(self.parent.device(), "the device is back\n");
+                self.parent
+                    .log
+                    .print(Level::Info, fmt!("the device is back"));
                 return None;
             };
             (pause, outage.next_attempt) = (next, Instant::now() + next);
@@ -178,6 +185,8 @@ impl Job for Recovery {
 pub(crate) struct Supervisor(Arc<Work<Recovery>>);
 
 impl Supervisor {
+    /// Starts the card and registers its first device. It may sleep, and fails as [`Card::new`] and
+    /// [`IbDevice::new`] do.
     pub(crate) fn new(parent: Arc<Parent>) -> Result<Self> {
         let card = Card::new(parent.clone())?;
         let recovery = pin_init!(Recovery {
@@ -189,7 +198,7 @@ impl Supervisor {
             work: this.0.clone(),
             device: None,
             registered: Instant::now(),
-            relapses: 0,
+            early_failures: 0,
             outage: None,
         };
         this.0
@@ -206,5 +215,6 @@ impl Drop for Supervisor {
     fn drop(&mut self) {
         let state = self.0.state.lock().take();
         drop(state);
+        self.0.parent.log.flush();
     }
 }

@@ -39,9 +39,9 @@ codes! {
         /// C: `IONIC_V1_ADMIN_CREATE_MR`.
         CreateMr = 3,
         /// C: `IONIC_V1_ADMIN_STATS_HDRS`.
-        StatsHeaders = 4,
+        StatsHdrs = 4,
         /// C: `IONIC_V1_ADMIN_STATS_VALS`.
-        StatsValues = 5,
+        StatsVals = 5,
         /// C: `IONIC_V1_ADMIN_DESTROY_MR`.
         DestroyMr = 6,
         /// C: `IONIC_V1_ADMIN_DESTROY_CQ`.
@@ -57,9 +57,32 @@ codes! {
         /// C: `IONIC_V1_ADMIN_DESTROY_AH`.
         DestroyAh = 16,
         /// C: `IONIC_V1_ADMIN_QP_STATS_HDRS`.
-        QpStatsHeaders = 17,
+        QpStatsHdrs = 17,
         /// C: `IONIC_V1_ADMIN_QP_STATS_VALS`.
-        QpStatsValues = 18,
+        QpStatsVals = 18,
+    }
+}
+
+impl Opcode {
+    /// Returns the end of the name that `ionic_fw.h` gives the opcode.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Noop => "NOOP",
+            Self::CreateCq => "CREATE_CQ",
+            Self::CreateQp => "CREATE_QP",
+            Self::CreateMr => "CREATE_MR",
+            Self::StatsHdrs => "STATS_HDRS",
+            Self::StatsVals => "STATS_VALS",
+            Self::DestroyMr => "DESTROY_MR",
+            Self::DestroyCq => "DESTROY_CQ",
+            Self::ModifyQp => "MODIFY_QP",
+            Self::QueryQp => "QUERY_QP",
+            Self::DestroyQp => "DESTROY_QP",
+            Self::CreateAh => "CREATE_AH",
+            Self::DestroyAh => "DESTROY_AH",
+            Self::QpStatsHdrs => "QP_STATS_HDRS",
+            Self::QpStatsVals => "QP_STATS_VALS",
+        }
     }
 }
 
@@ -67,9 +90,9 @@ codes! {
     /// Why the firmware refused a command.
     ///
     /// C: `enum ionic_v1_admin_status`.
-    Status {
+    AdminStatus {
         /// C: `IONIC_V1_ASTS_BAD_CMD`.
-        BadCommand = 1,
+        BadCmd = 1,
         /// C: `IONIC_V1_ASTS_BAD_INDEX`.
         BadIndex = 2,
         /// C: `IONIC_V1_ASTS_BAD_STATE`.
@@ -77,9 +100,24 @@ codes! {
         /// C: `IONIC_V1_ASTS_BAD_TYPE`.
         BadType = 4,
         /// C: `IONIC_V1_ASTS_BAD_ATTR`.
-        BadAttribute = 5,
+        BadAttr = 5,
         /// C: `IONIC_V1_ASTS_MSG_TOO_BIG`.
-        TooBig = 6,
+        MsgTooBig = 6,
+    }
+}
+
+impl AdminStatus {
+    /// Returns the end of the name that `ionic_fw.h` gives the status `raw`.
+    pub(crate) fn name_of(raw: u32) -> &'static str {
+        match Self::from_raw(raw) {
+            Some(Self::BadCmd) => "BAD_CMD",
+            Some(Self::BadIndex) => "BAD_INDEX",
+            Some(Self::BadState) => "BAD_STATE",
+            Some(Self::BadType) => "BAD_TYPE",
+            Some(Self::BadAttr) => "BAD_ATTR",
+            Some(Self::MsgTooBig) => "MSG_TOO_BIG",
+            None => "unknown",
+        }
     }
 }
 
@@ -89,9 +127,9 @@ layout! {
     /// C: part of `struct ionic_v1_admin_wqe`.
     Header[4] {
         /// C: `op`.
-        opcode: u8,
+        op: u8,
         /// C: `rsvd`.
-        reserved: u8,
+        rsvd: u8,
         /// Bytes in the body.
         /// C: `len`.
         len: le::U16,
@@ -123,8 +161,8 @@ impl Encoded {
         const { assert!(START + size_of::<C>() <= STRIDE * MAX_STRIDES) };
         let end = START + size_of::<C>();
         let header = Header {
-            opcode: C::OPCODE as u8,
-            reserved: 0,
+            op: C::OPCODE as u8,
+            rsvd: 0,
             len: (size_of::<C>() as u16).into(),
         };
         let mut strides = [[0; STRIDE]; MAX_STRIDES];
@@ -160,18 +198,20 @@ impl Encoded {
 pub(crate) struct Pages {
     /// With one page, the data itself, contiguous. With more, an array of little-endian page
     /// addresses.
-    pub(crate) address: u64,
-    pub(crate) count: u32,
-    pub(crate) size_log2: u8,
+    pub(crate) dma_addr: u64,
+    /// The number of pages.
+    pub(crate) map_count: u32,
+    /// Log2 of the bytes in a page, or 0 for contiguous memory.
+    pub(crate) page_size_log2: u8,
 }
 
 impl Pages {
     /// Memory that is contiguous from `address`, whatever its length.
     pub(crate) fn contiguous(address: u64) -> Self {
         Self {
-            address,
-            count: 1,
-            size_log2: 0,
+            dma_addr: address,
+            map_count: 1,
+            page_size_log2: 0,
         }
     }
 }
@@ -188,21 +228,21 @@ layout! {
         /// C: `stride_log2`.
         stride_log2: u8,
         /// C: `dir_size_log2_rsvd`.
-        reserved: u8,
+        rsvd: u8,
         /// C: `page_size_log2`.
         page_size_log2: u8,
         /// C: `cq_flags`.
-        flags: le::U32,
+        cq_flags: le::U32,
         /// C: `id_ver`.
-        id: le::U32,
+        id_ver: le::U32,
         /// C: `tbl_index`.
-        table_index: le::U32,
+        tbl_index: le::U32,
         /// C: `map_count`.
-        page_count: le::U32,
+        map_count: le::U32,
         /// C: `dma_addr`.
-        address: le::U64,
+        dma_addr: le::U64,
         /// C: `dbid_flags`.
-        doorbell_id: le::U16,
+        dbid_flags: le::U16,
     }
 }
 
@@ -210,7 +250,7 @@ layout! {
     /// The send or receive half of [`CreateQp`].
     ///
     /// C: part of `struct ionic_admin_create_qp`.
-    WorkQueue[24] {
+    CreateWq[24] {
         /// C: `sq_cq_id`.
         cq_id: le::U32,
         /// C: `sq_depth_log2`.
@@ -218,16 +258,16 @@ layout! {
         /// C: `sq_stride_log2`.
         stride_log2: u8,
         /// C: `sq_dir_size_log2_rsvd`.
-        reserved: u8,
+        rsvd: u8,
         /// C: `sq_page_size_log2`.
         page_size_log2: u8,
         /// C: `sq_tbl_index_xrcd_id`.
-        table_index: le::U32,
+        tbl_index: le::U32,
         /// C: `sq_map_count`.
-        page_count: le::U32,
+        map_count: le::U32,
         /// An offset into controller memory, if the QP's flags put the queue there.
         /// C: `sq_dma_addr`.
-        address: le::U64,
+        dma_addr: le::U64,
     }
 }
 
@@ -240,20 +280,20 @@ layout! {
         pd_id: le::U32,
         /// See [`super::qp::flags`].
         /// C: `priv_flags`.
-        flags: be::U32,
+        priv_flags: be::U32,
         /// C: `sq_cq_id`, `sq_dma_addr`.
-        sq: WorkQueue,
+        sq: CreateWq,
         /// C: `rq_cq_id`, `rq_dma_addr`.
-        rq: WorkQueue,
+        rq: CreateWq,
         /// C: `id_ver`.
-        id: le::U32,
+        id_ver: le::U32,
         /// C: `dbid_flags`.
-        doorbell_id: le::U16,
+        dbid_flags: le::U16,
         /// A [`super::qp::Type`].
         /// C: `type_state`.
-        qp_type: u8,
+        type_state: u8,
         /// C: `rsvd`.
-        reserved: u8,
+        rsvd: u8,
     }
 }
 
@@ -264,60 +304,60 @@ layout! {
     ModifyQp[60] {
         /// Linux's `enum ib_qp_attr_mask`.
         /// C: `attr_mask`.
-        mask: be::U32,
+        attr_mask: be::U32,
         /// C: `dcqcn_profile`.
         dcqcn_profile: u8,
         /// A [`super::header::Profile`].
         /// C: `tfp_csum_profile`.
-        header_profile: u8,
+        tfp_csum_profile: u8,
         /// See [`super::qp::flags`].
         /// C: `access_flags`.
-        flags: be::U16,
+        access_flags: be::U16,
         /// C: `rq_psn`.
         rq_psn: le::U32,
         /// C: `sq_psn`.
         sq_psn: le::U32,
         /// C: `qkey_dest_qpn`.
-        qkey_or_dest_qpn: le::U32,
+        qkey_dest_qpn: le::U32,
         /// C: `rate_limit_kbps`.
         rate_limit_kbps: le::U32,
         /// C: `pmtu`.
-        mtu_log2: u8,
+        pmtu: u8,
         /// Transport retries in the low four bits, RNR retries in the high four.
         /// C: `retry`.
-        retries: u8,
+        retry: u8,
         /// C: `rnr_timer`.
         rnr_timer: u8,
         /// C: `retry_timeout`.
-        ack_timeout: u8,
+        retry_timeout: u8,
         /// The responder has room for `2^n - 1` reads and atomics.
         /// C: `rsq_depth`.
-        responder_depth_log2: u8,
+        rsq_depth: u8,
         /// The requester keeps up to `2^n - 1` reads and atomics in flight.
         /// C: `rrq_depth`.
-        requester_depth_log2: u8,
+        rrq_depth: u8,
         /// C: `pkey_id`.
-        pkey_index: le::U16,
+        pkey_id: le::U16,
         /// The AH id in the low 24 bits, the header template's length in the high 8.
         /// C: `ah_id_len`.
-        ah_id_and_len: le::U32,
+        ah_id_len: le::U32,
         /// C: `en_pcp`.
-        priority: u8,
+        en_pcp: u8,
         /// C: `ip_dscp`.
-        dscp: u8,
+        ip_dscp: u8,
         /// C: `rsvd2`.
-        reserved: u8,
+        rsvd2: u8,
         /// The next [`super::qp::State`] in the low four bits, the current one in the high four.
         /// C: `type_state`.
-        states: u8,
+        type_state: u8,
         /// C: `rrq_index`.
-        requester_table_index: le::U32,
+        rrq_index: le::U32,
         /// C: `rsq_index`.
-        responder_table_index: le::U32,
+        rsq_index: le::U32,
         /// C: `dma_addr`.
-        header_address: le::U64,
+        dma_addr: le::U64,
         /// C: `id_ver`.
-        id: le::U32,
+        id_ver: le::U32,
     }
 }
 
@@ -328,17 +368,17 @@ layout! {
     QueryQp[34] {
         /// Where to write the header template, or 0.
         /// C: `hdr_dma_addr`.
-        header_address: le::U64,
+        hdr_dma_addr: le::U64,
         /// C: `sq_dma_addr`.
-        send_report_address: le::U64,
+        sq_dma_addr: le::U64,
         /// C: `rq_dma_addr`.
-        receive_report_address: le::U64,
+        rq_dma_addr: le::U64,
         /// C: `ah_id`.
         ah_id: le::U32,
         /// C: `id_ver`.
-        id: le::U32,
+        id_ver: le::U32,
         /// C: `dbid_flags`.
-        doorbell_id: le::U16,
+        dbid_flags: le::U16,
     }
 }
 
@@ -360,21 +400,21 @@ layout! {
         /// C: `pd_id`.
         pd_id: le::U32,
         /// C: `id_ver`.
-        key: le::U32,
+        id_ver: le::U32,
         /// C: `tbl_index`.
-        table_index: le::U32,
+        tbl_index: le::U32,
         /// 0 for a window, and for a region that waits for fast registration.
         /// C: `map_count`.
-        page_count: le::U32,
+        map_count: le::U32,
         /// C: `dma_addr`.
-        address: le::U64,
+        dma_addr: le::U64,
         /// See [`super::mr::flags`].
         /// C: `dbid_flags`.
-        flags: le::U16,
+        dbid_flags: le::U16,
         /// C: `pt_type`.
-        table_type: u8,
+        pt_type: u8,
         /// C: `dir_size_log2`.
-        directory_size_log2: u8,
+        dir_size_log2: u8,
         /// C: `page_size_log2`.
         page_size_log2: u8,
     }
@@ -386,18 +426,18 @@ layout! {
     /// C: `struct ionic_admin_create_ah`.
     CreateAh[24] {
         /// C: `dma_addr`.
-        header_address: le::U64,
+        dma_addr: le::U64,
         /// C: `length`.
-        header_len: le::U32,
+        length: le::U32,
         /// C: `pd_id`.
         pd_id: le::U32,
         /// C: `id_ver`.
-        id: le::U32,
+        id_ver: le::U32,
         /// C: `dbid_flags`.
-        doorbell_id: le::U16,
+        dbid_flags: le::U16,
         /// A [`super::header::Profile`].
         /// C: `csum_profile`.
-        header_profile: u8,
+        csum_profile: u8,
         /// C: `crypto`.
         crypto: u8,
     }
@@ -409,7 +449,7 @@ layout! {
     /// C: `struct ionic_admin_destroy_cq`.
     DestroyCq[4] {
         /// C: `cq_id`.
-        id: le::U32,
+        cq_id: le::U32,
     }
 }
 
@@ -419,7 +459,7 @@ layout! {
     /// C: `struct ionic_admin_destroy_qp`.
     DestroyQp[4] {
         /// C: `qp_id`.
-        id: le::U32,
+        qp_id: le::U32,
     }
 }
 
@@ -429,7 +469,7 @@ layout! {
     /// C: `struct ionic_admin_destroy_mr`.
     DestroyMr[4] {
         /// C: `mr_id`.
-        key: le::U32,
+        mr_id: le::U32,
     }
 }
 
@@ -439,7 +479,7 @@ layout! {
     /// C: `struct ionic_admin_destroy_ah`.
     DestroyAh[4] {
         /// C: `ah_id`.
-        id: le::U32,
+        ah_id: le::U32,
     }
 }
 
@@ -456,6 +496,9 @@ macro_rules! commands {
     };
 }
 
-commands!(CreateCq, CreateQp, CreateAh, ModifyQp, QueryQp: |command| command.id.get());
-commands!(DestroyCq, DestroyQp, DestroyAh: |command| command.id.get());
-commands!(CreateMr, DestroyMr: |command| super::mr::index(command.key.get()));
+commands!(CreateCq, CreateQp, CreateAh, ModifyQp, QueryQp: |command| command.id_ver.get());
+commands!(DestroyCq: |command| command.cq_id.get());
+commands!(DestroyQp: |command| command.qp_id.get());
+commands!(DestroyAh: |command| command.ah_id.get());
+commands!(CreateMr: |command| super::mr::index(command.id_ver.get()));
+commands!(DestroyMr: |command| super::mr::index(command.mr_id.get()));

@@ -6,7 +6,7 @@ codes! {
     /// What a doorbell's index means.
     ///
     /// C: `enum ionic_dbell_bits`.
-    Ring {
+    DbellRing {
         /// A work queue's producer index, or a CQ's consumer index.
         /// C: `IONIC_DBELL_RING_0`.
         Index = 0,
@@ -21,13 +21,16 @@ codes! {
 
 /// One ring of a doorbell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Doorbell {
-    pub(crate) queue_id: u32,
-    pub(crate) ring: Ring,
+pub(crate) struct Dbell {
+    /// The queue.
+    pub(crate) qid: u32,
+    /// What the index means.
+    pub(crate) ring: DbellRing,
+    /// The index or the count.
     pub(crate) index: u16,
 }
 
-impl Doorbell {
+impl Dbell {
     /// C: `IONIC_DBELL_QID_SHIFT`.
     const QID_SHIFT: u32 = 24;
     /// C: `IONIC_DBELL_QID_MASK`.
@@ -40,16 +43,20 @@ impl Doorbell {
     /// The word to write.
     #[inline]
     pub(crate) fn encode(self) -> u64 {
-        u64::from(self.queue_id & Self::QID_MASK) << Self::QID_SHIFT
+        u64::from(self.qid & Self::QID_MASK) << Self::QID_SHIFT
             | (self.ring as u64) << Self::RING_SHIFT
             | u64::from(self.index)
     }
 
     /// The doorbell in `word`, unless it names an unknown ring.
+    #[cfg_attr(
+        target_os = "none",
+        expect(dead_code, reason = "only the model uses it")
+    )]
     pub(crate) fn decode(word: u64) -> Option<Self> {
         Some(Self {
-            queue_id: (word >> Self::QID_SHIFT) as u32 & Self::QID_MASK,
-            ring: Ring::from_raw((word >> Self::RING_SHIFT) as u8 & Self::RING_MASK)?,
+            qid: (word >> Self::QID_SHIFT) as u32 & Self::QID_MASK,
+            ring: DbellRing::from_raw((word >> Self::RING_SHIFT) as u8 & Self::RING_MASK)?,
             index: word as u16,
         })
     }

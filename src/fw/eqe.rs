@@ -8,23 +8,23 @@ codes! {
     /// What happened: the code in the high four bits, the kind of queue in bits 1 to 3.
     ///
     /// C: `enum ionic_v1_eqe_evt_bits`.
-    Event {
+    EqeEvent {
         /// C: `IONIC_V1_EQE_CQ_NOTIFY << IONIC_V1_EQE_CODE_SHIFT | IONIC_V1_EQE_TYPE_CQ << IONIC_V1_EQE_TYPE_SHIFT`.
         CqNotify = 0x00,
         /// C: `IONIC_V1_EQE_CQ_ERR << IONIC_V1_EQE_CODE_SHIFT | IONIC_V1_EQE_TYPE_CQ << IONIC_V1_EQE_TYPE_SHIFT`.
-        CqError = 0x80,
+        CqErr = 0x80,
         /// C: `IONIC_V1_EQE_SQ_DRAIN << IONIC_V1_EQE_CODE_SHIFT | IONIC_V1_EQE_TYPE_QP << IONIC_V1_EQE_TYPE_SHIFT`.
-        SqDrained = 0x12,
+        SqDrain = 0x12,
         /// C: `IONIC_V1_EQE_QP_COMM_EST << IONIC_V1_EQE_CODE_SHIFT | IONIC_V1_EQE_TYPE_QP << IONIC_V1_EQE_TYPE_SHIFT`.
-        QpEstablished = 0x22,
+        QpCommEst = 0x22,
         /// C: `IONIC_V1_EQE_QP_LAST_WQE << IONIC_V1_EQE_CODE_SHIFT | IONIC_V1_EQE_TYPE_QP << IONIC_V1_EQE_TYPE_SHIFT`.
         QpLastWqe = 0x32,
         /// C: `IONIC_V1_EQE_QP_ERR << IONIC_V1_EQE_CODE_SHIFT | IONIC_V1_EQE_TYPE_QP << IONIC_V1_EQE_TYPE_SHIFT`.
-        QpFatal = 0x82,
+        QpErr = 0x82,
         /// C: `IONIC_V1_EQE_QP_ERR_REQUEST << IONIC_V1_EQE_CODE_SHIFT | IONIC_V1_EQE_TYPE_QP << IONIC_V1_EQE_TYPE_SHIFT`.
-        QpRequestError = 0x92,
+        QpErrRequest = 0x92,
         /// C: `IONIC_V1_EQE_QP_ERR_ACCESS << IONIC_V1_EQE_CODE_SHIFT | IONIC_V1_EQE_TYPE_QP << IONIC_V1_EQE_TYPE_SHIFT`.
-        QpAccessError = 0xa2,
+        QpErrAccess = 0xa2,
     }
 }
 
@@ -34,7 +34,7 @@ layout! {
     /// C: `struct ionic_v1_eqe`.
     Eqe[4] {
         /// C: `evt`.
-        word: be::U32,
+        evt: be::U32,
     }
 }
 
@@ -45,19 +45,23 @@ impl Eqe {
     const QID_SHIFT: u32 = 8;
 
     /// An entry as the card writes it.
-    pub(crate) fn new(event: Event, queue_id: u32, color: bool) -> Self {
+    #[cfg_attr(
+        target_os = "none",
+        expect(dead_code, reason = "only the model uses it")
+    )]
+    pub(crate) fn new(event: EqeEvent, queue_id: u32, color: bool) -> Self {
         Self {
-            word: (queue_id << Self::QID_SHIFT | event as u32 | u32::from(color)).into(),
+            evt: (queue_id << Self::QID_SHIFT | event as u32 | u32::from(color)).into(),
         }
     }
 
     /// The event, unless it is unknown.
-    pub(crate) fn event(&self) -> Option<Event> {
-        Event::from_raw((self.word.get() & !Self::COLOR) as u8)
+    pub(crate) fn event(&self) -> Option<EqeEvent> {
+        EqeEvent::from_raw((self.evt.get() & !Self::COLOR) as u8)
     }
 
     /// The CQ or QP that the event is about.
-    pub(crate) fn queue_id(&self) -> u32 {
-        self.word.get() >> Self::QID_SHIFT
+    pub(crate) fn qid(&self) -> u32 {
+        self.evt.get() >> Self::QID_SHIFT
     }
 }

@@ -12,7 +12,7 @@ codes! {
     /// Which headers a template has, so that the card finds the fields that it fills in.
     ///
     /// C: `enum ionic_tfp_csum_profiles`.
-    Profile {
+    CsumProfile {
         /// C: `IONIC_TFP_CSUM_PROF_ETH_IPV4_UDP`.
         Ipv4 = 0,
         /// C: `IONIC_TFP_CSUM_PROF_ETH_QTAG_IPV4_UDP`.
@@ -27,28 +27,36 @@ codes! {
 /// Where packets go, and how they are marked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Path {
-    pub(crate) source_mac: [u8; 6],
-    pub(crate) dest_mac: [u8; 6],
+    /// The source MAC address.
+    pub(crate) smac: [u8; 6],
+    /// The destination MAC address.
+    pub(crate) dmac: [u8; 6],
     /// The whole tag, priority included.
     pub(crate) vlan_tag: Option<u16>,
     /// The addresses are IPv4, in their last four bytes.
     pub(crate) ipv4: bool,
-    pub(crate) source_ip: [u8; 16],
-    pub(crate) dest_ip: [u8; 16],
+    /// The source IP address.
+    pub(crate) saddr: [u8; 16],
+    /// The destination IP address.
+    pub(crate) daddr: [u8; 16],
+    /// The DSCP and ECN bits.
     pub(crate) traffic_class: u8,
+    /// The flow label, which only IPv6 has.
     pub(crate) flow_label: u32,
+    /// The hop limit, or IPv4's time to live.
     pub(crate) hop_limit: u8,
-    pub(crate) source_port: u16,
+    /// The UDP source port.
+    pub(crate) udp_sport: u16,
 }
 
 /// The headers for one [`Path`].
-pub(crate) struct Template {
+pub(crate) struct HeaderTemplate {
     bytes: [u8; Self::MAX_LEN],
     len: usize,
-    profile: Profile,
+    profile: CsumProfile,
 }
 
-impl Template {
+impl HeaderTemplate {
     /// Ethernet, VLAN, IPv6 and UDP.
     /// C: `IB_ETH_BYTES + IB_VLAN_BYTES + IB_GRH_BYTES + IB_UDP_BYTES`.
     pub(crate) const MAX_LEN: usize = 14 + 4 + 40 + 8;
@@ -64,13 +72,13 @@ impl Template {
             bytes: [0; Self::MAX_LEN],
             len: 0,
             profile: match (path.ipv4, path.vlan_tag) {
-                (true, None) => Profile::Ipv4,
-                (true, Some(_)) => Profile::VlanIpv4,
-                (false, None) => Profile::Ipv6,
-                (false, Some(_)) => Profile::VlanIpv6,
+                (true, None) => CsumProfile::Ipv4,
+                (true, Some(_)) => CsumProfile::VlanIpv4,
+                (false, None) => CsumProfile::Ipv6,
+                (false, Some(_)) => CsumProfile::VlanIpv6,
             },
         };
-        template.put(&path.dest_mac).put(&path.source_mac);
+        template.put(&path.dmac).put(&path.smac);
         if let Some(tag) = path.vlan_tag {
             template.put(&[0x81, 0x00]).put(&tag.to_be_bytes());
         }
@@ -81,19 +89,19 @@ impl Template {
                 .put(&[0x45, path.traffic_class, 0xff, 0xff])
                 .put(&[0, 0, DONT_FRAGMENT, 0])
                 .put(&[path.hop_limit, UDP, 0, 0])
-                .put(&path.source_ip[12..])
-                .put(&path.dest_ip[12..]);
+                .put(&path.saddr[12..])
+                .put(&path.daddr[12..]);
         } else {
             let first = 6 << 28 | u32::from(path.traffic_class) << 20 | path.flow_label & 0xf_ffff;
             template
                 .put(&[0x86, 0xdd])
                 .put(&first.to_be_bytes())
                 .put(&[0, EMPTY_DATAGRAM, UDP, path.hop_limit])
-                .put(&path.source_ip)
-                .put(&path.dest_ip);
+                .put(&path.saddr)
+                .put(&path.daddr);
         }
         template
-            .put(&path.source_port.to_be_bytes())
+            .put(&path.udp_sport.to_be_bytes())
             .put(&ROCE_PORT.to_be_bytes())
             .put(&[0, EMPTY_DATAGRAM, 0, 0]);
         template
@@ -111,7 +119,7 @@ impl Template {
     }
 
     /// Which headers they are.
-    pub(crate) fn profile(&self) -> Profile {
+    pub(crate) fn profile(&self) -> CsumProfile {
         self.profile
     }
 }

@@ -51,6 +51,7 @@ macro_rules! codes {
 
         impl $name {
             /// The code with this value, if there is one.
+            #[allow(dead_code, reason = "the driver only writes some codes")]
             pub(crate) fn from_raw(raw: impl Into<u32>) -> Option<Self> {
                 match raw.into() {
                     $($value => Some(Self::$code),)*

@@ -2,9 +2,9 @@
 
 //! Keys and flags of memory regions and windows.
 
-/// The key that is never created, with which an address is a bus address.
+/// The key that is never created, with which an address is a DMA address.
 /// C: `IONIC_DMA_LKEY`.
-pub(crate) const DMA_KEY: u32 = 0;
+pub(crate) const DMA_LKEY: u32 = 0;
 
 /// C: `IONIC_MRID_INDEX_SHIFT`.
 const INDEX_SHIFT: u32 = 8;
@@ -30,15 +30,15 @@ pub(crate) mod flags {
     /// C: `IONIC_MRF_REMOTE_ATOMIC`.
     pub(crate) const REMOTE_ATOMIC: u16 = 1 << 3;
     /// C: `IONIC_MRF_MW_BIND`.
-    pub(crate) const WINDOW_BIND: u16 = 1 << 4;
+    pub(crate) const MW_BIND: u16 = 1 << 4;
     /// C: `IONIC_MRF_ZERO_BASED`.
     pub(crate) const ZERO_BASED: u16 = 1 << 5;
     /// Work requests may change the key's tag.
     /// C: `IONIC_MRF_UKEY_EN`.
-    pub(crate) const RETAG: u16 = 1 << 13;
+    pub(crate) const UKEY_EN: u16 = 1 << 13;
     /// C: `IONIC_MRF_IS_MW`.
-    pub(crate) const WINDOW: u16 = 1 << 14;
+    pub(crate) const IS_MW: u16 = 1 << 14;
     /// Work requests may invalidate the key.
     /// C: `IONIC_MRF_INV_EN`.
-    pub(crate) const INVALIDATE: u16 = 1 << 15;
+    pub(crate) const INV_EN: u16 = 1 << 15;
 }

@@ -70,6 +70,10 @@ pub(crate) mod flags {
     pub(crate) const SQ_CMB: u16 = 1 << 13;
     /// The receive queue is in controller memory.
     /// C: `IONIC_QPF_RQ_CMB`.
+    #[cfg_attr(
+        target_os = "none",
+        expect(dead_code, reason = "only the model uses it")
+    )]
     pub(crate) const RQ_CMB: u16 = 1 << 14;
     /// Local work may use [`super::super::mr::DMA_KEY`].
     /// C: `IONIC_QPF_PRIVILEGED`.
@@ -80,19 +84,19 @@ layout! {
     /// The first half of the answer to a query. It does hold the receive PSN.
     ///
     /// C: `struct ionic_v1_admin_query_qp_sq`.
-    SendReport[20] {
+    QueryQpSq[20] {
         /// C: `rnr_timer`.
         rnr_timer: u8,
         /// C: `retry_timeout`.
-        ack_timeout: u8,
+        retry_timeout: u8,
         /// C: `access_perms_flags`.
-        flags: be::U16,
+        access_perms_flags: be::U16,
         /// C: `rsvd`.
-        reserved: be::U16,
+        rsvd: be::U16,
         /// C: `pkey_id`.
-        pkey_index: be::U16,
+        pkey_id: be::U16,
         /// C: `qkey_dest_qpn`.
-        qkey_or_dest_qpn: be::U32,
+        qkey_dest_qpn: be::U32,
         /// C: `rate_limit_kbps`.
         rate_limit_kbps: be::U32,
         /// C: `rq_psn`.
@@ -104,22 +108,22 @@ layout! {
     /// The second half of the answer to a query. It does hold the send PSN.
     ///
     /// C: `struct ionic_v1_admin_query_qp_rq`.
-    ReceiveReport[12] {
+    QueryQpRq[12] {
         /// The [`State`] in the high four bits, log2 of the path MTU in the low four.
         /// C: `state_pmtu`.
-        state_and_mtu: u8,
+        state_pmtu: u8,
         /// Transport retries in the low four bits, RNR retries in the high four.
         /// C: `retry_rnrtry`.
-        retries: u8,
+        retry_rnrtry: u8,
         /// C: `rrq_depth`.
-        requester_depth_log2: u8,
+        rrq_depth: u8,
         /// C: `rsq_depth`.
-        responder_depth_log2: u8,
+        rsq_depth: u8,
         /// C: `sq_psn`.
         sq_psn: be::U32,
         /// C: `access_perms_flags`.
-        flags: be::U16,
+        access_perms_flags: be::U16,
         /// C: `rsvd`.
-        reserved: be::U16,
+        rsvd: be::U16,
     }
 }

@@ -20,27 +20,27 @@ layout! {
     /// The body of all four statistics commands: a buffer for the card to fill.
     ///
     /// C: `struct ionic_admin_stats_hdr`.
-    Request[17] {
+    StatsBuffer[17] {
         /// C: `dma_addr`.
-        address: le::U64,
+        dma_addr: le::U64,
         /// C: `length`.
-        len: le::U32,
-        /// The QP to read, for [`QpStatsValues`].
+        length: le::U32,
+        /// The QP to read, for [`QpStatsVals`].
         /// C: `id_ver`.
-        qp_id: le::U32,
+        id_ver: le::U32,
         /// C: `type_state`.
-        reserved: u8,
+        type_state: u8,
     }
 }
 
-impl Request {
+impl StatsBuffer {
     /// Has the card fill the [`BUFFER_SIZE`] bytes at `address`.
     pub(crate) fn new(address: u64, qp_id: u32) -> Self {
         Self {
-            address: address.into(),
-            len: (BUFFER_SIZE as u32).into(),
-            qp_id: qp_id.into(),
-            reserved: 0,
+            dma_addr: address.into(),
+            length: (BUFFER_SIZE as u32).into(),
+            id_ver: qp_id.into(),
+            type_state: 0,
         }
     }
 }
@@ -50,13 +50,13 @@ macro_rules! requests {
         $(#[$doc])*
         #[derive(Clone, Copy, Immutable, IntoBytes)]
         #[repr(transparent)]
-        pub(crate) struct $name(pub(crate) Request);
+        pub(crate) struct $name(pub(crate) StatsBuffer);
 
         impl Command for $name {
             const OPCODE: Opcode = Opcode::$name;
 
             fn object(&self) -> u32 {
-                self.0.qp_id.get()
+                self.0.id_ver.get()
             }
         }
     )*};
@@ -64,13 +64,13 @@ macro_rules! requests {
 
 requests! {
     /// Asks for the port's [`Descriptor`]s.
-    StatsHeaders,
+    StatsHdrs,
     /// Asks for the port's values.
-    StatsValues,
+    StatsVals,
     /// Asks for the [`Descriptor`]s that all QPs share.
-    QpStatsHeaders,
+    QpStatsHdrs,
     /// Asks for one QP's values.
-    QpStatsValues,
+    QpStatsVals,
 }
 
 codes! {
@@ -104,7 +104,7 @@ layout! {
     /// C: `struct ionic_v1_stat`.
     Descriptor[32] {
         /// C: `be_type_off`.
-        type_and_offset: be::U32,
+        type_off: be::U32,
         /// Ends with a NUL if it is well formed.
         /// C: `name`.
         name: [u8; 28],
@@ -118,22 +118,26 @@ impl Descriptor {
     const OFFSET_MASK: u32 = 0x0fff_ffff;
 
     /// A descriptor from raw parts, of which it keeps the bits that fit.
+    #[cfg_attr(
+        target_os = "none",
+        expect(dead_code, reason = "only the model uses it")
+    )]
     pub(crate) fn new(value_type: u8, offset: u32, name: [u8; 28]) -> Self {
         let word = u32::from(value_type) << Self::TYPE_SHIFT | offset & Self::OFFSET_MASK;
         Self {
-            type_and_offset: word.into(),
+            type_off: word.into(),
             name,
         }
     }
 
     /// A [`ValueType`], if the descriptor is well formed.
     pub(crate) fn value_type(&self) -> u8 {
-        (self.type_and_offset.get() >> Self::TYPE_SHIFT) as u8
+        (self.type_off.get() >> Self::TYPE_SHIFT) as u8
     }
 
     /// Where the value is in the buffer of values.
     pub(crate) fn offset(&self) -> u32 {
-        self.type_and_offset.get() & Self::OFFSET_MASK
+        self.type_off.get() & Self::OFFSET_MASK
     }
 }
 

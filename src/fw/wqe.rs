@@ -2,7 +2,7 @@
 
 //! Entries of send and receive queues.
 //!
-//! An entry fills one slot: a [`Base`], then the body of its operation. Sends, reads, writes and
+//! An entry fills one slot: a [`BaseHdr`], then the body of its operation. Sends, reads, writes and
 //! receives have their payload at [`PAYLOAD`]: inline data, or [`Sge`]s, or a table of lengths
 //! followed by [`Sge`]s at [`SPEC_SGES`].
 
@@ -35,21 +35,25 @@ pub(crate) const MAX_SGES: u8 = 8;
 /// C: `SZ_2G`.
 pub(crate) const MAX_MESSAGE: u32 = 1 << 31;
 
-/// Flags of [`Base`].
+/// Flags of [`BaseHdr`].
 pub(crate) mod flags {
     /// C: `IONIC_V1_FLAG_FENCE`.
     pub(crate) const FENCE: u16 = 1 << 0;
     /// C: `IONIC_V1_FLAG_SOL`.
-    pub(crate) const SOLICITED: u16 = 1 << 1;
+    pub(crate) const SOL: u16 = 1 << 1;
     /// C: `IONIC_V1_FLAG_INL`.
-    pub(crate) const INLINE: u16 = 1 << 2;
+    pub(crate) const INL: u16 = 1 << 2;
     /// C: `IONIC_V1_FLAG_SIG`.
-    pub(crate) const SIGNALED: u16 = 1 << 3;
+    pub(crate) const SIG: u16 = 1 << 3;
     /// The payload starts with a table of 32-bit lengths.
     /// C: `IONIC_V1_FLAG_SPEC32`.
     pub(crate) const SPEC32: u16 = 1 << 12;
     /// The payload starts with a table of 16-bit lengths.
     /// C: `IONIC_V1_FLAG_SPEC16`.
+    #[cfg_attr(
+        target_os = "none",
+        expect(dead_code, reason = "only the model uses it")
+    )]
     pub(crate) const SPEC16: u16 = 1 << 13;
 }
 
@@ -61,25 +65,25 @@ codes! {
         /// C: `IONIC_V1_OP_SEND`.
         Send = 0,
         /// C: `IONIC_V1_OP_SEND_INV`.
-        SendWithInvalidate = 1,
+        SendInv = 1,
         /// C: `IONIC_V1_OP_SEND_IMM`.
-        SendWithImmediate = 2,
+        SendImm = 2,
         /// C: `IONIC_V1_OP_RDMA_READ`.
-        Read = 3,
+        RdmaRead = 3,
         /// C: `IONIC_V1_OP_RDMA_WRITE`.
-        Write = 4,
+        RdmaWrite = 4,
         /// C: `IONIC_V1_OP_RDMA_WRITE_IMM`.
-        WriteWithImmediate = 5,
+        RdmaWriteImm = 5,
         /// C: `IONIC_V1_OP_ATOMIC_CS`.
-        CompareAndSwap = 6,
+        AtomicCs = 6,
         /// C: `IONIC_V1_OP_ATOMIC_FA`.
-        FetchAndAdd = 7,
+        AtomicFa = 7,
         /// C: `IONIC_V1_OP_REG_MR`.
-        Register = 8,
+        RegMr = 8,
         /// C: `IONIC_V1_OP_LOCAL_INV`.
-        Invalidate = 9,
+        LocalInv = 9,
         /// C: `IONIC_V1_OP_BIND_MW`.
-        BindWindow = 10,
+        BindMw = 10,
     }
 }
 
@@ -113,16 +117,16 @@ impl Op {
     /// Every operation.
     pub(crate) const ALL: [Self; 11] = [
         Self::Send,
-        Self::SendWithInvalidate,
-        Self::SendWithImmediate,
-        Self::Read,
-        Self::Write,
-        Self::WriteWithImmediate,
-        Self::CompareAndSwap,
-        Self::FetchAndAdd,
-        Self::Register,
-        Self::Invalidate,
-        Self::BindWindow,
+        Self::SendInv,
+        Self::SendImm,
+        Self::RdmaRead,
+        Self::RdmaWrite,
+        Self::RdmaWriteImm,
+        Self::AtomicCs,
+        Self::AtomicFa,
+        Self::RegMr,
+        Self::LocalInv,
+        Self::BindMw,
     ];
 
     /// The code of this operation for firmware of that major `version`.
@@ -133,20 +137,24 @@ impl Op {
         }
         match self {
             Self::Send => v2::SEND,
-            Self::SendWithInvalidate => v2::SEND_INV,
-            Self::SendWithImmediate => v2::SEND_IMM,
-            Self::Read => v2::RDMA_READ,
-            Self::Write => v2::RDMA_WRITE,
-            Self::WriteWithImmediate => v2::RDMA_WRITE_IMM,
-            Self::CompareAndSwap => v2::ATOMIC_CS,
-            Self::FetchAndAdd => v2::ATOMIC_FA,
-            Self::Register => v2::REG_MR,
-            Self::Invalidate => v2::LOCAL_INV,
-            Self::BindWindow => v2::BIND_MW,
+            Self::SendInv => v2::SEND_INV,
+            Self::SendImm => v2::SEND_IMM,
+            Self::RdmaRead => v2::RDMA_READ,
+            Self::RdmaWrite => v2::RDMA_WRITE,
+            Self::RdmaWriteImm => v2::RDMA_WRITE_IMM,
+            Self::AtomicCs => v2::ATOMIC_CS,
+            Self::AtomicFa => v2::ATOMIC_FA,
+            Self::RegMr => v2::REG_MR,
+            Self::LocalInv => v2::LOCAL_INV,
+            Self::BindMw => v2::BIND_MW,
         }
     }
 
     /// The operation with that `code`, if there is one.
+    #[cfg_attr(
+        target_os = "none",
+        expect(dead_code, reason = "only the model uses it")
+    )]
     pub(crate) fn from_code(code: u8, version: u8) -> Option<Self> {
         Self::ALL.into_iter().find(|op| op.code(version) == code)
     }
@@ -156,20 +164,20 @@ layout! {
     /// The start of every entry.
     ///
     /// C: `struct ionic_v1_base_hdr`.
-    Base[16] {
+    BaseHdr[16] {
         /// Comes back in the completion.
         /// C: `wqe_id`.
-        id: le::U64,
+        wqe_id: le::U64,
         /// C: `op`.
         op: u8,
         /// The length of the scatter list; for a registration or a bind, the key's new tag.
         /// C: `num_sge_key`.
-        sge_count_or_tag: u8,
+        num_sge_key: u8,
         /// C: `flags`.
         flags: be::U16,
         /// Immediate data; the key to register, bind or invalidate; or a receive's total length.
         /// C: `imm_data_key`.
-        immediate_or_key: be::U32,
+        imm_data_key: be::U32,
     }
 }
 
@@ -183,7 +191,7 @@ layout! {
         /// C: `len`.
         len: be::U32,
         /// C: `lkey`.
-        key: be::U32,
+        lkey: be::U32,
     }
 }
 
@@ -211,7 +219,7 @@ layout! {
         /// C: `rdma.remote_va_high`, `rdma.remote_va_low`.
         remote_va: be::U64,
         /// C: `rdma.remote_rkey`.
-        remote_key: be::U32,
+        remote_rkey: be::U32,
         /// C: `length`.
         length: be::U32,
     }
@@ -225,7 +233,7 @@ layout! {
         /// C: `remote_va_high`, `remote_va_low`.
         remote_va: be::U64,
         /// C: `remote_rkey`.
-        remote_key: be::U32,
+        remote_rkey: be::U32,
         /// C: `swap_add_high`, `swap_add_low`.
         swap_or_add: be::U64,
         /// C: `compare_high`, `compare_low`.
@@ -239,7 +247,7 @@ layout! {
     /// C: part of `struct ionic_v1_atomic_bdy`.
     AtomicResultV1[20] {
         /// C: `rsvd`.
-        reserved: [u8; 4],
+        rsvd: [u8; 4],
         /// C: `sge`.
         sge: Sge,
     }
@@ -250,7 +258,7 @@ layout! {
     ///
     /// C: none in Linux; `struct ionic_v2_atomic_bdy` in rdma-core.
     AtomicResultV2[12] {
-        key: be::U32,
+        lkey: be::U32,
         va: be::U64,
     }
 }
@@ -259,7 +267,7 @@ layout! {
     /// The body of a fast registration.
     ///
     /// C: part of `struct ionic_v1_reg_mr_bdy`.
-    Register[40] {
+    RegMr[40] {
         /// C: `va`.
         va: be::U64,
         /// C: `length`.
@@ -267,16 +275,16 @@ layout! {
         /// Where the region starts in its first page, if it has several.
         /// C: `offset`.
         offset: be::U64,
-        /// As [`super::admin::Pages::address`]; the array stays little-endian.
+        /// As [`super::admin::Pages::dma_addr`]; the array stays little-endian.
         /// C: `dma_addr`.
-        address: be::U64,
+        dma_addr: be::U64,
         /// C: `map_count`.
-        page_count: be::U32,
+        map_count: be::U32,
         /// See [`super::mr::flags`].
         /// C: `flags`.
         flags: be::U16,
         /// C: `dir_size_log2`.
-        directory_size_log2: u8,
+        dir_size_log2: u8,
         /// C: `page_size_log2`.
         page_size_log2: u8,
     }
@@ -286,13 +294,13 @@ layout! {
     /// The body of a window bind.
     ///
     /// C: part of `struct ionic_v1_bind_mw_bdy`.
-    BindWindow[22] {
+    BindMw[22] {
         /// C: `va`.
         va: be::U64,
         /// C: `length`.
         length: be::U64,
         /// C: `lkey`.
-        region_key: be::U32,
+        lkey: be::U32,
         /// See [`super::mr::flags`].
         /// C: `flags`.
         flags: be::U16,
@@ -302,11 +310,12 @@ layout! {
 /// How the slots of one queue are used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Format {
+    /// Log2 of the bytes in a slot.
     pub(crate) stride_log2: u8,
     /// The longest scatter list that the card reads ahead in, or 0 if it does not.
     pub(crate) spec: u8,
     /// Each slot ends with a doorbell word.
-    pub(crate) express: bool,
+    pub(crate) expdb: bool,
 }
 
 impl Format {
@@ -319,7 +328,7 @@ impl Format {
             } else {
                 MAX_SGES
             },
-            express: false,
+            expdb: false,
         };
         let list_end = format.list_start() + usize::from(sges) * size_of::<Sge>();
         let size = list_end.max(PAYLOAD + usize::from(inline));
@@ -336,13 +345,13 @@ impl Format {
     }
 
     fn room_from(self, start: usize) -> u32 {
-        let doorbell = if self.express { size_of::<u64>() } else { 0 };
+        let doorbell = if self.expdb { size_of::<u64>() } else { 0 };
         let stride = 1u32.checked_shl(self.stride_log2.into()).unwrap_or(0);
         stride.saturating_sub((start + doorbell) as u32)
     }
 
     /// The longest scatter list that a slot holds.
-    pub(crate) fn max_sges(self) -> u32 {
+    pub(crate) fn max_sge(self) -> u32 {
         let room = self.room_from(self.list_start()) / size_of::<Sge>() as u32;
         match self.spec {
             0 => room,

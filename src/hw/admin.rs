@@ -17,7 +17,6 @@ use kernel::{
 };
 
 use super::{
-    card::Cause,
     commands::{
         Progress,
         Tag,
@@ -25,20 +24,21 @@ use super::{
         SLEEPING,
         SPINNING, //
     },
+    lifecycle::Cause,
     Buffer,
-    Card, //
+    Card,
+    Warning, //
 };
 use crate::{
     fw::admin::{
+        AdminStatus,
         Command,
         Encoded,
-        Opcode,
-        Status, //
+        Opcode, //
     },
-    os::{
-        self,
-        module, //
-    },
+    os,
+    params,
+    rdma::log::Level, //
 };
 
 /// How many statistics commands can be unanswered.
@@ -63,14 +63,14 @@ pub(super) enum Wait {
 
 /// A verb's command, apart from its body.
 #[derive(Clone, Copy)]
-pub(super) struct Call<'a> {
+pub(super) struct AdminWr<'a> {
     pub(super) opcode: Opcode,
     pub(super) wait: Wait,
     /// Ends the log line of a refusal.
     pub(super) hint: fmt::Arguments<'a>,
 }
 
-impl Call<'_> {
+impl AdminWr<'_> {
     pub(super) fn new(opcode: Opcode, wait: Wait) -> Self {
         let hint = fmt!("");
         Self { opcode, wait, hint }
@@ -96,7 +96,7 @@ impl Card {
     ) -> Result {
         let opcode = C::OPCODE;
         let build = |_: &mut Buffer| Ok(Encoded::new(command));
-        self.exchange(Call { opcode, wait, hint }, build, |_| Ok(()))
+        self.exchange(AdminWr { opcode, wait, hint }, build, |_| Ok(()))
     }
 
     /// Runs the command that `build` makes with some scratch memory, and returns what `read` makes of
@@ -114,27 +114,33 @@ impl Card {
     /// - `ETIMEDOUT`: the caller has spun long enough. The command may still be carried out.
     pub(super) fn exchange<R>(
         &self,
-        call: Call<'_>,
+        wr: AdminWr<'_>,
         build: impl Fn(&mut Buffer) -> Result<Encoded>,
         read: impl FnOnce(&Buffer) -> Result<R>,
     ) -> Result<R> {
-        if !self.supports(call.opcode) {
+        if !self.supports(wr.opcode) {
             return Err(os::unknown_request());
         }
         let run = || {
             let start = Instant::now();
-            let tag = self.send(call, start, build)?;
+            let tag = self.send(wr, start, build)?;
             let result = self
-                .await_answer(call, start, &tag)
+                .await_answer(wr, start, &tag)
                 .and_then(|()| self.commands.read(&tag, read));
             self.commands.release(tag);
+            let (opcode, us) = (wr.opcode.name(), start.elapsed().as_micros_ceil());
+            let errno = result.as_ref().map_or_else(|error| error.to_errno(), |_| 0);
+            self.log().print(
+                Level::Debug,
+                fmt!("{} returned {} after {} us", opcode, errno, us),
+            );
             result
         };
-        if call.wait == Wait::Spin {
+        if wr.wait == Wait::Spin {
             return run();
         }
         self.admission
-            .in_turn(call.wait == Wait::Killable, run)
+            .in_turn(wr.wait == Wait::Killable, run)
             .inspect_err(|&error| {
                 // Whoever is stopping the card may not have reset it yet.
                 if error == ENODEV {
@@ -146,36 +152,36 @@ impl Card {
     /// A ring has no room only while a lost command is in the way, and that stops the card in time.
     fn send(
         &self,
-        call: Call<'_>,
+        wr: AdminWr<'_>,
         start: Instant<Monotonic>,
         build: impl Fn(&mut Buffer) -> Result<Encoded>,
     ) -> Result<Tag> {
-        let spins = call.wait == Wait::Spin;
+        let spins = wr.wait == Wait::Spin;
         loop {
             let tags = if spins { SPINNING } else { SLEEPING };
             match self.commands.submit(tags, &build) {
                 Err(EBUSY) if !self.is_running() => return Err(ENODEV),
-                Err(EBUSY) if spins => self.spin(call, start)?,
+                Err(EBUSY) if spins => self.spin(wr, start)?,
                 Err(EBUSY) => fsleep(LOOK_PERIOD),
                 result => return result,
             }
         }
     }
 
-    fn await_answer(&self, call: Call<'_>, start: Instant<Monotonic>, tag: &Tag) -> Result {
+    fn await_answer(&self, wr: AdminWr<'_>, start: Instant<Monotonic>, tag: &Tag) -> Result {
         loop {
-            match call.wait {
-                Wait::Spin => self.spin(call, start)?,
+            match wr.wait {
+                Wait::Spin => self.spin(wr, start)?,
                 _ => self.commands.sleep(tag, LOOK_PERIOD),
             }
-            let limit = module::admin_timeout();
+            let limit = params::admin_timeout();
             match self.commands.poll(tag) {
                 Progress::Answered(Ok(())) => return Ok(()),
-                Progress::Answered(Err(status)) => return Err(self.refused(call, status)),
+                Progress::Answered(Err(status)) => return Err(self.refused(wr, status)),
                 Progress::Silent(_) if !self.is_running() => return Err(ENODEV),
-                Progress::Silent(time) if time > limit && call.wait != Wait::Spin => {
-                    self.shared
-                        .stop(Some(Cause::Unanswered(call.opcode, limit)));
+                Progress::Silent(time) if time > limit && wr.wait != Wait::Spin => {
+                    self.lifecycle
+                        .stop(Some(Cause::Unanswered(wr.opcode, limit)));
                     return Err(ENODEV);
                 }
                 Progress::Silent(_) => {}
@@ -183,13 +189,16 @@ impl Card {
         }
     }
 
-    fn spin(&self, call: Call<'_>, start: Instant<Monotonic>) -> Result {
+    fn spin(&self, wr: AdminWr<'_>, start: Instant<Monotonic>) -> Result {
         if start.elapsed() > SPIN_LIMIT {
-            self.tally().admin_timeouts.add(1);
-            self.parent().warn(fmt!(
-                "a caller that may not sleep gave up waiting for {:?}",
-                call.opcode
-            ));
+            self.counts().admin_timeouts.add(1);
+            self.log().warn(
+                Warning::Timeout,
+                fmt!(
+                    "a caller that may not sleep gave up waiting for {}",
+                    wr.opcode.name()
+                ),
+            );
             return Err(ETIMEDOUT);
         }
         udelay(SPIN_PERIOD);
@@ -197,14 +206,18 @@ impl Card {
     }
 
     #[cold]
-    fn refused(&self, call: Call<'_>, status: u32) -> Error {
-        self.parent().warn(fmt!(
-            "the firmware refused {:?} with status {} ({:?}){}",
-            call.opcode,
-            status,
-            Status::from_raw(status),
-            call.hint
-        ));
+    fn refused(&self, wr: AdminWr<'_>, status: u32) -> Error {
+        let (opcode, name) = (wr.opcode.name(), AdminStatus::name_of(status));
+        self.log().warn(
+            Warning::Refused,
+            fmt!(
+                "the firmware refused {} with status {} ({}){}",
+                opcode,
+                status,
+                name,
+                wr.hint
+            ),
+        );
         EINVAL
     }
 

@@ -5,10 +5,10 @@
 use kernel::prelude::*;
 
 use super::{
-    card::Shared,
-    Bell,
+    lif::Lif,
+    CompletionRing,
+    Doorbell,
     Geometry,
-    Inbox,
     Ring, //
 };
 use crate::fw::{
@@ -28,29 +28,29 @@ pub(super) struct AdminQueue {
     pub(super) id: u32,
     pub(super) cq_id: u32,
     pub(super) commands: Ring,
-    pub(super) completions: Inbox<Cqe>,
+    pub(super) completions: CompletionRing<Cqe>,
     pub(super) producer: u16,
     /// By slot: the tag of the command that started there, while it has no answer.
     awaited: KVec<Option<u8>>,
     arm_count: u16,
-    command_bell: Bell,
-    completion_bell: Bell,
+    aq_doorbell: Doorbell,
+    cq_doorbell: Doorbell,
 }
 
 impl AdminQueue {
-    pub(super) fn new(shared: &Shared, id: u32, cq_id: u32) -> Result<Self> {
-        let parent = &shared.parent;
+    pub(super) fn new(lif: &Lif, id: u32, cq_id: u32) -> Result<Self> {
+        let parent = &lif.parent;
         let geometry = Geometry::holding(COMMANDS, admin::STRIDE.ilog2() as u8)?;
         Ok(Self {
             id,
             cq_id,
             commands: Ring::new(parent, geometry)?,
-            completions: Inbox::new(parent, COMPLETIONS)?,
+            completions: CompletionRing::new(parent, COMPLETIONS)?,
             producer: 0,
             awaited: KVec::from_elem(None, usize::from(geometry.mask()) + 1, GFP_KERNEL)?,
             arm_count: 0,
-            command_bell: Bell::new(parent, shared.identity.aq.doorbell, id),
-            completion_bell: Bell::new(parent, shared.identity.cq.doorbell, cq_id),
+            aq_doorbell: Doorbell::new(parent, lif.identity.aq_qtype.qtype, id),
+            cq_doorbell: Doorbell::new(parent, lif.identity.cq_qtype.qtype, cq_id),
         })
     }
 
@@ -68,7 +68,7 @@ impl AdminQueue {
         }
         self.awaited[usize::from(self.producer)] = Some(tag.try_into()?);
         self.producer = index;
-        self.command_bell.ring(doorbell::Ring::Index, index);
+        self.aq_doorbell.ring(doorbell::DbellRing::Index, index);
         Ok(())
     }
 
@@ -81,13 +81,13 @@ impl AdminQueue {
 
     /// Tells the card how far its answers have been read.
     pub(super) fn acknowledge(&self) {
-        self.completion_bell
-            .ring(doorbell::Ring::Index, self.completions.index());
+        self.cq_doorbell
+            .ring(doorbell::DbellRing::Index, self.completions.index());
     }
 
     pub(super) fn arm(&mut self) {
         self.arm_count = self.completions.ring().geometry().next(self.arm_count);
-        self.completion_bell
-            .ring(doorbell::Ring::ArmAny, self.arm_count);
+        self.cq_doorbell
+            .ring(doorbell::DbellRing::ArmAny, self.arm_count);
     }
 }

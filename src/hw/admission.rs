@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Whose turn it is to send a command.
+//! Fair queueing of the threads that send commands.
 //!
 //! A verb queues first behind the other threads of its process, and then behind other processes, each
 //! time asleep and in order of arrival. So however many threads a process has, it puts only a few
@@ -30,6 +30,7 @@ struct Process {
     threads: usize,
 }
 
+/// The queues of the threads that wait to send a command.
 #[pin_data]
 pub(crate) struct Admission {
     #[pin]
@@ -40,6 +41,7 @@ pub(crate) struct Admission {
 }
 
 impl Admission {
+    /// Returns an initializer with every turn free.
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             turns <- Semaphore::new(TURNS),

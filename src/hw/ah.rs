@@ -9,7 +9,7 @@ use kernel::{
 
 use super::{
     admin::{
-        Call,
+        AdminWr,
         Wait, //
     },
     Buffer,
@@ -23,19 +23,19 @@ use crate::{
             Encoded,
             Opcode, //
         },
-        header::Template,
+        header::HeaderTemplate, //
     },
-    os::Id,
+    os::Id, //
 };
 
 /// Copies `template` into a command's scratch memory, and returns where the card finds it.
-pub(super) fn place(template: &Template, scratch: &mut Buffer) -> Result<u64> {
+pub(super) fn place(template: &HeaderTemplate, scratch: &mut Buffer) -> Result<u64> {
     let bytes = template.bytes();
     scratch.bytes_mut(0, bytes.len())?.copy_from_slice(bytes);
-    Ok(scratch.address())
+    Ok(scratch.dma_addr())
 }
 
-/// The card keeps no host memory for a handle. Dropping it does not sleep.
+/// An address handle on the card, which keeps no host memory for it. Dropping it does not sleep.
 pub(crate) struct Ah {
     id: u32,
     /// Until the handle is destroyed.
@@ -44,21 +44,26 @@ pub(crate) struct Ah {
 }
 
 impl Ah {
+    /// Sends CREATE_AH. It sleeps only if `may_sleep` is set.
+    ///
+    /// # Errors
+    ///
+    /// `ENOSPC` if no id is free, and those of [`Card::exchange`].
     pub(crate) fn new(
         card: &Arc<Card>,
         pd_id: u32,
-        template: &Template,
+        template: &HeaderTemplate,
         may_sleep: bool,
     ) -> Result<Self> {
-        let claim = card.pools.address_handles.take(may_sleep)?;
+        let claim = card.ids.ahs.take(may_sleep)?;
         let build = |scratch: &mut Buffer| {
             Ok(Encoded::new(&CreateAh {
-                id: claim.get().into(),
+                id_ver: claim.get().into(),
                 pd_id: pd_id.into(),
-                doorbell_id: card.parent().doorbell_id().into(),
-                header_address: place(template, scratch)?.into(),
-                header_len: (template.bytes().len() as u32).into(),
-                header_profile: template.profile() as u8,
+                dbid_flags: card.parent().dbid().into(),
+                dma_addr: place(template, scratch)?.into(),
+                length: (template.bytes().len() as u32).into(),
+                csum_profile: template.profile() as u8,
                 crypto: 0,
             }))
         };
@@ -67,7 +72,7 @@ impl Ah {
         } else {
             Wait::Spin
         };
-        if let Err(error) = card.exchange(Call::new(Opcode::CreateAh, wait), build, |_| Ok(())) {
+        if let Err(error) = card.exchange(AdminWr::new(Opcode::CreateAh, wait), build, |_| Ok(())) {
             // The card may yet make the handle.
             if error == ETIMEDOUT {
                 claim.retire();
@@ -81,6 +86,7 @@ impl Ah {
         })
     }
 
+    /// Returns the number by which work requests name the handle.
     #[inline]
     pub(crate) fn id(&self) -> u32 {
         self.id
@@ -95,7 +101,12 @@ impl Ah {
             return;
         };
         let wait = if may_sleep { Wait::Sleep } else { Wait::Spin };
-        if let Err(EINVAL | ETIMEDOUT) = self.card.run(&DestroyAh { id: self.id.into() }, wait) {
+        if let Err(EINVAL | ETIMEDOUT) = self.card.run(
+            &DestroyAh {
+                ah_id: self.id.into(),
+            },
+            wait,
+        ) {
             claim.retire();
         }
     }

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Kernel memory that the card reads or writes.
-
-use core::sync::atomic::{
-    compiler_fence,
-    Ordering, //
-};
+//!
+//! # The card and the memory model
+//!
+//! A device that does DMA is outside Rust's guarantees, as in `kernel::dma`. The safety comments here
+//! rule out races between processors. Against the card they do what can be done: what it writes is
+//! copied out with volatile reads and checked afterwards, and what it only reads is lent as plain bytes,
+//! on which no index or pointer depends.
 
 use kernel::{
     dma::Coherent,
@@ -18,6 +20,8 @@ use crate::{
     compat,
     os::DmaBlock, //
 };
+
+const WORD: usize = size_of::<u64>();
 
 #[expect(dead_code, reason = "the owners are only held")]
 enum Memory {
@@ -60,17 +64,18 @@ impl Drop for Allocation {
 pub(crate) struct Buffer {
     start: *mut u8,
     len: usize,
-    address: u64,
+    dma_addr: u64,
     allocation: Arc<Allocation>,
 }
 
 // SAFETY: The memory belongs to no task.
 unsafe impl Send for Buffer {}
-// SAFETY: A shared reference only copies plain bytes in or out, as the card does too.
+// SAFETY: A shared reference only reads. The one exception is in `PageList`, which never reads and
+// never lends its buffer.
 unsafe impl Sync for Buffer {}
 
 impl Buffer {
-    /// A buffer that starts on a page.
+    /// Allocates a buffer that starts on a page. It may sleep, and fails only for lack of memory.
     pub(crate) fn new(parent: &Arc<Parent>, len: usize) -> Result<Self> {
         // A process can ask for a page list that is too long to allocate.
         let pages = Coherent::<u8>::zeroed_slice(parent.pci(), len, GFP_KERNEL | __GFP_NOWARN)?;
@@ -78,12 +83,12 @@ impl Buffer {
         Ok(Self {
             start: pages.as_mut_ptr().cast(),
             len,
-            address: compat::dma_address(&pages),
+            dma_addr: compat::dma_address(&pages),
             allocation: Allocation::new(parent, Memory::Pages(pages))?,
         })
     }
 
-    /// A buffer that shares its page with others if it is small enough.
+    /// As [`Buffer::new`], but the buffer shares its page with others if it is small enough.
     pub(crate) fn small(parent: &Arc<Parent>, len: usize) -> Result<Self> {
         let Some(pool) = parent.pool_for(len) else {
             return Self::new(parent, len);
@@ -93,14 +98,14 @@ impl Buffer {
         Ok(Self {
             start: block.start(),
             len,
-            address: block.address(),
+            dma_addr: block.dma_addr(),
             allocation: Allocation::new(parent, Memory::Block(block))?,
         })
     }
 
-    /// Where the card finds the memory.
-    pub(crate) fn address(&self) -> u64 {
-        self.address
+    /// Returns where the card finds the memory.
+    pub(crate) fn dma_addr(&self) -> u64 {
+        self.dma_addr
     }
 
     pub(super) fn allocation(&self) -> Arc<Allocation> {
@@ -115,15 +120,28 @@ impl Buffer {
         }
     }
 
-    /// Copies the bytes at `offset` into `out`.
+    /// Copies the bytes at `offset` into `out`, or fails with `ERANGE` past the end.
     #[inline(always)]
     pub(crate) fn read(&self, offset: usize, out: &mut [u8]) -> Result {
         let source = self.at(offset, out.len())?;
-        // SAFETY: `at` has checked the range, and `out` cannot borrow from it while `self` is
-        // shared.
-        unsafe { source.copy_to_nonoverlapping(out.as_mut_ptr(), out.len()) };
-        // Keeps the compiler from reading the source again in place of the copy.
-        compiler_fence(Ordering::Acquire);
+        // A completion is copied in words. Its offset is then known to be aligned at compile time.
+        let in_words = if offset % WORD == 0 {
+            out.len() / WORD * WORD
+        } else {
+            0
+        };
+        let (words, bytes) = out.split_at_mut(in_words);
+        for (index, word) in words.chunks_exact_mut(WORD).enumerate() {
+            // SAFETY: `at` has checked the range, and both the start and `offset` are aligned. No
+            // processor writes while `self` is shared.
+            word.copy_from_slice(
+                &unsafe { source.cast::<u64>().add(index).read_volatile() }.to_ne_bytes(),
+            );
+        }
+        for (index, byte) in bytes.iter_mut().enumerate() {
+            // SAFETY: `at` has checked the range, and no processor writes while `self` is shared.
+            *byte = unsafe { source.add(in_words + index).read_volatile() };
+        }
         Ok(())
     }
 
@@ -135,22 +153,44 @@ impl Buffer {
             .map(|byte| unsafe { byte.read_volatile() })
     }
 
-    /// Sets entry `index` of an array of little-endian addresses.
-    #[inline]
-    pub(crate) fn set_address(&self, index: usize, address: u64) -> Result {
-        let entry = self.at(index.saturating_mul(size_of::<u64>()), size_of::<u64>())?;
-        // SAFETY: `at` has checked the range, and the buffer's start is aligned. A volatile word is
-        // `WRITE_ONCE`, which may race with other copies.
-        unsafe { entry.cast::<u64>().write_volatile(address.to_le()) };
-        Ok(())
-    }
-
     /// Lends bytes to be written. The caller's protocol with the card must make them the host's.
     #[inline(always)]
     pub(crate) fn bytes_mut(&mut self, offset: usize, len: usize) -> Result<&mut [u8]> {
         let start = self.at(offset, len)?;
-        // SAFETY: `at` has checked the range, and `&mut self` keeps other processors away. A card
-        // that wrote here out of turn could change only the values of plain bytes.
+        // SAFETY: `at` has checked the range, the bytes are initialised, and by the type invariant
+        // `&mut self` keeps all other processors away from them.
         Ok(unsafe { core::slice::from_raw_parts_mut(start, len) })
+    }
+}
+
+/// An array of little-endian page addresses, which the host only writes and the card only reads.
+///
+/// Dropping it may sleep.
+pub(crate) struct PageList(Buffer);
+
+impl PageList {
+    /// Allocates room for `count` addresses. It may sleep, and fails only for lack of memory.
+    pub(crate) fn new(parent: &Arc<Parent>, count: usize) -> Result<Self> {
+        Buffer::small(parent, count.saturating_mul(WORD)).map(Self)
+    }
+
+    /// Returns where the card finds the list.
+    pub(crate) fn dma_addr(&self) -> u64 {
+        self.0.dma_addr()
+    }
+
+    pub(super) fn allocation(&self) -> Arc<Allocation> {
+        self.0.allocation()
+    }
+
+    /// Sets entry `index`, or fails with `ERANGE` if the list is too short. Does not sleep.
+    #[inline]
+    pub(crate) fn set(&self, index: usize, dma_addr: u64) -> Result {
+        let entry = self.0.at(index.saturating_mul(WORD), WORD)?;
+        // SAFETY: `at` has checked the range, and the buffer's start is aligned. This is the only
+        // access that processors make to the list, and an aligned volatile word is `WRITE_ONCE`,
+        // which the kernel's memory model lets race with itself.
+        unsafe { entry.cast::<u64>().write_volatile(dma_addr.to_le()) };
+        Ok(())
     }
 }

@@ -25,15 +25,16 @@ use super::{
         AdminQueue, //
     },
     buffer::Allocation,
-    card::Shared,
     history::{
         Answer,
         History,
         Summary, //
     },
+    lif::Lif,
     parent::BaseQueue,
     Buffer,
-    Listener, //
+    EventHandler,
+    Warning, //
 };
 use crate::{
     fw::{
@@ -45,17 +46,17 @@ use crate::{
         },
         cqe::{
             Cqe,
-            Kind, //
+            CqeType, //
         },
-        eqe::Event,
-        header::Template,
+        eqe::EqeEvent,
+        header::HeaderTemplate, //
     },
     os::{
         new_irq_lock,
         Coredump,
         EventCount,
         IrqLock,
-        Wakeup, //
+        TimedCompletion, //
     },
 };
 
@@ -82,7 +83,7 @@ pub(super) enum Progress {
     Silent(Delta),
 }
 
-struct Record {
+struct InFlight {
     command: Encoded,
     summary: Summary,
     sequence: u64,
@@ -100,7 +101,7 @@ struct State {
     /// only one.
     queues: KVec<AdminQueue>,
     /// By tag.
-    records: KVec<Option<Record>>,
+    records: KVec<Option<InFlight>>,
     /// By the tag of a verb: what goes to or comes from the card with its command.
     scratch: KVec<Buffer>,
     /// By tag: what a background command lets the card write.
@@ -124,16 +125,16 @@ pub(super) struct Commands {
     #[pin]
     state: IrqLock<State>,
     #[pin]
-    wakeups: [Wakeup; VERBS.end],
+    wakeups: [TimedCompletion; VERBS.end],
     /// Rises with each answer to a background command, and when the card stops.
     #[pin]
     pub(super) background_events: EventCount,
-    shared: Arc<Shared>,
+    lif: Arc<Lif>,
 }
 
 impl Commands {
     /// The card learns of `queues` in [`Commands::start`].
-    pub(super) fn new(shared: &Arc<Shared>, queues: KVec<AdminQueue>) -> Result<Arc<Self>> {
+    pub(super) fn new(lif: &Arc<Lif>, queues: KVec<AdminQueue>) -> Result<Arc<Self>> {
         let (mut records, mut scratch) = (KVec::new(), KVec::new());
         for _ in 0..TAGS {
             records.push(None, GFP_KERNEL)?;
@@ -141,9 +142,9 @@ impl Commands {
         for tag in VERBS {
             let len = match SLEEPING.contains(&tag) {
                 true => 3 * QueryQp::BUFFER_SIZE,
-                false => Template::MAX_LEN,
+                false => HeaderTemplate::MAX_LEN,
             };
-            scratch.push(Buffer::small(&shared.parent, len)?, GFP_KERNEL)?;
+            scratch.push(Buffer::small(&lif.parent, len)?, GFP_KERNEL)?;
         }
         let state = State {
             queues,
@@ -157,9 +158,9 @@ impl Commands {
         };
         let commands = pin_init!(Self {
             state <- new_irq_lock!(state),
-            wakeups <- pin_init::pin_init_array_from_fn(|_| Wakeup::new()),
+            wakeups <- pin_init::pin_init_array_from_fn(|_| TimedCompletion::new()),
             background_events <- EventCount::new(),
-            shared: shared.clone(),
+            lif: lif.clone(),
         });
         Arc::pin_init(commands, GFP_KERNEL)
     }
@@ -168,12 +169,17 @@ impl Commands {
         let (id, cq_id, completions, commands) = {
             let state = self.state.lock();
             let queue = state.queues.get(queue).ok_or(EINVAL)?;
-            let completions = queue.completions.ring().place();
-            (queue.id, queue.cq_id, completions, queue.commands.place())
+            let completions = queue.completions.ring().dma_addr_and_geometry();
+            (
+                queue.id,
+                queue.cq_id,
+                completions,
+                queue.commands.dma_addr_and_geometry(),
+            )
         };
-        let parent = &self.shared.parent;
-        parent.create_queue(BaseQueue::AdminCompletions, cq_id, eq_id, completions)?;
-        parent.create_queue(BaseQueue::AdminCommands, id, cq_id, commands)?;
+        let parent = &self.lif.parent;
+        parent.create_queue(BaseQueue::AdminCq, cq_id, eq_id, completions)?;
+        parent.create_queue(BaseQueue::AdminQueue, id, cq_id, commands)?;
         self.state.lock().queues[queue].arm();
         Ok(())
     }
@@ -194,7 +200,7 @@ impl Commands {
             .map(|queue| self.post(&mut state, queue % choices, tag, &command))
             .find(|posted| !matches!(posted, Err(EBUSY)))
             .unwrap_or(Err(EBUSY))
-            .inspect(|_| self.shared.tally.verb_commands.add(1))
+            .inspect(|_| self.lif.counts.verb_commands.add(1))
     }
 
     /// Sends a command under the background tag at `index`, and writes off any that still has that
@@ -210,7 +216,7 @@ impl Commands {
         let _earlier;
         let mut state = self.state.lock();
         _earlier = state.lent[tag].replace(buffer.allocation());
-        if let Some(Record { summary, owed, .. }) = state.records[tag].take() {
+        if let Some(InFlight { summary, owed, .. }) = state.records[tag].take() {
             state.queues[summary.queue].free(summary.slot);
             state.written_off = state.written_off.saturating_add(owed);
         }
@@ -218,7 +224,7 @@ impl Commands {
         state.background_answers.1 &= !(1 << index);
         let last = state.queues.len() - 1;
         self.post(&mut state, last, tag, command)?;
-        self.shared.tally.background_commands.add(1);
+        self.lif.counts.background_commands.add(1);
         Ok(())
     }
 
@@ -236,7 +242,7 @@ impl Commands {
     }
 
     fn post(&self, state: &mut State, queue: usize, tag: usize, command: &Encoded) -> Result<Tag> {
-        if !self.shared.is_running() {
+        if !self.lif.is_running() {
             return Err(ENODEV);
         }
         // An answer names only a slot, so no other command may start where one is still awaited.
@@ -250,7 +256,7 @@ impl Commands {
             let record = record.filter(|_| BACKGROUND.contains(&lost)).ok_or(EBUSY)?;
             ring.post(lost, &record.command)?;
             record.owed = record.owed.saturating_add(1);
-            self.shared.tally.background_commands.add(1);
+            self.lif.counts.background_commands.add(1);
         }
         if ring.awaited(ring.producer).is_some() {
             return Err(EBUSY);
@@ -265,7 +271,7 @@ impl Commands {
         };
         ring.post(tag, command)?;
         state.sequence += 1;
-        state.records[tag] = Some(Record {
+        state.records[tag] = Some(InFlight {
             command: *command,
             summary,
             sequence: state.sequence,
@@ -285,7 +291,7 @@ impl Commands {
         let now = Instant::<Monotonic>::now();
         self.reap_all(&mut state);
         match &state.records[tag.0] {
-            Some(Record {
+            Some(InFlight {
                 answer: Some(answer),
                 ..
             }) => Progress::Answered(*answer),
@@ -308,10 +314,10 @@ impl Commands {
     pub(super) fn sleep(&self, tag: &Tag, limit: Delta) {
         let mut state = self.state.lock();
         let record = state.records[tag.0].as_mut();
-        if let Some(record) = record.filter(|it| it.answer.is_none() && self.shared.is_running()) {
+        if let Some(record) = record.filter(|it| it.answer.is_none() && self.lif.is_running()) {
             record.sleeping = true;
             drop(state);
-            self.wakeups[tag.0].wait(limit);
+            self.wakeups[tag.0].wait_timeout(limit);
         }
     }
 
@@ -345,23 +351,23 @@ impl Commands {
                 break;
             };
             if self.complete(state, queue, &entry).is_none() {
-                self.shared.ignore(fmt!(
+                self.lif.ignore(fmt!(
                     "an answer for slot {} of admin queue {}, which awaits none",
-                    entry.admin().index.get(),
+                    entry.admin().cmd_idx.get(),
                     state.queues[queue].id
                 ));
             }
         }
         // After a stop, the doorbell may be that of the queue's successor.
-        if self.shared.is_running() {
+        if self.lif.is_running() {
             state.queues[queue].acknowledge();
         }
     }
 
     fn complete(&self, state: &mut State, queue: usize, entry: &Cqe) -> Option<()> {
         let is_background = queue + 1 == state.queues.len();
-        let (queue, slot) = (&mut state.queues[queue], entry.admin().index.get());
-        if entry.kind() != Some(Kind::Admin) || entry.queue_id() != queue.id {
+        let (queue, slot) = (&mut state.queues[queue], entry.admin().cmd_idx.get());
+        if entry.cqe_type() != Some(CqeType::Admin) || entry.qid() != queue.id {
             return None;
         }
         let Some(tag) = queue.awaited(slot) else {
@@ -374,7 +380,7 @@ impl Commands {
         };
         let record = state.records[tag].as_mut()?;
         let answer = entry.outcome().map(|_| ());
-        self.shared.tally.admin_failures.add(answer.is_err().into());
+        self.lif.counts.admin_failures.add(answer.is_err().into());
         record.owed = record.owed.checked_sub(1)?;
         let (now, sequence, is_last) = (Instant::now(), record.sequence, record.owed == 0);
         if is_last {
@@ -389,7 +395,7 @@ impl Commands {
             } else if record.abandoned {
                 state.records[tag] = None;
             } else if record.sleeping {
-                self.wakeups[tag].wake();
+                self.wakeups[tag].complete();
             }
         }
         // Repeats can go on for ever, so they do not put off a verb's time limit.
@@ -427,20 +433,23 @@ impl Commands {
 }
 
 /// Hears about the CQ of one admin queue.
-pub(super) struct AdminListener {
+pub(super) struct AdminCqHandler {
     pub(super) commands: Arc<Commands>,
     pub(super) queue: usize,
 }
 
-impl Listener for AdminListener {
-    fn event(&self, event: Event) {
+impl EventHandler for AdminCqHandler {
+    fn event(&self, event: EqeEvent) {
         let Self { commands, queue } = self;
-        if event != Event::CqNotify {
-            let parent = &commands.shared.parent;
-            return parent.warn(fmt!("the CQ of admin queue {} has failed", queue));
+        if event != EqeEvent::CqNotify {
+            let log = &commands.lif.parent.log;
+            return log.warn(
+                Warning::AdminCqError,
+                fmt!("the CQ of admin queue {} has failed", queue),
+            );
         }
         let mut state = commands.state.lock();
-        if commands.shared.is_running() {
+        if commands.lif.is_running() {
             commands.reap(&mut state, *queue);
             state.queues[*queue].arm();
         }
@@ -451,7 +460,7 @@ impl Listener for AdminListener {
         let state = self.commands.state.lock();
         for (record, wakeup) in state.records.iter().zip(&self.commands.wakeups) {
             if record.as_ref().is_some_and(|record| record.sleeping) {
-                wakeup.wake();
+                wakeup.complete();
             }
         }
     }

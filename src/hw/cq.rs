@@ -9,96 +9,82 @@ use kernel::{
 
 use super::{
     admin::Wait,
-    card::Pools,
-    listeners::Subscription,
-    memory::Keeper,
+    handlers::HandlerRegistration,
     object::Object,
+    page_table::BackingMemory,
     Card,
-    Listener,
+    EventHandler,
+    QueueId,
     QueueMemory, //
 };
-use crate::{
-    fw::{
-        admin::{
-            CreateCq,
-            DestroyCq,
-            ANY_TABLE, //
-        },
-        identity::Limits,
-    },
-    os::Id,
+use crate::fw::admin::{
+    CreateCq,
+    DestroyCq,
+    ANY_TABLE, //
 };
 
-/// The id of a CQ on one engine.
-pub(super) struct CqId {
-    value: u32,
-    _nth: Id,
-}
-
-impl CqId {
-    pub(super) fn take(pools: &Pools, limits: &Limits, engine: usize) -> Result<Self> {
-        let nth = pools.cqs.get(engine).ok_or(EINVAL)?.take(true)?;
-        Ok(Self {
-            value: limits.cqs.id(engine, nth.get()),
-            _nth: nth,
-        })
-    }
-
-    pub(super) fn get(&self) -> u32 {
-        self.value
-    }
-}
-
-/// Dropping it destroys the queue, and may sleep.
+/// A completion queue on one UDMA of the card. Dropping it destroys the queue, and may sleep.
 pub(crate) struct Cq {
     object: Object<DestroyCq>,
-    _subscription: Subscription,
-    _memory: Keeper,
-    id: CqId,
+    _handler: HandlerRegistration,
+    _memory: BackingMemory,
+    id: QueueId,
 }
 
 impl Cq {
+    /// Sends CREATE_CQ for a ring in `memory`, whose events go to `handler`. May sleep.
+    ///
+    /// # Errors
+    ///
+    /// `ENOSPC` if no id is free, `ENOMEM`, and those of [`Card::exchange`].
     pub(crate) fn new(
         card: &Arc<Card>,
-        engine: usize,
-        vector: u32,
-        doorbell_id: u16,
+        udma: usize,
+        comp_vector: u32,
+        dbid: u16,
         memory: QueueMemory,
-        listener: Arc<dyn Listener>,
+        handler: Arc<dyn EventHandler>,
     ) -> Result<Self> {
-        let id = CqId::take(&card.pools, card.limits(), engine)?;
-        let subscription = card.shared.cq_listeners.subscribe(id.get(), listener)?;
-        let pages = memory.loan.pages;
+        let id = card.ids.take_cq(udma)?;
+        let registration = card.lif.cq_handlers.register(id.get(), handler)?;
+        let pages = memory.page_table.pages;
         let command = CreateCq {
-            id: id.get().into(),
-            eq_id: card.eq_for(vector, engine).into(),
-            doorbell_id: doorbell_id.into(),
+            id_ver: id.get().into(),
+            eq_id: card.eq_for(comp_vector, udma).into(),
+            dbid_flags: dbid.into(),
             depth_log2: memory.geometry.depth_log2(),
             stride_log2: memory.geometry.stride_log2(),
-            address: pages.address.into(),
-            page_count: pages.count.into(),
-            page_size_log2: pages.size_log2,
-            table_index: ANY_TABLE,
+            dma_addr: pages.dma_addr.into(),
+            map_count: pages.map_count.into(),
+            page_size_log2: pages.page_size_log2,
+            tbl_index: ANY_TABLE,
             ..Default::default()
         };
         card.run(&command, Wait::Killable)?;
         Ok(Self {
-            object: Object::new(card, DestroyCq { id: command.id }),
-            _subscription: subscription,
-            _memory: memory.loan.keeper,
+            object: Object::new(
+                card,
+                DestroyCq {
+                    cq_id: command.id_ver,
+                },
+            ),
+            _handler: registration,
+            _memory: memory.page_table.memory,
             id,
         })
     }
 
+    /// Returns the number that the card knows the queue by.
     pub(crate) fn id(&self) -> u32 {
         self.id.get()
     }
 
+    /// Returns false once [`Cq::try_destroy`] has succeeded.
     pub(crate) fn exists(&self) -> bool {
         self.object.exists()
     }
 
-    /// Destroys the queue ahead of the drop. After an error it is whole.
+    /// Sends DESTROY_CQ ahead of the drop. It may sleep. After `EINVAL` the queue is whole.
     pub(crate) fn try_destroy(&self) -> Result {
         self.object.try_destroy()
     }

@@ -15,18 +15,19 @@ use kernel::{
 };
 
 use super::{
-    card::Shared,
+    lif::Lif,
     parent::{
         BaseQueue,
         Interrupt, //
     },
-    Inbox,
-    QueueMemory, //
+    CompletionRing,
+    QueueMemory,
+    Warning, //
 };
 use crate::{
     fw::eqe::{
         Eqe,
-        Event, //
+        EqeEvent, //
     },
     os::{
         self,
@@ -44,37 +45,40 @@ const MAX_ENTRIES: u32 = u16::MAX as u32;
 /// Events that are served with interrupts off before the interrupt's thread takes over.
 const INTERRUPT_BUDGET: usize = 16;
 
-/// Two engines each have one queue for the events of their QPs, and at least one for completions.
+/// Two UDMAs each have one queue for the events of their QPs, and at least one for completions.
 const MIN_QUEUES: usize = 4;
 const MAX_QUEUES: usize = 32;
 
-/// The first of the queues, one for each engine, that serve a completion `vector`.
+/// The first of the queues, one for each UDMA, that serve a completion `vector`.
 ///
 /// A CQ names its event queue by this number. The identity's base is not added, as in the C driver.
-pub(super) fn for_completions(queues: u32, engines: u32, vector: u32) -> u32 {
-    let groups = queues.checked_div(engines).unwrap_or(0).saturating_sub(1);
-    (vector.checked_rem(groups).unwrap_or(0) + 1) * engines
+pub(super) fn for_completions(queues: u32, udma_count: u32, vector: u32) -> u32 {
+    let groups = queues
+        .checked_div(udma_count)
+        .unwrap_or(0)
+        .saturating_sub(1);
+    (vector.checked_rem(groups).unwrap_or(0) + 1) * udma_count
 }
 
 #[pin_data]
 struct EventQueue {
     #[pin]
-    inbox: IrqLock<Inbox<Eqe>>,
+    eqes: IrqLock<CompletionRing<Eqe>>,
     interrupt: Interrupt,
     /// Events have been lost, and the thread has yet to make up for them.
     overrun: Atomic<bool>,
     id: u32,
-    shared: Arc<Shared>,
+    lif: Arc<Lif>,
 }
 
 impl EventQueue {
     /// The card is not told what has been consumed, so it can overwrite events.
     fn pop(&self) -> Option<Eqe> {
-        let mut inbox = self.inbox.lock();
-        if inbox.skip_lost_lap() {
+        let mut eqes = self.eqes.lock();
+        if eqes.skip_lost_lap() {
             self.overrun.store(true, Relaxed);
         }
-        inbox.pop()
+        eqes.pop()
     }
 
     /// Serves a budget of events, and returns whether there may be more.
@@ -85,16 +89,16 @@ impl EventQueue {
                 return false;
             };
             let Some(event) = entry.event() else {
-                self.shared
-                    .ignore(fmt!("unknown event {:#x}", entry.word.get()));
+                self.lif
+                    .ignore(fmt!("unknown event {:#x}", entry.evt.get()));
                 continue;
             };
-            self.shared.tally.count_event(event);
+            self.lif.counts.count_event(event);
             match event {
-                Event::CqNotify | Event::CqError => &self.shared.cq_listeners,
-                _ => &self.shared.qp_listeners,
+                EqeEvent::CqNotify | EqeEvent::CqErr => &self.lif.cq_handlers,
+                _ => &self.lif.qp_handlers,
             }
-            .deliver(entry.queue_id(), event);
+            .deliver(entry.qid(), event);
         }
         true
     }
@@ -109,15 +113,15 @@ impl irq::Handler for EventQueue {
         loop {
             let more = self.serve();
             if self.overrun.xchg(false, Relaxed) {
-                let shared = &self.shared;
-                shared.tally.eq_overruns.add(1);
-                shared.parent.warn(fmt!(
+                let lif = &self.lif;
+                lif.counts.eq_overruns.add(1);
+                lif.parent.log.warn(Warning::EqOverrun, fmt!(
                     "event queue {} has overrun; every CQ is notified, but events of QPs may be lost",
                     self.id
                 ));
-                shared.cq_listeners.broadcast(Event::CqNotify);
+                lif.cq_handlers.broadcast(EqeEvent::CqNotify);
             }
-            if !more || !self.shared.is_running() {
+            if !more || !self.lif.is_running() {
                 break;
             }
             os::reschedule();
@@ -143,11 +147,11 @@ pub(super) struct EventQueues {
 
 impl EventQueues {
     /// Returns how many queues the card and the host have room for, or logs that there are too few.
-    pub(super) fn available(shared: &Shared) -> Result<usize> {
-        let (parent, limits) = (&shared.parent, &shared.limits);
-        let count = limits.eqs.len().min(parent.interrupts() as usize);
+    pub(super) fn available(lif: &Lif) -> Result<usize> {
+        let (parent, limits) = (&lif.parent, &lif.limits);
+        let count = limits.eqs.len().min(parent.eq_count() as usize);
         if count < MIN_QUEUES {
-            parent.error(fmt!(
+            parent.log.error(fmt!(
                 "RDMA needs {} event queues, each with a CPU and an interrupt; there are {}",
                 MIN_QUEUES,
                 count
@@ -159,16 +163,16 @@ impl EventQueues {
 
     /// Makes up to `wanted` queues, and returns how many. After an error too, the card must be reset
     /// and [`EventQueues::release`] called.
-    pub(super) fn start(&mut self, shared: &Arc<Shared>, wanted: usize) -> Result<u32> {
-        let limits = &shared.limits;
-        // Room for a notification and an error from every queue of an engine.
-        let queues = limits.cqs.per_engine().max(limits.qps.per_engine());
+    pub(super) fn start(&mut self, lif: &Arc<Lif>, wanted: usize) -> Result<u32> {
+        let limits = &lif.limits;
+        // Room for a notification and an error from every queue of a UDMA.
+        let queues = limits.cqs.per_udma().max(limits.qps.per_udma());
         let mut entries = (2 * queues - 1).clamp(MIN_ENTRIES, MAX_ENTRIES);
         for id in limits.eqs.clone().take(wanted) {
-            let mut added = self.add(shared, id, entries);
+            let mut added = self.add(lif, id, entries);
             if added.is_err() && entries > MIN_ENTRIES {
                 entries = MIN_ENTRIES;
-                added = self.add(shared, id, entries);
+                added = self.add(lif, id, entries);
             }
             match added {
                 Err(_) if self.queues.len() >= MIN_QUEUES => break,
@@ -178,22 +182,25 @@ impl EventQueues {
         Ok(self.queues.len() as u32)
     }
 
-    fn add(&mut self, shared: &Arc<Shared>, id: u32, entries: u32) -> Result {
-        let parent = &shared.parent;
-        let (interrupt, inbox) = (Interrupt::new(parent)?, Inbox::new(parent, entries)?);
-        let (index, ring) = (interrupt.index(), inbox.ring().place());
-        self.rings.push(inbox.ring().lend(), GFP_KERNEL)?;
+    fn add(&mut self, lif: &Arc<Lif>, id: u32, entries: u32) -> Result {
+        let parent = &lif.parent;
+        let (interrupt, eqes) = (
+            Interrupt::new(parent)?,
+            CompletionRing::new(parent, entries)?,
+        );
+        let (index, ring) = (interrupt.index(), eqes.ring().dma_addr_and_geometry());
+        self.rings.push(eqes.ring().memory(), GFP_KERNEL)?;
         self.queues.reserve(1, GFP_KERNEL)?;
         let queue = pin_init!(EventQueue {
-            inbox <- new_irq_lock!(inbox),
+            eqes <- new_irq_lock!(eqes),
             interrupt,
             overrun: Atomic::new(false),
             id,
-            shared: shared.clone(),
+            lif: lif.clone(),
         });
         let name = CString::try_from_fmt(fmt!("{}-eq{}", parent.device().name(), id))?;
         let queue = Interrupt::serve(name, KBox::pin_init(queue, GFP_KERNEL)?)?;
-        parent.create_queue(BaseQueue::Events, id, index, ring)?;
+        parent.create_queue(BaseQueue::Eq, id, index, ring)?;
         queue.interrupt.unmask();
         Ok(self.queues.push(queue, GFP_KERNEL)?)
     }
@@ -201,8 +208,8 @@ impl EventQueues {
     /// Has the queues served whose interrupt may have been lost.
     pub(super) fn serve_waiting(&self) {
         for queue in &self.queues {
-            let inbox = queue.inbox.lock();
-            if inbox.has_entry() || inbox.is_lapped() {
+            let eqes = queue.eqes.lock();
+            if eqes.has_entry() || eqes.is_lapped() {
                 queue.wake_thread();
             }
         }
@@ -211,8 +218,8 @@ impl EventQueues {
     /// Gives back the interrupts and the rings of a card that has been reset.
     pub(super) fn release(&mut self) {
         for (seen, queue) in self.last_seen.iter_mut().zip(&self.queues) {
-            let inbox = queue.inbox.lock();
-            *seen = Some((queue.id, inbox.ring().geometry().mask(), inbox.index()));
+            let eqes = queue.eqes.lock();
+            *seen = Some((queue.id, eqes.ring().geometry().mask(), eqes.index()));
         }
         self.queues.clear();
         self.rings.clear();

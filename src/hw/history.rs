@@ -13,10 +13,10 @@ use kernel::{
 
 use crate::{
     fw::admin::{
-        Opcode,
-        Status, //
+        AdminStatus,
+        Opcode, //
     },
-    os::Coredump,
+    os::Coredump, //
 };
 
 const LENGTH: usize = 64;
@@ -43,11 +43,11 @@ impl Summary {
         outcome: kernel::fmt::Arguments<'_>,
     ) {
         dump.line(fmt!(
-            "  {} us before the stop, queue {} slot {}: {:?} {}: {}",
+            "  {} us before the stop, queue {} slot {}: {} {}: {}",
             (end - self.posted).as_micros_ceil(),
             self.queue,
             self.slot,
-            self.opcode,
+            self.opcode.name(),
             self.object,
             outcome
         ));
@@ -77,8 +77,8 @@ impl History {
             match *answer {
                 Ok(()) => command.describe(dump, end, fmt!("done after {} us", us)),
                 Err(status) => {
-                    let name = Status::from_raw(status);
-                    let outcome = fmt!("status {} ({:?}) after {} us", status, name, us);
+                    let name = AdminStatus::name_of(status);
+                    let outcome = fmt!("status {} ({}) after {} us", status, name, us);
                     command.describe(dump, end, outcome)
                 }
             }

@@ -4,75 +4,76 @@
 
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::Relaxed,
-        Arc, //
-    },
+    sync::Arc, //
 };
 
 use super::{
     admin::Wait,
-    memory::Keeper,
+    counts::GaugeGuard,
     object::Object,
-    tally::Live,
+    page_table::BackingMemory,
     Card,
-    Loan, //
+    PageTable, //
 };
 use crate::{
-    fw::{
-        admin::{
-            CreateMr,
-            DestroyMr,
-            ANY_TABLE, //
-        },
-        mr,
+    fw::admin::{
+        CreateMr,
+        DestroyMr,
+        ANY_TABLE, //
     },
-    os::Id,
+    os::Id, //
 };
 
-/// Dropping it destroys the region, and may sleep.
+/// A memory region or window on the card. Dropping it destroys it, and may sleep.
 pub(crate) struct Mr {
     object: Object<DestroyMr>,
     key: u32,
-    _memory: Option<Keeper>,
+    _memory: Option<BackingMemory>,
     _index: Id,
-    _pages: Live,
+    _pages: GaugeGuard,
 }
 
 impl Mr {
-    /// A region over `loan`, which appears as `len` bytes at `iova`.
-    pub(crate) fn over(
+    /// Sends CREATE_MR for `page_table`, which appears as `len` bytes at `iova`. May sleep.
+    ///
+    /// # Errors
+    ///
+    /// `ENOSPC` if no id is free, and those of [`Card::exchange`].
+    pub(crate) fn with_pages(
         card: &Arc<Card>,
         pd_id: u32,
         flags: u16,
-        loan: Loan,
+        page_table: PageTable,
         iova: u64,
         len: u64,
     ) -> Result<Self> {
         let command = CreateMr {
             va: iova.into(),
             length: len.into(),
-            address: loan.pages.address.into(),
-            page_count: loan.pages.count.into(),
-            page_size_log2: loan.pages.size_log2,
+            dma_addr: page_table.pages.dma_addr.into(),
+            map_count: page_table.pages.map_count.into(),
+            page_size_log2: page_table.pages.page_size_log2,
             ..Default::default()
         };
-        Self::new(card, pd_id, flags, command, Some(loan.keeper))
+        Self::new(card, pd_id, flags, command, Some(page_table.memory))
     }
 
-    /// A window, or a region for fast registration with the page list in `list`.
+    /// Sends CREATE_MR for a window, or for a fast registration whose page list is `list`. May
+    /// sleep.
+    ///
+    /// It fails as [`Mr::with_pages`] does.
     pub(crate) fn empty(
         card: &Arc<Card>,
         pd_id: u32,
         flags: u16,
-        list: Option<Loan>,
+        list: Option<PageTable>,
     ) -> Result<Self> {
         Self::new(
             card,
             pd_id,
             flags,
             CreateMr::default(),
-            list.map(|list| list.keeper),
+            list.map(|list| list.memory),
         )
     }
 
@@ -81,18 +82,17 @@ impl Mr {
         pd_id: u32,
         flags: u16,
         command: CreateMr,
-        memory: Option<Keeper>,
+        memory: Option<BackingMemory>,
     ) -> Result<Self> {
-        let index = card.pools.regions.take(true)?;
-        let key = mr::key(index.get(), card.pools.key_turn.fetch_add(1, Relaxed) as u8);
+        let (index, key) = card.ids.take_mr()?;
         let command = CreateMr {
-            key: key.into(),
+            id_ver: key.into(),
             pd_id: pd_id.into(),
-            flags: flags.into(),
-            table_index: ANY_TABLE,
+            dbid_flags: flags.into(),
+            tbl_index: ANY_TABLE,
             ..command
         };
-        let (tally, pages) = (card.tally(), command.page_count.get());
+        let (counts, pages) = (card.counts(), command.map_count.get());
         match pages {
             0 => card.run(&command, Wait::Killable),
             // The likeliest cause is that the card's page table is full.
@@ -102,26 +102,26 @@ impl Mr {
                 fmt!(
                     ": {} pages were asked for and {} are in use; huge pages need fewer",
                     pages,
-                    tally.mr_pages.now()
+                    counts.mr_pages.now()
                 ),
             ),
         }?;
         Ok(Self {
-            object: Object::new(card, DestroyMr { key: key.into() }),
+            object: Object::new(card, DestroyMr { mr_id: key.into() }),
             key,
             _memory: memory,
             _index: index,
-            _pages: tally.live_many(|tally| &tally.mr_pages, pages.into()),
+            _pages: counts.track_many(|counts| &counts.mr_pages, pages.into()),
         })
     }
 
-    /// The key that the region was created with.
+    /// Returns the key that the region was created with.
     #[inline]
     pub(crate) fn key(&self) -> u32 {
         self.key
     }
 
-    /// Destroys the region ahead of the drop. After an error it is whole.
+    /// Sends DESTROY_MR ahead of the drop. It may sleep. After `EINVAL` the region is whole.
     pub(crate) fn try_destroy(&self) -> Result {
         self.object.try_destroy()
     }

@@ -15,7 +15,7 @@ use kernel::{
 
 use super::{
     admin::Wait,
-    card::Cause,
+    lifecycle::Cause,
     Card, //
 };
 use crate::fw::admin::Command;
@@ -59,7 +59,7 @@ impl<C: Command> Object<C> {
 impl<C: Command> Drop for Object<C> {
     fn drop(&mut self) {
         if self.try_destroy().is_err() {
-            self.card.shared.stop(Some(Cause::Refused(C::OPCODE)));
+            self.card.lifecycle.stop(Some(Cause::Refused(C::OPCODE)));
         }
     }
 }

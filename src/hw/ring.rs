@@ -5,7 +5,6 @@
 use core::marker::PhantomData;
 
 use kernel::{
-    page::PAGE_SHIFT,
     prelude::*,
     sync::Arc, //
 };
@@ -13,70 +12,12 @@ use zerocopy::Immutable;
 
 use super::{
     Buffer,
-    Loan,
+    Geometry,
+    PageTable,
     Parent,
     QueueMemory, //
 };
 use crate::os::dma;
-
-/// The shape of a ring: up to 2^16 slots, of a size that is a power of two. One always stays free.
-#[derive(Clone, Copy)]
-pub(crate) struct Geometry {
-    depth_log2: u8,
-    stride_log2: u8,
-    mask: u16,
-}
-
-impl Geometry {
-    pub(crate) fn new(depth_log2: u8, stride_log2: u8) -> Result<Self> {
-        if !(1..=16).contains(&depth_log2) || stride_log2 > 31 {
-            return Err(EINVAL);
-        }
-        Ok(Self {
-            depth_log2,
-            stride_log2,
-            mask: u16::MAX >> (16 - depth_log2),
-        })
-    }
-
-    /// The smallest ring of whole pages that holds `entries`.
-    pub(crate) fn holding(entries: u32, stride_log2: u8) -> Result<Self> {
-        let needed = (u32::BITS - entries.max(1).leading_zeros()) as u8;
-        Self::new(
-            needed.max((PAGE_SHIFT as u8).saturating_sub(stride_log2)),
-            stride_log2,
-        )
-    }
-
-    pub(crate) fn depth_log2(self) -> u8 {
-        self.depth_log2
-    }
-
-    pub(crate) fn stride_log2(self) -> u8 {
-        self.stride_log2
-    }
-
-    /// The most entries that the ring holds, which is also the mask of an index.
-    #[inline(always)]
-    pub(crate) fn mask(self) -> u16 {
-        self.mask
-    }
-
-    pub(crate) fn bytes(self) -> u64 {
-        1 << (self.depth_log2 + self.stride_log2)
-    }
-
-    #[inline(always)]
-    pub(crate) fn next(self, index: u16) -> u16 {
-        index.wrapping_add(1) & self.mask
-    }
-
-    /// How many steps lead from one index to another.
-    #[inline(always)]
-    pub(crate) fn distance(self, from: u16, to: u16) -> u16 {
-        to.wrapping_sub(from) & self.mask
-    }
-}
 
 /// The slots of a ring.
 pub(crate) struct Ring {
@@ -86,29 +27,31 @@ pub(crate) struct Ring {
 }
 
 impl Ring {
+    /// Allocates a zeroed ring. It may sleep, and fails only for lack of memory.
     pub(crate) fn new(parent: &Arc<Parent>, geometry: Geometry) -> Result<Self> {
         Ok(Self {
             buffer: Buffer::new(parent, geometry.bytes().try_into()?)?,
             geometry,
-            stride: 1 << geometry.stride_log2,
+            stride: 1 << geometry.stride_log2(),
         })
     }
 
+    /// Returns the shape of the ring.
     #[inline(always)]
     pub(crate) fn geometry(&self) -> Geometry {
         self.geometry
     }
 
     /// The ring's address and shape, for a queue that stays until the card is reset.
-    pub(super) fn place(&self) -> (u64, Geometry) {
-        (self.buffer.address(), self.geometry)
+    pub(super) fn dma_addr_and_geometry(&self) -> (u64, Geometry) {
+        (self.buffer.dma_addr(), self.geometry)
     }
 
-    /// The ring, for a queue on the card to keep.
-    pub(crate) fn lend(&self) -> QueueMemory {
+    /// Returns the ring as the memory of a new queue, which keeps it allocated.
+    pub(crate) fn memory(&self) -> QueueMemory {
         QueueMemory {
             geometry: self.geometry,
-            loan: Loan::kernel(&self.buffer),
+            page_table: PageTable::kernel(&self.buffer),
         }
     }
 
@@ -117,7 +60,7 @@ impl Ring {
         usize::from(index).wrapping_mul(self.stride)
     }
 
-    /// A slot that the card is not using.
+    /// Lends a slot that the card is not using, or fails with `ERANGE` past the end.
     #[inline(always)]
     pub(crate) fn slot_mut(&mut self, index: u16) -> Result<&mut [u8]> {
         self.buffer.bytes_mut(self.offset(index), self.stride)
@@ -126,14 +69,15 @@ impl Ring {
 
 /// The host's end of a ring that the card fills. The lowest bit of an entry's last byte is its
 /// colour, which the card writes last and inverts on each lap.
-pub(crate) struct Inbox<T> {
+pub(crate) struct CompletionRing<T> {
     ring: Ring,
     index: u16,
     color: bool,
     _entry: PhantomData<T>,
 }
 
-impl<T: FromBytes + IntoBytes + Immutable> Inbox<T> {
+impl<T: FromBytes + IntoBytes + Immutable> CompletionRing<T> {
+    /// Allocates a ring for at least `entries`. It may sleep, and fails with `EINVAL` past 65,535.
     pub(crate) fn new(parent: &Arc<Parent>, entries: u32) -> Result<Self> {
         const_assert!(size_of::<T>().is_power_of_two());
         let geometry = Geometry::holding(entries, size_of::<T>().ilog2() as u8)?;
@@ -145,12 +89,13 @@ impl<T: FromBytes + IntoBytes + Immutable> Inbox<T> {
         })
     }
 
+    /// Returns the slots.
     #[inline(always)]
     pub(crate) fn ring(&self) -> &Ring {
         &self.ring
     }
 
-    /// Where the next entry will be.
+    /// Returns where the next entry will be.
     #[inline(always)]
     pub(crate) fn index(&self) -> u16 {
         self.index
@@ -177,6 +122,7 @@ impl<T: FromBytes + IntoBytes + Immutable> Inbox<T> {
         Some(entry)
     }
 
+    /// Returns whether the card has written the next entry.
     #[inline(always)]
     pub(crate) fn has_entry(&self) -> bool {
         self.is_written(self.index, self.color)
@@ -185,7 +131,7 @@ impl<T: FromBytes + IntoBytes + Immutable> Inbox<T> {
     /// Whether the card has gone a whole lap past the next entry. That then looks unwritten, and the
     /// slot before it no longer has the colour with which it was consumed.
     pub(crate) fn is_lapped(&self) -> bool {
-        let previous = self.index.wrapping_sub(1) & self.ring.geometry.mask;
+        let previous = self.index.wrapping_sub(1) & self.ring.geometry.mask();
         let consumed_color = self.color ^ (self.index == 0);
         let is_overwritten = self.is_written(previous, !consumed_color);
         // The card may be filling the ring just now, and writes the next entry before that slot.
@@ -219,7 +165,7 @@ impl<T: FromBytes + IntoBytes + Immutable> Inbox<T> {
     pub(crate) fn edit_waiting(&mut self, mut edit: impl FnMut(&mut T)) {
         let geometry = self.ring.geometry;
         let (mut index, mut color) = (self.index, self.color);
-        for _ in 0..geometry.mask {
+        for _ in 0..geometry.mask() {
             let (Some(mut entry), Ok(slot)) = (self.read(index, color), self.ring.slot_mut(index))
             else {
                 break;

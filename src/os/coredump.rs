@@ -16,14 +16,18 @@ use crate::bindings;
 pub(crate) struct Coredump(VVec<u8>);
 
 impl Coredump {
+    /// Allocates an empty dump. It may sleep, and fails only for lack of memory.
     pub(crate) fn with_capacity(bytes: usize) -> Result<Self> {
         Ok(Self(VVec::with_capacity(bytes, GFP_KERNEL)?))
     }
 
+    /// Appends `text` and a newline.
     pub(crate) fn line(&mut self, text: fmt::Arguments<'_>) {
         let _ = self.write_fmt(text).and_then(|()| self.write_str("\n"));
     }
 
+    /// Hands the dump to `dev_coredumpv`. May sleep.
+    ///
     /// The kernel keeps one dump for each device, until it is dismissed or five minutes old.
     pub(crate) fn publish(self, device: &Device) {
         let (data, len, _) = self.0.into_raw_parts();

@@ -19,7 +19,7 @@ pub(crate) fn read_barrier() {
 /// Memory that stays pinned and mapped for a device until it is dropped.
 pub(crate) trait Pinned: Send + Sync + 'static {
     /// Cuts the memory into pages of the largest size in the bit set `sizes` that lets it appear
-    /// at `iova`. Returns log2 of that size and the pages' bus addresses, if any size fits.
+    /// at `iova`. Returns log2 of that size and the pages' DMA addresses, if any size fits.
     fn pages(&mut self, sizes: u64, iova: u64) -> Option<(u8, impl ExactSizeIterator<Item = u64>)>;
 }
 
@@ -30,7 +30,7 @@ pub(crate) trait Pinned: Send + Sync + 'static {
 /// While the value lives, [`IoPages::range`] is the same range of I/O memory, given to nobody else,
 /// and nothing that a process writes there can harm the kernel or another process.
 pub(crate) unsafe trait IoPages: Send + Sync + 'static {
-    /// The physical addresses.
+    /// Returns the physical addresses.
     fn range(&self) -> core::ops::Range<u64>;
 }
 
@@ -41,5 +41,6 @@ pub(crate) unsafe trait IoPages: Send + Sync + 'static {
 /// While the value lives, [`PublicPage::page`] is the same allocated page, which has a reference
 /// count. Any process may read it, also after the value is gone.
 pub(crate) unsafe trait PublicPage: Send + Sync + 'static {
+    /// Returns the page.
     fn page(&self) -> *mut bindings::page;
 }

@@ -15,7 +15,7 @@ use kernel::{
 
 use crate::bindings;
 
-/// Blocks of one size, each aligned to that size. Dropping it may sleep.
+/// A `struct dma_pool` of blocks that are aligned to their size. Dropping it may sleep.
 ///
 /// # Invariants
 ///
@@ -31,6 +31,8 @@ unsafe impl Send for DmaPool {}
 unsafe impl Sync for DmaPool {}
 
 impl DmaPool {
+    /// Creates a pool of blocks of `size` bytes. It may sleep, and fails only for lack of memory.
+    ///
     /// # Safety
     ///
     /// `device` stays bound until the pool and its blocks are dropped.
@@ -48,11 +50,12 @@ impl DmaPool {
         Ok(Arc::new(Self { raw, size }, GFP_KERNEL)?)
     }
 
+    /// Returns the bytes in a block.
     pub(crate) fn block_size(&self) -> usize {
         self.size
     }
 
-    /// A zeroed block. May sleep.
+    /// Allocates a zeroed block. It may sleep, and fails only for lack of memory.
     pub(crate) fn take(self: &Arc<Self>) -> Result<DmaBlock> {
         let mut address = 0;
         // SAFETY: By the type invariant the pool is alive.
@@ -60,7 +63,7 @@ impl DmaPool {
         // INVARIANT: The pool has just handed out the block.
         Ok(DmaBlock {
             start: NonNull::new(start.cast()).ok_or(ENOMEM)?,
-            address,
+            dma_addr: address,
             pool: self.clone(),
         })
     }
@@ -73,12 +76,14 @@ impl Drop for DmaPool {
     }
 }
 
+/// A block of a [`DmaPool`], which goes back when it is dropped.
+///
 /// # Invariants
 ///
 /// `start` and `address` name a block of `pool` that this owns.
 pub(crate) struct DmaBlock {
     start: NonNull<u8>,
-    address: u64,
+    dma_addr: u64,
     pool: Arc<DmaPool>,
 }
 
@@ -86,13 +91,14 @@ pub(crate) struct DmaBlock {
 unsafe impl Send for DmaBlock {}
 
 impl DmaBlock {
+    /// Returns where the kernel finds the block.
     pub(crate) fn start(&self) -> *mut u8 {
         self.start.as_ptr()
     }
 
-    /// Where the device finds the block.
-    pub(crate) fn address(&self) -> u64 {
-        self.address
+    /// Returns where the device finds the block.
+    pub(crate) fn dma_addr(&self) -> u64 {
+        self.dma_addr
     }
 }
 
@@ -100,6 +106,6 @@ impl Drop for DmaBlock {
     fn drop(&mut self) {
         let pool = self.pool.raw.as_ptr();
         // SAFETY: By the type invariant the block is ours.
-        unsafe { bindings::rdma_rs_dma_pool_free(pool, self.start().cast(), self.address) }
+        unsafe { bindings::rdma_rs_dma_pool_free(pool, self.start().cast(), self.dma_addr) }
     }
 }

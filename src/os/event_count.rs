@@ -29,6 +29,7 @@ unsafe impl Send for EventCount {}
 unsafe impl Sync for EventCount {}
 
 impl EventCount {
+    /// Returns an initializer for a count of 0.
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             // SAFETY: `ffi_init` lends a writable, pinned `slot`.
@@ -37,6 +38,7 @@ impl EventCount {
         })
     }
 
+    /// Returns the count, to be passed to [`EventCount::wait`].
     pub(crate) fn count(&self) -> u32 {
         self.count.load(Relaxed)
     }

@@ -13,7 +13,9 @@ use kernel::{
 
 use crate::bindings;
 
-/// A range of ids. It takes memory only for those in use, and works in any context.
+/// A `struct ida` over a range of ids.
+///
+/// Unlike `kernel::id_pool`, it works in any context and needs no lock of the caller's.
 #[pin_data(PinnedDrop)]
 pub(crate) struct IdPool {
     #[pin]
@@ -27,6 +29,8 @@ unsafe impl Send for IdPool {}
 unsafe impl Sync for IdPool {}
 
 impl IdPool {
+    /// Creates a pool in which all of `range` is free. It may sleep, and fails only for lack of
+    /// memory.
     pub(crate) fn new(range: Range<u32>) -> Result<Arc<Self>> {
         let pool = pin_init!(Self {
             // SAFETY: `ffi_init` lends a writable, pinned `slot`.
@@ -75,6 +79,7 @@ pub(crate) struct Id {
 }
 
 impl Id {
+    /// Returns the id.
     pub(crate) fn get(&self) -> u32 {
         self.value
     }

@@ -33,6 +33,8 @@ pub(crate) struct Registration<T: Handler> {
 }
 
 impl<T: Handler> Registration<T> {
+    /// Calls `request_threaded_irq`, and fails as that does. May sleep.
+    ///
     /// # Safety
     ///
     /// `number` is an interrupt that stays allocated to the caller for as long as `handler` lives.

@@ -14,8 +14,7 @@ use crate::bindings;
 
 /// A lock that may be taken in any context, interrupt handlers included.
 ///
-/// Nested guards must be dropped innermost first, since each restores the interrupt state that it
-/// found.
+/// Guards may be dropped in any order: interrupts come back on with the processor's last one.
 pub(crate) type IrqLock<T> = Lock<T, IrqBackend>;
 
 /// An initializer for an [`IrqLock`] with a lock class of its own.
@@ -36,7 +35,7 @@ pub(crate) struct IrqBackend;
 // SAFETY: A `spinlock_t` gives mutual exclusion, and the default `relock` calls `lock`.
 unsafe impl Backend for IrqBackend {
     type State = bindings::spinlock_t;
-    type GuardState = c_ulong;
+    type GuardState = ();
 
     unsafe fn init(ptr: *mut Self::State, name: *const c_char, key: *mut bindings::lock_class_key) {
         // SAFETY: The caller lends a writable `ptr`, and a `name` and `key` that live for ever.
@@ -44,21 +43,20 @@ unsafe impl Backend for IrqBackend {
     }
 
     #[inline]
-    unsafe fn lock(ptr: *mut Self::State) -> c_ulong {
+    unsafe fn lock(ptr: *mut Self::State) {
         // SAFETY: The caller has run `init` on `ptr`.
-        unsafe { bindings::rdma_rs_spin_lock_irqsave(ptr) }
+        unsafe { bindings::rdma_rs_irq_lock(ptr) }
     }
 
-    unsafe fn try_lock(ptr: *mut Self::State) -> Option<c_ulong> {
-        let mut flags = 0;
+    unsafe fn try_lock(ptr: *mut Self::State) -> Option<()> {
         // SAFETY: The caller has run `init` on `ptr`.
-        unsafe { bindings::rdma_rs_spin_trylock_irqsave(ptr, &mut flags) }.then_some(flags)
+        unsafe { bindings::rdma_rs_irq_trylock(ptr) }.then_some(())
     }
 
     #[inline]
-    unsafe fn unlock(ptr: *mut Self::State, flags: &c_ulong) {
-        // SAFETY: The caller holds the lock, and `flags` came from taking it.
-        unsafe { bindings::rdma_rs_spin_unlock_irqrestore(ptr, *flags) }
+    unsafe fn unlock(ptr: *mut Self::State, (): &()) {
+        // SAFETY: The caller holds the lock, which it took on this processor through this backend.
+        unsafe { bindings::rdma_rs_irq_unlock(ptr) }
     }
 
     #[inline]

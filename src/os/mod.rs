@@ -2,6 +2,7 @@
 
 //! What the `kernel` crate lacks.
 
+mod completion;
 mod coredump;
 pub(crate) mod dma;
 mod dma_pool;
@@ -9,13 +10,12 @@ mod event_count;
 mod ids;
 pub(crate) mod irq;
 mod lock;
-pub(crate) mod module;
 pub(crate) mod net;
 mod ratelimit;
 mod semaphore;
-mod wakeup;
 mod work;
 
+pub(crate) use completion::TimedCompletion;
 pub(crate) use coredump::Coredump;
 pub(crate) use dma_pool::{
     DmaBlock,
@@ -32,10 +32,9 @@ pub(crate) use lock::{
 };
 pub(crate) use ratelimit::RateLimit;
 pub(crate) use semaphore::Semaphore;
-pub(crate) use wakeup::Wakeup;
 pub(crate) use work::{
-    Job,
     Work,
+    WorkHandler,
     Workqueue, //
 };
 
@@ -62,8 +61,7 @@ pub(crate) fn unknown_request() -> Error {
 
 /// The id of the process that the current thread belongs to.
 pub(crate) fn current_process() -> i32 {
-    // SAFETY: The call reads a field of the current task.
-    unsafe { bindings::rdma_rs_current_tgid() }
+    kernel::current!().group_leader().pid()
 }
 
 /// Whether the current thread has a fatal signal pending.

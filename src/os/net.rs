@@ -14,6 +14,8 @@ pub(crate) struct Device(Opaque<bindings::net_device>);
 unsafe impl Sync for Device {}
 
 impl Device {
+    /// Borrows a network device.
+    ///
     /// # Safety
     ///
     /// `raw` is an Ethernet device that stays allocated for `'a`.
@@ -22,39 +24,43 @@ impl Device {
         unsafe { &*raw.cast() }
     }
 
+    /// Returns the C struct.
     pub(crate) fn as_raw(&self) -> *mut bindings::net_device {
         self.0.get()
     }
 
-    /// Whether the administrator has brought the interface up.
+    /// Returns whether the administrator has brought the interface up.
     pub(crate) fn is_up(&self) -> bool {
         // SAFETY: The borrow keeps the device allocated, and this tests one atomic bit.
         unsafe { bindings::rdma_rs_netif_running(self.as_raw()) }
     }
 
+    /// Returns whether the interface has a link.
     pub(crate) fn has_carrier(&self) -> bool {
         // SAFETY: The borrow keeps the device allocated, and this tests one atomic bit.
         unsafe { bindings::rdma_rs_netif_carrier_ok(self.as_raw()) }
     }
 
-    /// How often the link has gone down. It wraps.
+    /// Returns how often the link has gone down. The count wraps.
     pub(crate) fn carrier_losses(&self) -> u32 {
         // SAFETY: The borrow keeps the device allocated, and this reads an `atomic_t`.
         unsafe { bindings::rdma_rs_netdev_carrier_downs(self.as_raw()) }
     }
 
+    /// Returns the MTU in bytes.
     pub(crate) fn mtu(&self) -> u32 {
         // SAFETY: The borrow keeps the device allocated, and writers use `WRITE_ONCE`.
         unsafe { bindings::rdma_rs_netdev_mtu(self.as_raw()) }
     }
 
+    /// Returns the largest MTU that can be set.
     pub(crate) fn max_mtu(&self) -> u32 {
         // SAFETY: The borrow keeps the device allocated, and its driver sets this before it
         // registers the device.
         unsafe { bindings::rdma_rs_netdev_max_mtu(self.as_raw()) }
     }
 
-    /// The modified EUI-64 of the MAC address, in network order.
+    /// Returns the modified EUI-64 of the MAC address, in network order.
     pub(crate) fn eui64(&self) -> [u8; 8] {
         let mut eui = [0; 8];
         // SAFETY: The borrow keeps the device allocated, and the call writes eight bytes.

@@ -9,7 +9,7 @@ use kernel::{
 
 use crate::bindings;
 
-/// Allows a burst of events in each interval.
+/// A `struct ratelimit_state`, which allows a burst of events in each interval.
 #[pin_data]
 pub(crate) struct RateLimit {
     #[pin]
@@ -22,6 +22,7 @@ unsafe impl Send for RateLimit {}
 unsafe impl Sync for RateLimit {}
 
 impl RateLimit {
+    /// Returns an initializer that allows `burst` events in `seconds`.
     pub(crate) fn new(burst: u8, seconds: u8) -> impl PinInit<Self> {
         pin_init!(Self {
             // SAFETY: `ffi_init` lends a writable, pinned `slot`.
@@ -31,7 +32,7 @@ impl RateLimit {
         })
     }
 
-    /// Whether one more event is within the limit. May be called in any context.
+    /// Counts an event, and returns whether it is within the limit. May be called in any context.
     pub(crate) fn allows(&self) -> bool {
         // SAFETY: `new` initialised the state, and the name is a static string.
         unsafe { bindings::___ratelimit(self.state.get(), c"".as_char_ptr()) != 0 }

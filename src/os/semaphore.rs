@@ -10,6 +10,7 @@ use kernel::{
 
 use crate::bindings;
 
+/// A `struct semaphore`.
 #[pin_data]
 pub(crate) struct Semaphore {
     #[pin]
@@ -22,6 +23,7 @@ unsafe impl Send for Semaphore {}
 unsafe impl Sync for Semaphore {}
 
 impl Semaphore {
+    /// Returns an initializer with `count` permits.
     pub(crate) fn new(count: u8) -> impl PinInit<Self> {
         pin_init!(Self {
             // SAFETY: `ffi_init` lends a writable, pinned `slot`.
@@ -29,7 +31,7 @@ impl Semaphore {
         })
     }
 
-    /// With `killable`, a fatal signal ends the wait with `EINTR`.
+    /// Sleeps until a permit is free. With `killable`, a fatal signal ends the wait with `EINTR`.
     pub(crate) fn down(&self, killable: bool) -> Result<Permit<'_>> {
         if killable {
             // SAFETY: `new` initialised the semaphore.

@@ -29,6 +29,7 @@ unsafe impl Send for Workqueue {}
 unsafe impl Sync for Workqueue {}
 
 impl Workqueue {
+    /// Creates a `WQ_MEM_RECLAIM` workqueue. It may sleep, and fails only for lack of memory.
     pub(crate) fn for_reclaim(name: &CStr) -> Result<Arc<Self>> {
         // SAFETY: The call copies the name.
         let raw = unsafe { bindings::rdma_rs_alloc_reclaim_workqueue(name.as_char_ptr()) };
@@ -48,15 +49,17 @@ impl Drop for Workqueue {
 }
 
 /// What a [`Work`] does.
-pub(crate) trait Job: Send + Sync + 'static {
+pub(crate) trait WorkHandler: Send + Sync + 'static {
     /// Runs in a context that may sleep, never twice at once. Returns when to run again, if ever.
     fn run(&self) -> Option<Delta>;
 }
 
-/// A [`Job`] and the work item that runs it. Dropping it waits for a running job, so it may sleep.
+/// A `struct delayed_work` with its handler. Dropping it waits for the handler, so it may sleep.
+///
+/// A work item of `kernel::workqueue` cannot be cancelled, so it could outlive the module.
 #[repr(C)]
 #[pin_data(PinnedDrop)]
-pub(crate) struct Work<T: Job> {
+pub(crate) struct Work<T: WorkHandler> {
     #[pin]
     work: Opaque<bindings::delayed_work>,
     #[pin]
@@ -66,12 +69,12 @@ pub(crate) struct Work<T: Job> {
 }
 
 // SAFETY: A work item belongs to no task, and a `Job` is `Send`.
-unsafe impl<T: Job> Send for Work<T> {}
+unsafe impl<T: WorkHandler> Send for Work<T> {}
 // SAFETY: The workqueue serialises calls on one item, and a `Job` is `Sync`.
-unsafe impl<T: Job> Sync for Work<T> {}
+unsafe impl<T: WorkHandler> Sync for Work<T> {}
 
-impl<T: Job> Work<T> {
-    /// Without a `queue`, the job runs on the system's.
+impl<T: WorkHandler> Work<T> {
+    /// Returns an initializer for idle work. Without a `queue`, it runs on the system's.
     pub(crate) fn new<E>(
         queue: Option<Arc<Workqueue>>,
         job: impl PinInit<T, E>,
@@ -125,7 +128,7 @@ impl<T: Job> Work<T> {
     }
 }
 
-impl<T: Job> Deref for Work<T> {
+impl<T: WorkHandler> Deref for Work<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -134,7 +137,7 @@ impl<T: Job> Deref for Work<T> {
 }
 
 #[pinned_drop]
-impl<T: Job> PinnedDrop for Work<T> {
+impl<T: WorkHandler> PinnedDrop for Work<T> {
     fn drop(self: Pin<&mut Self>) {
         // SAFETY: `new` initialised the item. Once disabled it cannot queue itself again.
         unsafe { bindings::disable_delayed_work_sync(self.work.get()) };

@@ -1,80 +1,98 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Address handles, and the routes that they and connected QPs hold.
+//! Address handles, and the address attributes that they and connected QPs hold.
+//!
+//! Override [`Operations::create_ah`] if the device sends datagrams. Otherwise set `Ah` to `()`.
 
 use kernel::{
-    error::to_result,
+    error::{
+        to_result,
+        VTABLE_DEFAULT_ERROR, //
+    },
     prelude::*, //
 };
 
 use super::{
-    context::{
-        self,
-        User, //
-    },
+    device::Device,
     object::{
         errno,
         Object, //
     },
     pd,
-    Driver,
+    ucontext::{
+        self,
+        Udata, //
+    },
     PORT, //
 };
 use crate::bindings;
 
-/// The way to a peer, resolved down to Ethernet.
+/// The `struct rdma_ah_attr` of a RoCE peer, with the Ethernet fields of its source GID.
 #[derive(Clone, Copy)]
-pub(crate) struct Route {
-    pub(crate) source_mac: [u8; 6],
-    pub(crate) dest_mac: [u8; 6],
+pub(crate) struct AhAttr {
+    /// The source MAC address.
+    pub(crate) smac: [u8; 6],
+    /// The MAC address of the peer or of the next router.
+    pub(crate) dmac: [u8; 6],
+    /// The VLAN of the source GID, if it has one.
     pub(crate) vlan_id: Option<u16>,
-    /// Both GIDs are IPv4-mapped.
+    /// Whether both GIDs are IPv4-mapped.
     pub(crate) ipv4: bool,
-    pub(crate) source_gid: [u8; 16],
-    pub(crate) dest_gid: [u8; 16],
-    pub(crate) service_level: u8,
+    /// The source GID.
+    pub(crate) sgid: [u8; 16],
+    /// The peer's GID.
+    pub(crate) dgid: [u8; 16],
+    /// The service level, which is the priority in a VLAN tag.
+    pub(crate) sl: u8,
+    /// The DSCP and ECN bits of the IP header.
     pub(crate) traffic_class: u8,
+    /// The flow label, or 0.
     pub(crate) flow_label: u32,
+    /// The hop limit, or IPv4's time to live.
     pub(crate) hop_limit: u8,
-    source_gid_index: u8,
+    sgid_index: u8,
 }
 
-impl Route {
+impl AhAttr {
     /// # Safety
     ///
     /// The core has passed `attr` to a callback that is still running, with its source GID filled
     /// in.
-    pub(super) unsafe fn from_raw(attr: &bindings::rdma_ah_attr) -> Result<Self> {
+    pub(super) unsafe fn from_raw<T>(
+        device: &Device<T>,
+        attr: &bindings::rdma_ah_attr,
+    ) -> Result<Self> {
         const NO_VLAN: u16 = 0xffff;
-
         let source = attr.grh.sgid_attr;
         if attr.type_ != bindings::RDMA_AH_ATTR_TYPE_ROCE
             || u32::from(attr.ah_flags) != bindings::IB_AH_GRH
             || source.is_null()
         {
-            return Err(EINVAL);
+            return Err(device
+                .log()
+                .invalid(fmt!("a RoCE address needs a GRH with a source GID")));
         }
-        let (mut vlan_id, mut source_mac) = (NO_VLAN, [0; 6]);
+        let (mut vlan_id, mut smac) = (NO_VLAN, [0; 6]);
         // SAFETY: The core holds a reference to the source GID during the callback. The call
         // writes one `u16` and six bytes. Every member of both unions is plain bytes.
         unsafe {
             to_result(bindings::rdma_read_gid_l2_fields(
                 source,
                 &mut vlan_id,
-                source_mac.as_mut_ptr(),
+                smac.as_mut_ptr(),
             ))?;
             Ok(Self {
-                source_mac,
-                dest_mac: attr.__bindgen_anon_1.roce.dmac,
+                smac,
+                dmac: attr.__bindgen_anon_1.roce.dmac,
                 vlan_id: (vlan_id != NO_VLAN).then_some(vlan_id),
                 ipv4: bindings::rdma_rs_gid_network_type(source) == bindings::RDMA_NETWORK_IPV4,
-                source_gid: (*source).gid.raw,
-                dest_gid: attr.grh.dgid.raw,
-                service_level: attr.sl,
+                sgid: (*source).gid.raw,
+                dgid: attr.grh.dgid.raw,
+                sl: attr.sl,
                 traffic_class: attr.grh.traffic_class,
                 flow_label: attr.grh.flow_label,
                 hop_limit: attr.grh.hop_limit,
-                source_gid_index: attr.grh.sgid_index,
+                sgid_index: attr.grh.sgid_index,
             })
         }
     }
@@ -84,80 +102,92 @@ impl Route {
         attr.type_ = bindings::RDMA_AH_ATTR_TYPE_ROCE;
         attr.ah_flags = bindings::IB_AH_GRH as u8;
         attr.port_num = PORT;
-        attr.sl = self.service_level;
-        attr.__bindgen_anon_1.roce.dmac = self.dest_mac;
-        attr.grh.dgid.raw = self.dest_gid;
-        attr.grh.sgid_index = self.source_gid_index;
+        attr.sl = self.sl;
+        attr.__bindgen_anon_1.roce.dmac = self.dmac;
+        attr.grh.dgid.raw = self.dgid;
+        attr.grh.sgid_index = self.sgid_index;
         attr.grh.traffic_class = self.traffic_class;
         attr.grh.flow_label = self.flow_label;
         attr.grh.hop_limit = self.hop_limit;
         attr
     }
 
-    /// The UDP source port of a connection on this route, which spreads flows over paths.
-    pub(crate) fn source_port(&self, local_qpn: u32, remote_qpn: u32) -> u16 {
+    /// Returns the UDP source port of a connection, as `rdma_get_udp_sport` does.
+    pub(crate) fn udp_sport(&self, local_qpn: u32, remote_qpn: u32) -> u16 {
         // SAFETY: The call only does arithmetic.
         unsafe { bindings::rdma_rs_get_udp_sport(self.flow_label, local_qpn, remote_qpn) }
     }
 }
 
-/// The driver's data for an address handle. Dropping it must not sleep.
-pub(crate) trait Operations<T: Driver>: Sized + Send + Sync + Unpin {
-    fn new(
-        device: &T,
-        pd: &T::Pd,
-        route: &Route,
-        may_sleep: bool,
-        user: Option<&User<'_, T>>,
-    ) -> Result<impl PinInit<Self, Error>>;
+/// The verbs of address handles. They may sleep only if their argument says so.
+#[vtable]
+pub(crate) trait Operations: pd::Operations {
+    /// The driver's data for a `struct ib_ah`. Dropping it must not sleep.
+    type Ah: Send + Sync + Unpin;
 
-    /// Called just before the drop, with the one thing that a drop cannot know.
-    fn release(&mut self, may_sleep: bool);
+    /// Creates an address handle, for a process if there is a `udata`.
+    fn create_ah(
+        &self,
+        _pd: &Self::Pd,
+        _attr: &AhAttr,
+        _may_sleep: bool,
+        _udata: Option<&Udata<'_, Self::Ucontext>>,
+    ) -> Result<Self::Ah> {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Runs just before the drop, for a driver that needs to know whether it may sleep.
+    fn destroy_ah(_ah: &mut Self::Ah, _may_sleep: bool) {}
 }
 
-pub(super) type Ah<T> = Object<bindings::ib_ah, <T as Driver>::Ah, Route>;
+pub(super) type Ah<T> = Object<bindings::ib_ah, <T as Operations>::Ah, AhAttr>;
 
-pub(super) const fn add_operations<T: Driver>(ops: &mut bindings::ib_device_ops) {
-    ops.size_ib_ah = Ah::<T>::SIZE;
-    ops.create_ah = Some(create_callback::<T>);
-    ops.create_user_ah = Some(create_callback::<T>);
-    ops.query_ah = Some(query_callback::<T>);
-    ops.destroy_ah = Some(destroy_callback::<T>);
+pub(super) const fn add_operations<T: Operations>(ops: &mut bindings::ib_device_ops) {
+    if T::HAS_CREATE_AH {
+        ops.size_ib_ah = Ah::<T>::SIZE;
+        ops.create_ah = Some(create_ah_callback::<T>);
+        ops.create_user_ah = Some(create_ah_callback::<T>);
+        ops.query_ah = Some(query_ah_callback::<T>);
+        ops.destroy_ah = Some(destroy_ah_callback::<T>);
+    }
 }
 
 /// # Safety
 ///
 /// Only the core calls this, as `create_ah` or `create_user_ah`.
-unsafe extern "C" fn create_callback<T: Driver>(
+unsafe extern "C" fn create_ah_callback<T: Operations>(
     raw: *mut bindings::ib_ah,
     init: *mut bindings::rdma_ah_init_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     errno(|| {
-        // SAFETY: By the core's contract `udata` is null or that of the current call.
-        unsafe { context::expect_no_request(udata) }?;
-        // SAFETY: By the core's contract the arguments are valid and the domain is ours. It sets
+        // SAFETY: By the core's contract `udata` is null or that of the current verb.
+        unsafe { ucontext::expect_no_request(udata) }?;
+        // SAFETY: By the core's contract the arguments are valid and the PD is ours. It sets
         // `device` and `pd`, and fills in the source GID, before this call.
-        let ((device, pd), user, route, flags) = unsafe {
+        let (device, pd, udata, attr, flags) = unsafe {
+            let (device, pd) = pd::with_device::<T>((*raw).pd);
+            let attr = AhAttr::from_raw(device, &*(*init).ah_attr)?;
             (
-                pd::with_device::<T>((*raw).pd),
-                User::from_raw((*raw).device, udata),
-                Route::from_raw(&*(*init).ah_attr)?,
+                device,
+                pd,
+                Udata::from_raw((*raw).device, udata),
+                attr,
                 (*init).flags,
             )
         };
         let may_sleep = flags & bindings::RDMA_CREATE_AH_SLEEPABLE != 0;
-        let data = T::Ah::new(device, pd, &route, may_sleep, user.as_ref())?;
+        let data = device.create_ah(pd, &attr, may_sleep, udata.as_ref());
         // SAFETY: By the core's contract `raw` is new, and is freed only after a failure or
-        // `destroy_callback`.
-        unsafe { Ah::<T>::init(raw, route, data) }
+        // `destroy_ah_callback`.
+        unsafe { Ah::<T>::init(raw, attr, data) }
     })
 }
 
 /// # Safety
 ///
 /// Only the core calls this, as `query_ah`.
-unsafe extern "C" fn query_callback<T: Driver>(
+unsafe extern "C" fn query_ah_callback<T: Operations>(
     raw: *mut bindings::ib_ah,
     out: *mut bindings::rdma_ah_attr,
 ) -> c_int {
@@ -169,11 +199,14 @@ unsafe extern "C" fn query_callback<T: Driver>(
 /// # Safety
 ///
 /// Only the core calls this, as `destroy_ah`.
-unsafe extern "C" fn destroy_callback<T: Driver>(raw: *mut bindings::ib_ah, flags: u32) -> c_int {
+unsafe extern "C" fn destroy_ah_callback<T: Operations>(
+    raw: *mut bindings::ib_ah,
+    flags: u32,
+) -> c_int {
     let may_sleep = flags & bindings::RDMA_DESTROY_AH_SLEEPABLE != 0;
     // SAFETY: By the core's contract the handle is ours, and this is the last call on it.
     unsafe {
-        Ah::<T>::data_mut(raw).release(may_sleep);
+        T::destroy_ah(Ah::<T>::data_mut(raw), may_sleep);
         Ah::<T>::destroy(raw);
     }
     0

@@ -1,290 +1,161 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An RDMA device: its driver, its registration, and the operations on it as a whole.
-
-use core::{
-    marker::PhantomData,
-    ptr::NonNull, //
-};
+//! An RDMA device as a whole.
+//!
+//! Implement [`Operations`] for the driver's type first. The traits of all other objects build on it.
 
 use kernel::{
-    device,
     error::to_result,
     prelude::*,
-    str::CString,
-    sync::Arc,
-    types::ScopeGuard, //
+    str::CString, //
 };
 
 use super::{
-    ah,
-    context,
-    cq,
-    gate::Gate,
-    mad,
-    mmap,
-    mr,
-    mw,
+    log::Log,
     object::{
         errno,
         Object, //
     },
-    pd,
-    port,
-    qp,
-    request,
-    stats,
-    sysfs,
-    PORT, //
+    stats, //
 };
 use crate::{
-    bindings, compat,
-    os::{
-        self,
-        net, //
-    },
+    bindings,
+    compat,
+    os, //
 };
 
-/// The data of a device, and the types of its objects.
-pub(crate) trait Driver: Sized + Send + Sync + 'static {
+/// The size of the P_Key table. RoCE has only the default partition.
+pub(super) const PKEYS: u16 = 1;
+
+/// The verbs of a device. The implementing type is the driver's data for one device.
+#[vtable]
+pub(crate) trait Operations: Sized + Send + Sync + 'static {
     /// The `enum rdma_driver_id` by which rdma-core picks a provider.
-    const ID: u32;
-    /// The version of the driver's user-space ABI.
-    const ABI_VERSION: u32;
-    /// Entries in the port's GID table.
-    const GIDS: u16;
+    const DRIVER_ID: u32 = bindings::RDMA_DRIVER_UNKNOWN;
 
-    type Context: context::Operations<Self>;
-    type Pd: pd::Operations<Self>;
-    type Ah: ah::Operations<Self>;
-    type Mr: mr::Operations<Self>;
-    type Mw: mw::Operations<Self>;
-    type Cq: cq::Operations<Self>;
-    type Qp: qp::Operations<Self>;
-
-    fn attributes(&self) -> Attributes;
-
-    /// The port of a device that has stopped is down, whatever its link does.
-    fn has_stopped(&self) -> bool;
+    /// Returns the device's identity, capabilities and limits.
+    fn query_device(&self) -> DeviceAttr;
 }
 
-/// What a device is and how much it holds. It has atomics, fast registration and both types of
-/// memory window.
-pub(crate) struct Attributes {
-    pub(crate) vendor: u16,
-    pub(crate) part: u16,
-    pub(crate) hardware_revision: u8,
-    pub(crate) system_guid: [u8; 8],
-    /// Each set bit is a page size.
-    pub(crate) page_sizes: u64,
+/// The bits of [`DeviceAttr::device_cap_flags`], from `enum ib_device_cap_flags`.
+pub(crate) mod cap_flags {
+    use crate::bindings;
+
+    /// The device has memory windows of type 1.
+    pub(crate) const MEM_WINDOW: u64 = bindings::IB_DEVICE_MEM_WINDOW as u64;
+    /// The device has memory windows of type 2B.
+    pub(crate) const MEM_WINDOW_TYPE_2B: u64 = bindings::IB_DEVICE_MEM_WINDOW_TYPE_2B as u64;
+    /// The device has fast registration, and local and remote invalidation.
+    pub(crate) const MEM_MGT_EXTENSIONS: u64 = bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64;
+}
+
+core_enum! {
+    /// What an atomic operation is atomic against: this device's others, or all accesses.
+    AtomicCap {
+        Hca = IB_ATOMIC_HCA,
+        Glob = IB_ATOMIC_GLOB,
+    }
+}
+
+/// The identity, capabilities and limits of a device, as in `struct ib_device_attr`.
+///
+/// The default is a device that has none of the optional features.
+#[derive(Default)]
+pub(crate) struct DeviceAttr {
+    /// The vendor's PCI id.
+    pub(crate) vendor_id: u16,
+    /// The device's PCI id.
+    pub(crate) vendor_part_id: u16,
+    /// The revision of the hardware.
+    pub(crate) hw_ver: u8,
+    /// The GUID of the whole system, in network order.
+    pub(crate) sys_image_guid: [u8; 8],
+    /// The optional features, from [`cap_flags`].
+    pub(crate) device_cap_flags: u64,
+    /// The guarantee of atomic operations, if the device has them.
+    pub(crate) atomic_cap: Option<AtomicCap>,
+    /// The guarantee of masked atomic operations, if the device has them.
+    pub(crate) masked_atomic_cap: Option<AtomicCap>,
+    /// The page sizes of memory regions. Each set bit is one size.
+    pub(crate) page_size_cap: u64,
+    /// The most bytes in a memory region.
     pub(crate) max_mr_size: u64,
-    pub(crate) max_fast_pages: u32,
-    pub(crate) max_pds: u32,
-    pub(crate) max_ahs: u32,
-    /// Regions and windows together.
-    pub(crate) max_mrs: u32,
-    pub(crate) max_cqs: u32,
-    pub(crate) max_cq_entries: u32,
-    pub(crate) max_qps: u32,
-    pub(crate) max_qp_requests: u32,
-    pub(crate) max_sges: u32,
-    /// Reads and atomics in flight on one QP, each way.
-    pub(crate) max_reads: u8,
-}
-
-/// What the core needs to know before it calls the driver.
-pub(crate) struct Description<'a> {
-    pub(crate) module: &'static ThisModule,
-    /// The device that does the DMA.
-    pub(crate) parent: &'a device::Device<device::Bound>,
-    pub(crate) netdev: &'a net::Device,
-    /// The core replaces `%d` with a free number.
-    pub(crate) name: &'a CStr,
-    pub(crate) node_description: &'a str,
-    pub(crate) completion_vectors: u32,
-    pub(crate) labels: Labels,
-    pub(crate) counters: Arc<dyn stats::Counters>,
-}
-
-/// Texts that sysfs shows.
-pub(crate) struct Labels {
-    pub(crate) firmware_version: CString,
-    pub(crate) board_id: CString,
+    /// The most pages in a fast registration.
+    pub(crate) max_fast_reg_page_list_len: u32,
+    /// The most protection domains.
+    pub(crate) max_pd: u32,
+    /// The most address handles.
+    pub(crate) max_ah: u32,
+    /// The most memory regions.
+    pub(crate) max_mr: u32,
+    /// The most memory windows.
+    pub(crate) max_mw: u32,
+    /// The most completion queues.
+    pub(crate) max_cq: u32,
+    /// The most entries in a completion queue.
+    pub(crate) max_cqe: u32,
+    /// The most queue pairs.
+    pub(crate) max_qp: u32,
+    /// The most work requests in a send or receive queue.
+    pub(crate) max_qp_wr: u32,
+    /// The most SGEs in a send or a write.
+    pub(crate) max_send_sge: u32,
+    /// The most SGEs in a receive.
+    pub(crate) max_recv_sge: u32,
+    /// The most SGEs in a read.
+    pub(crate) max_sge_rd: u32,
+    /// The most reads and atomics that a QP serves at once.
+    pub(crate) max_qp_rd_atom: u8,
+    /// The most reads and atomics that a QP has in flight as the requester.
+    pub(crate) max_qp_init_rd_atom: u8,
+    /// The device's resources for serving reads and atomics.
+    pub(crate) max_res_rd_atom: u32,
 }
 
 /// What this module keeps about a device.
 pub(super) struct State {
-    pub(super) labels: Labels,
+    pub(super) fw_version: CString,
+    pub(super) board_id: CString,
     pub(super) stats: stats::State,
 }
 
 pub(super) type Device<T> = Object<bindings::ib_device, T, State>;
 
-/// Tells the device's users about events. Does nothing once the device is unregistered.
-#[derive(Clone)]
-pub(crate) struct Events(Arc<Gate<bindings::ib_device>>);
-
-impl Events {
-    /// The device has stopped for good, and its port with it. May be called in any context.
-    pub(crate) fn fatal(&self) {
-        self.0.pass(|device| {
-            let mut event: bindings::ib_event = pin_init::zeroed();
-            event.device = device;
-            event.element.port_num = PORT;
-            for what in [bindings::IB_EVENT_DEVICE_FATAL, bindings::IB_EVENT_PORT_ERR] {
-                event.event = what;
-                // SAFETY: The gate is open only while the device is registered. The core copies
-                // `event`.
-                unsafe { bindings::ib_dispatch_event(&event) }
-            }
-        });
+impl<T> Device<T> {
+    pub(super) fn log(&self) -> Log {
+        // SAFETY: Only callbacks get a `Device`, and they run during or after the registration.
+        unsafe { Log::from_raw(self.as_raw()) }
     }
 }
 
-/// A registered device. Dropping it destroys every object on the device, and then its data.
-///
-/// # Invariants
-///
-/// `raw` is a registered `Device<T>`, whose allocation this owns.
-pub(crate) struct Registration<T: Driver> {
-    raw: NonNull<bindings::ib_device>,
-    events: Events,
-    _driver: PhantomData<T>,
-}
-
-// SAFETY: Any task may unregister a device, and a `Driver` is `Send`.
-unsafe impl<T: Driver> Send for Registration<T> {}
-
-impl<T: Driver> Registration<T> {
-    const OPERATIONS: bindings::ib_device_ops = {
-        let mut ops: bindings::ib_device_ops = pin_init::zeroed();
-        ops.driver_id = T::ID;
-        ops.uverbs_abi_ver = T::ABI_VERSION;
-        ops.query_device = Some(query_callback::<T>);
-        ops.modify_device = Some(modify_callback);
-        ops.get_dev_fw_str = Some(firmware_version_callback);
-        port::add_operations::<T>(&mut ops);
-        context::add_operations::<T>(&mut ops);
-        mmap::add_operations(&mut ops);
-        pd::add_operations::<T>(&mut ops);
-        ah::add_operations::<T>(&mut ops);
-        mr::add_operations::<T>(&mut ops);
-        mw::add_operations::<T>(&mut ops);
-        cq::add_operations::<T>(&mut ops);
-        qp::add_operations::<T>(&mut ops);
-        request::add_operations::<T>(&mut ops);
-        stats::add_operations(&mut ops);
-        mad::add_operations(&mut ops);
-        ops
-    };
-
-    /// Builds `data` in a new device, and registers it. The core calls the driver from here on.
-    pub(crate) fn new(description: Description<'_>, data: impl PinInit<T, Error>) -> Result<Self> {
-        let events = Events(Gate::closed()?);
-        let name = description.name;
-        // The Rust and the C `struct device` are the same: the wrapper is transparent.
-        let parent = core::ptr::from_ref(description.parent).cast_mut().cast();
-
-        // SAFETY: The size is that of an `ib_device` at least, which is all that the call asks.
-        let device = unsafe { bindings::rdma_rs_alloc_device(Device::<T>::SIZE) };
-        let raw = NonNull::new(device).ok_or(ENOMEM)?;
-        // SAFETY: The guard runs only if registration has not succeeded, as the core requires.
-        let allocation = ScopeGuard::new(move || unsafe { bindings::ib_dealloc_device(device) });
-
-        let mut ops = Self::OPERATIONS;
-        ops.owner = description.module.as_ptr();
-        ops.set_uverbs_robust_udata(compat::STRICT_USER_DATA.into());
-        ops.device_group = sysfs::group();
-        // SAFETY: Nobody else knows the new device. The core copies `ops`, whose callbacks all
-        // expect objects of `T`, and takes its own reference to the network device.
-        to_result(unsafe {
-            (*bindings::rdma_rs_device_of(device)).parent = parent;
-            (*device).node_type = bindings::RDMA_NODE_IB_CA as u8;
-            (*device).phys_port_cnt = PORT;
-            (*device).num_comp_vectors = description.completion_vectors.try_into()?;
-            (*device).node_guid = u64::from_ne_bytes(description.netdev.eui64());
-            copy_text(
-                &mut (*device).node_desc,
-                description.node_description.as_bytes(),
-            );
-            bindings::ib_set_device_ops(device, &ops);
-            bindings::ib_device_set_netdev(device, description.netdev.as_raw(), PORT)
-        })?;
-
-        let state = State {
-            labels: description.labels,
-            stats: stats::State::new(description.counters)?,
-        };
-        // SAFETY: The allocation is new and has the right size. `contents` or `drop` destroys it.
-        unsafe { Device::<T>::init(device, state, data) }?;
-        // SAFETY: After a failed registration the core makes no more calls.
-        let contents = ScopeGuard::new(|| unsafe { Device::<T>::destroy(device) });
-
-        // SAFETY: The device is complete, and the core copies the name.
-        to_result(unsafe { bindings::ib_register_device(device, name.as_char_ptr(), parent) })?;
-        contents.dismiss();
-        allocation.dismiss();
-        // SAFETY: `drop` closes the gate first.
-        unsafe { events.0.open(device) };
-        // INVARIANT: The device has just been registered.
-        Ok(Self {
-            raw,
-            events,
-            _driver: PhantomData,
-        })
-    }
-
-    /// The name that the device has now, which udev or an operator may have changed.
-    pub(crate) fn name(&self) -> Result<CString> {
-        // SAFETY: By the type invariant the device is alive. A rename rewrites this array in place,
-        // so the copy is volatile, and at worst a mix of two names.
-        let name = unsafe { (&raw const (*self.raw.as_ptr()).name).read_volatile() };
-        Ok(CStr::from_bytes_until_nul(&name)
-            .map_err(|_| EINVAL)?
-            .try_into()?)
-    }
-
-    pub(crate) fn events(&self) -> Events {
-        self.events.clone()
-    }
-}
-
-impl<T: Driver> Drop for Registration<T> {
-    fn drop(&mut self) {
-        let device = self.raw.as_ptr();
-        self.events.0.close();
-        // SAFETY: By the type invariant the device is registered. Unregistering waits for all
-        // calls and destroys all objects, those of processes too since contexts can be
-        // disassociated, so nothing uses the data afterwards.
-        unsafe {
-            bindings::ib_unregister_device(device);
-            Device::<T>::destroy(device);
-            bindings::ib_dealloc_device(device);
-        }
-    }
-}
-
-/// The state of a device, whatever its driver.
+/// Returns a device without its driver's data, for code that is the same for all drivers.
 ///
 /// # Safety
 ///
-/// `device` is being registered or is registered by a [`Registration`], throughout `'a`.
-pub(super) unsafe fn state<'a>(device: *mut bindings::ib_device) -> &'a State {
+/// A `Registration` is registering or has registered `raw`, throughout `'a`.
+pub(super) unsafe fn from_raw<'a>(raw: *mut bindings::ib_device) -> &'a Device<()> {
     // SAFETY: `Object` is `repr(C)`, so what precedes the driver's data does not depend on it.
-    &unsafe { Device::<()>::from_raw(device) }.state
+    unsafe { Device::from_raw(raw) }
 }
 
 /// Copies as much of `text` as leaves room for a NUL, and clears the rest.
-fn copy_text(field: &mut [u8], text: &[u8]) {
+pub(super) fn copy_text(field: &mut [u8], text: &[u8]) {
     let len = text.len().min(field.len().saturating_sub(1));
     field.fill(0);
     field[..len].copy_from_slice(&text[..len]);
 }
 
+pub(super) const fn add_operations<T: Operations>(ops: &mut bindings::ib_device_ops) {
+    ops.driver_id = T::DRIVER_ID;
+    ops.query_device = Some(query_device_callback::<T>);
+    ops.modify_device = Some(modify_device_callback);
+    ops.get_dev_fw_str = Some(get_dev_fw_str_callback);
+}
+
 /// # Safety
 ///
 /// Only the core calls this, as `query_device`.
-unsafe extern "C" fn query_callback<T: Driver>(
+unsafe extern "C" fn query_device_callback<T: Operations>(
     device: *mut bindings::ib_device,
     out: *mut bindings::ib_device_attr,
     udata: *mut bindings::ib_udata,
@@ -295,34 +166,37 @@ unsafe extern "C" fn query_callback<T: Driver>(
         // SAFETY: `udata` is null or valid by the core's contract, and the call takes both.
         to_result(unsafe { bindings::rdma_rs_is_udata_in_empty(udata) })?;
         // SAFETY: By the core's contract the device is ours, and `out` is zeroed and lent to us.
-        let (from, out) = unsafe { (Device::<T>::from_raw(device).attributes(), &mut *out) };
-        out.sys_image_guid = u64::from_ne_bytes(from.system_guid);
-        out.vendor_id = from.vendor.into();
-        out.vendor_part_id = from.part.into();
-        out.hw_ver = from.hardware_revision.into();
-        out.device_cap_flags = (bindings::IB_DEVICE_MEM_WINDOW
-            | bindings::IB_DEVICE_MEM_WINDOW_TYPE_2B
-            | bindings::IB_DEVICE_MEM_MGT_EXTENSIONS) as u64;
-        out.atomic_cap = bindings::IB_ATOMIC_GLOB;
-        out.masked_atomic_cap = bindings::IB_ATOMIC_GLOB;
-        out.page_size_cap = from.page_sizes;
-        out.max_mr_size = from.max_mr_size;
-        out.max_fast_reg_page_list_len = from.max_fast_pages;
-        out.max_pd = int(from.max_pds);
-        out.max_ah = int(from.max_ahs);
-        out.max_mr = int(from.max_mrs);
-        out.max_mw = out.max_mr;
-        out.max_cq = int(from.max_cqs);
-        out.max_cqe = int(from.max_cq_entries);
-        out.max_qp = int(from.max_qps);
-        out.max_qp_wr = int(from.max_qp_requests);
-        out.max_send_sge = int(from.max_sges);
-        out.max_recv_sge = out.max_send_sge;
-        out.max_sge_rd = out.max_send_sge;
-        out.max_qp_rd_atom = from.max_reads.into();
-        out.max_qp_init_rd_atom = out.max_qp_rd_atom;
-        out.max_res_rd_atom = out.max_qp_rd_atom;
-        out.max_pkeys = port::PKEYS;
+        let (device, out) = unsafe { (Device::<T>::from_raw(device), &mut *out) };
+        let attr = device.query_device();
+        out.sys_image_guid = u64::from_ne_bytes(attr.sys_image_guid);
+        out.vendor_id = attr.vendor_id.into();
+        out.vendor_part_id = attr.vendor_part_id.into();
+        out.hw_ver = attr.hw_ver.into();
+        out.device_cap_flags = attr.device_cap_flags;
+        out.atomic_cap = attr
+            .atomic_cap
+            .map_or(bindings::IB_ATOMIC_NONE, |cap| cap as u32);
+        out.masked_atomic_cap = attr
+            .masked_atomic_cap
+            .map_or(bindings::IB_ATOMIC_NONE, |cap| cap as u32);
+        out.page_size_cap = attr.page_size_cap;
+        out.max_mr_size = attr.max_mr_size;
+        out.max_fast_reg_page_list_len = attr.max_fast_reg_page_list_len;
+        out.max_pd = int(attr.max_pd);
+        out.max_ah = int(attr.max_ah);
+        out.max_mr = int(attr.max_mr);
+        out.max_mw = int(attr.max_mw);
+        out.max_cq = int(attr.max_cq);
+        out.max_cqe = int(attr.max_cqe);
+        out.max_qp = int(attr.max_qp);
+        out.max_qp_wr = int(attr.max_qp_wr);
+        out.max_send_sge = int(attr.max_send_sge);
+        out.max_recv_sge = int(attr.max_recv_sge);
+        out.max_sge_rd = int(attr.max_sge_rd);
+        out.max_qp_rd_atom = attr.max_qp_rd_atom.into();
+        out.max_qp_init_rd_atom = attr.max_qp_init_rd_atom.into();
+        out.max_res_rd_atom = int(attr.max_res_rd_atom);
+        out.max_pkeys = PKEYS;
         // SAFETY: `udata` is null or valid by the core's contract, and the call takes both.
         to_result(unsafe { bindings::rdma_rs_respond_empty_udata(udata) })
     })
@@ -331,19 +205,18 @@ unsafe extern "C" fn query_callback<T: Driver>(
 /// # Safety
 ///
 /// Only the core calls this, as `modify_device`.
-unsafe extern "C" fn modify_callback(
+unsafe extern "C" fn modify_device_callback(
     device: *mut bindings::ib_device,
     mask: c_int,
     change: *mut bindings::ib_device_modify,
 ) -> c_int {
-    const DESCRIPTION: c_int = bindings::IB_DEVICE_MODIFY_NODE_DESC as c_int;
-    if mask & !DESCRIPTION != 0 {
+    const NODE_DESC: c_int = bindings::IB_DEVICE_MODIFY_NODE_DESC as c_int;
+    if mask & !NODE_DESC != 0 {
         return os::unsupported().to_errno();
     }
-    if mask == DESCRIPTION {
-        // SAFETY: Both are valid by the core's contract. The core takes no lock around this text:
-        // its readers bound it by the array's length, so a torn one is harmless, and the write is
-        // volatile for their sake.
+    if mask == NODE_DESC {
+        // SAFETY: Both are valid by the core's contract. Rust never reads this text, and the core's
+        // readers, which take no lock, stop at the array's end.
         unsafe { (&raw mut (*device).node_desc).write_volatile((*change).node_desc) };
     }
     0
@@ -352,13 +225,11 @@ unsafe extern "C" fn modify_callback(
 /// # Safety
 ///
 /// Only the core calls this, as `get_dev_fw_str`.
-unsafe extern "C" fn firmware_version_callback(device: *mut bindings::ib_device, out: *mut c_char) {
+unsafe extern "C" fn get_dev_fw_str_callback(device: *mut bindings::ib_device, out: *mut c_char) {
     let mut text = [0; bindings::IB_FW_VERSION_NAME_MAX as usize];
     // SAFETY: By the core's contract the device is ours.
-    copy_text(
-        &mut text,
-        unsafe { state(device) }.labels.firmware_version.to_bytes(),
-    );
+    let device = unsafe { from_raw(device) };
+    copy_text(&mut text, device.state.fw_version.to_bytes());
     // SAFETY: `ib_get_device_fw_str` takes a buffer of `IB_FW_VERSION_NAME_MAX` bytes.
     unsafe { out.copy_from_nonoverlapping(text.as_ptr(), text.len()) };
 }

@@ -2,14 +2,22 @@
 
 //! The standard port counters, which sysfs asks for with performance management datagrams.
 //!
-//! Only sysfs is answered. A datagram from the wire goes on to the core as if this were not here.
+//! A driver gives them by implementing [`PmaCounters`]. Only sysfs is answered: a datagram from the
+//! wire goes on to the core.
 //!
 //! C header: [`include/rdma/ib_pma.h`](srctree/include/rdma/ib_pma.h)
+
+use core::time::Duration;
 
 use kernel::prelude::*;
 
 use super::{
-    stats::State,
+    device,
+    stats::{
+        PmaCounters,
+        PortCounters,
+        Traffic, //
+    },
     PORT, //
 };
 use crate::bindings;
@@ -19,14 +27,6 @@ const CLASS_PORT_INFO: u16 = 0x0001;
 const PORT_COUNTERS: u16 = 0x0012;
 const PORT_COUNTERS_EXTENDED: u16 = 0x001d;
 const HAS_EXTENDED_WIDTH: u16 = 1 << 9;
-
-/// One direction of a port's traffic.
-#[derive(Clone, Copy)]
-pub(crate) struct Traffic {
-    pub(crate) bytes: u64,
-    pub(crate) unicast_packets: u64,
-    pub(crate) multicast_packets: u64,
-}
 
 impl Traffic {
     fn words(&self) -> u64 {
@@ -38,14 +38,6 @@ impl Traffic {
     }
 }
 
-/// The standard counters that mean something on Ethernet. The others read as zero.
-pub(crate) struct PortCounters {
-    pub(crate) sent: Traffic,
-    pub(crate) received: Traffic,
-    pub(crate) receive_errors: u64,
-    pub(crate) link_downed: u64,
-}
-
 impl PortCounters {
     /// A field that is full stays full.
     fn narrow(&self) -> bindings::ib_pma_portcounters {
@@ -53,11 +45,11 @@ impl PortCounters {
         bindings::ib_pma_portcounters {
             port_select: PORT as u8,
             link_downed_counter: self.link_downed.try_into().unwrap_or(u8::MAX),
-            port_rcv_errors: self.receive_errors.try_into().unwrap_or(u16::MAX).to_be(),
-            port_xmit_data: be32(self.sent.words()),
-            port_rcv_data: be32(self.received.words()),
-            port_xmit_packets: be32(self.sent.packets()),
-            port_rcv_packets: be32(self.received.packets()),
+            port_rcv_errors: self.rcv_errors.try_into().unwrap_or(u16::MAX).to_be(),
+            port_xmit_data: be32(self.xmit.words()),
+            port_rcv_data: be32(self.rcv.words()),
+            port_xmit_packets: be32(self.xmit.packets()),
+            port_rcv_packets: be32(self.rcv.packets()),
             ..pin_init::zeroed()
         }
     }
@@ -65,32 +57,37 @@ impl PortCounters {
     fn extended(&self) -> bindings::ib_pma_portcounters_ext {
         bindings::ib_pma_portcounters_ext {
             port_select: PORT as u8,
-            port_xmit_data: self.sent.words().to_be(),
-            port_rcv_data: self.received.words().to_be(),
-            port_xmit_packets: self.sent.packets().to_be(),
-            port_rcv_packets: self.received.packets().to_be(),
-            port_unicast_xmit_packets: self.sent.unicast_packets.to_be(),
-            port_unicast_rcv_packets: self.received.unicast_packets.to_be(),
-            port_multicast_xmit_packets: self.sent.multicast_packets.to_be(),
-            port_multicast_rcv_packets: self.received.multicast_packets.to_be(),
+            port_xmit_data: self.xmit.words().to_be(),
+            port_rcv_data: self.rcv.words().to_be(),
+            port_xmit_packets: self.xmit.packets().to_be(),
+            port_rcv_packets: self.rcv.packets().to_be(),
+            port_unicast_xmit_packets: self.xmit.unicast_packets.to_be(),
+            port_unicast_rcv_packets: self.rcv.unicast_packets.to_be(),
+            port_multicast_xmit_packets: self.xmit.multicast_packets.to_be(),
+            port_multicast_rcv_packets: self.rcv.multicast_packets.to_be(),
             ..pin_init::zeroed()
         }
     }
 }
 
 pub(super) const fn add_operations(ops: &mut bindings::ib_device_ops) {
-    ops.process_mad = Some(process_callback);
+    ops.process_mad = Some(process_mad_callback);
 }
 
 /// Writes the answer to a request for `attribute`, and returns whether there is one.
-fn answer(state: &State, attribute: u16, reply: &mut bindings::ib_pma_mad) -> bool {
+fn answer(
+    pma: &dyn PmaCounters,
+    lifespan: Duration,
+    attribute: u16,
+    reply: &mut bindings::ib_pma_mad,
+) -> bool {
     fn put<A, const N: usize>(data: &mut [u8; N], attribute: A) {
         const { assert!(size_of::<A>() <= N) };
         // SAFETY: It fits, and the three attributes that come here have no padding.
         unsafe { data.as_mut_ptr().cast::<A>().write_unaligned(attribute) }
     }
 
-    let read = || state.counters.read_standard(state.lifespan());
+    let read = || pma.port_counters(lifespan);
     match attribute {
         CLASS_PORT_INFO => {
             let info = bindings::ib_class_port_info {
@@ -109,7 +106,7 @@ fn answer(state: &State, attribute: u16, reply: &mut bindings::ib_pma_mad) -> bo
 /// # Safety
 ///
 /// Only the core calls this, as `process_mad`.
-unsafe extern "C" fn process_callback(
+unsafe extern "C" fn process_mad_callback(
     device: *mut bindings::ib_device,
     _flags: c_int,
     _port: u32,
@@ -130,11 +127,17 @@ unsafe extern "C" fn process_callback(
     }
     // SAFETY: By the core's contract the device is ours. Sysfs lends two whole datagrams, zeroed
     // at first, and `ib_pma_mad` is packed.
-    let (state, header, reply) =
-        unsafe { (State::of(device), &(*request).mad_hdr, &mut *reply.cast()) };
+    let (state, header, reply) = unsafe {
+        (
+            &device::from_raw(device).state.stats,
+            &(*request).mad_hdr,
+            &mut *reply.cast(),
+        )
+    };
     let is_for_us = u32::from(header.mgmt_class) == bindings::IB_MGMT_CLASS_PERF_MGMT
         && u32::from(header.method) == bindings::IB_MGMT_METHOD_GET;
-    if is_for_us && answer(state, u16::from_be(header.attr_id), reply) {
+    let pma = state.counters.pma().filter(|_| is_for_us);
+    if pma.is_some_and(|pma| answer(pma, state.lifespan(), u16::from_be(header.attr_id), reply)) {
         ANSWERED
     } else {
         PASS

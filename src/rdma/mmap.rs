@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Pages of the device that a process may map.
+//!
+//! A verb gets an [`MmapEntry`] from `Udata::mmap_io` or `Udata::mmap_page`, tells the process its
+//! [`MmapEntry::offset`], and keeps it for as long as new mappings are allowed.
 
 use core::ptr::NonNull;
 
@@ -20,10 +23,13 @@ use kernel::{
         Arc,
         Mutex, //
     },
-    types::Opaque,
+    types::Opaque, //
 };
 
-use super::object::errno;
+use super::{
+    device,
+    object::errno, //
+};
 use crate::{
     bindings,
     os::dma::{
@@ -35,7 +41,9 @@ use crate::{
 /// How the processor writes to a mapping.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Caching {
+    /// Each write reaches the device by itself, in order.
     Uncached,
+    /// Writes may be merged.
     WriteCombining,
 }
 
@@ -44,15 +52,15 @@ enum Pages {
     ReadOnly(KBox<dyn PublicPage>),
 }
 
-/// The core counts references to this: one for the [`Offer`], and one for each mapping. So it is
+/// The core counts references to this: one for the [`MmapEntry`], and one for each mapping. So it is
 /// the entry that owns the pages, and they are not reused while any process can reach them.
 #[repr(C)]
-struct Entry {
+struct EntryInner {
     raw: Opaque<bindings::rdma_user_mmap_entry>,
     pages: Pages,
 }
 
-/// A context, which stays alive while this is in its [`Space`].
+/// A context, which stays alive while this is in its [`MmapTable`].
 struct Context(NonNull<bindings::ib_ucontext>);
 
 // SAFETY: Any task may add or remove an entry: the core takes the lock of the context's table.
@@ -60,78 +68,80 @@ unsafe impl Send for Context {}
 
 /// The offsets of one context's device file.
 #[derive(Clone)]
-pub(super) struct Space(Arc<Mutex<Option<Context>>>);
+pub(super) struct MmapTable(Arc<Mutex<Option<Context>>>);
 
-impl Space {
+impl MmapTable {
     /// # Safety
     ///
-    /// `context` belongs to a device with [`add_operations`], and lives until [`Space::close`].
+    /// `context` belongs to a device with [`add_operations`], and lives until [`MmapTable::close`].
     pub(super) unsafe fn new(context: *mut bindings::ib_ucontext) -> Result<Self> {
         let context = NonNull::new(context).map(Context);
         Arc::pin_init(new_mutex!(context), GFP_KERNEL).map(Self)
     }
 
-    /// An offer that is dropped after this leaks its pages.
+    /// An entry that is dropped after this leaks its pages.
     pub(super) fn close(&self) {
         *self.0.lock() = None;
     }
 
-    pub(super) fn offer_io(&self, pages: impl IoPages, caching: Caching) -> Result<Offer> {
+    pub(super) fn insert_io(&self, pages: impl IoPages, caching: Caching) -> Result<MmapEntry> {
         let range = pages.range();
         let len = usize::try_from(range.end - range.start)?;
-        self.offer(Pages::Io(KBox::new(pages, GFP_KERNEL)?, caching), len)
+        self.insert(Pages::Io(KBox::new(pages, GFP_KERNEL)?, caching), len)
     }
 
-    pub(super) fn offer_to_read(&self, page: impl PublicPage) -> Result<Offer> {
-        self.offer(Pages::ReadOnly(KBox::new(page, GFP_KERNEL)?), PAGE_SIZE)
+    pub(super) fn insert_page(&self, page: impl PublicPage) -> Result<MmapEntry> {
+        self.insert(Pages::ReadOnly(KBox::new(page, GFP_KERNEL)?), PAGE_SIZE)
     }
 
-    fn offer(&self, pages: Pages, len: usize) -> Result<Offer> {
+    fn insert(&self, pages: Pages, len: usize) -> Result<MmapEntry> {
         let raw = Opaque::zeroed();
-        let entry = KBox::new(Entry { raw, pages }, GFP_KERNEL)?;
+        let entry = KBox::new(EntryInner { raw, pages }, GFP_KERNEL)?;
 
         let guard = self.0.lock();
         let context = guard.as_ref().ok_or(ENODEV)?.0.as_ptr();
         let raw = KBox::into_raw(entry).cast();
         // SAFETY: The guard keeps the context alive. After a success the core owns the entry until
-        // it calls `free_callback`.
+        // it calls `mmap_free_callback`.
         to_result(unsafe { bindings::rdma_user_mmap_entry_insert(context, raw, len) })
             // SAFETY: After a failure the core has no reference to the entry.
-            .inspect_err(|_| unsafe { free_callback(raw) })?;
+            .inspect_err(|_| unsafe { mmap_free_callback(raw) })?;
         // INVARIANT: Inserting gave us the first reference.
-        Ok(Offer {
+        Ok(MmapEntry {
             raw,
-            space: self.clone(),
+            table: self.clone(),
         })
     }
 }
 
-/// Pages that a context may map until this is dropped. Mappings made by then stay.
+/// A `struct rdma_user_mmap_entry`: pages that a context may map until this is dropped.
+///
+/// Mappings that were made by then stay. Dropping it may sleep.
 ///
 /// # Invariants
 ///
-/// `raw` is inserted in `space`, and this owns its first reference.
-pub(crate) struct Offer {
+/// `raw` is inserted in `table`, and this owns its first reference.
+pub(crate) struct MmapEntry {
     raw: *mut bindings::rdma_user_mmap_entry,
-    space: Space,
+    table: MmapTable,
 }
 
 // SAFETY: Any task may remove an entry.
-unsafe impl Send for Offer {}
+unsafe impl Send for MmapEntry {}
 // SAFETY: A shared reference only reads a field that is fixed once the entry is inserted.
-unsafe impl Sync for Offer {}
+unsafe impl Sync for MmapEntry {}
 
-impl Offer {
-    /// The offset to pass to `mmap`.
+impl MmapEntry {
+    /// Returns the offset to pass to `mmap`.
     pub(crate) fn offset(&self) -> u64 {
         // SAFETY: By the type invariant we own a reference to the entry.
         (unsafe { (*self.raw).start_pgoff } as u64) << PAGE_SHIFT
     }
 }
 
-impl Drop for Offer {
+impl Drop for MmapEntry {
     fn drop(&mut self) {
-        let context = self.space.0.lock();
+        let context = self.table.0.lock();
         if context.is_some() {
             // SAFETY: The guard keeps the entry's context alive, and by the type invariant the
             // reference that this gives up is ours.
@@ -142,7 +152,7 @@ impl Drop for Offer {
 
 pub(super) const fn add_operations(ops: &mut bindings::ib_device_ops) {
     ops.mmap = Some(mmap_callback);
-    ops.mmap_free = Some(free_callback);
+    ops.mmap_free = Some(mmap_free_callback);
 }
 
 /// # Safety
@@ -152,14 +162,17 @@ unsafe extern "C" fn mmap_callback(
     context: *mut bindings::ib_ucontext,
     vma: *mut bindings::vm_area_struct,
 ) -> c_int {
+    // SAFETY: By the core's contract the context is ours, and so is its device.
+    let device = unsafe { device::from_raw((*context).device) };
+    let invalid = |reason| device.log().invalid(fmt!("cannot mmap: {}", reason));
     // SAFETY: Both are valid by the core's contract. The call finds only entries of this context,
     // and only if the area has their size.
     let raw = unsafe { bindings::rdma_rs_mmap_entry_get(context, vma) };
     if raw.is_null() {
-        return EINVAL.to_errno();
+        return invalid("the context has nothing of that size at that offset").to_errno();
     }
-    // SAFETY: Only `Space::offer` inserts entries, and we hold a reference until the last line.
-    let entry = unsafe { &*raw.cast::<Entry>() };
+    // SAFETY: Only `MmapTable::insert` inserts entries, and we hold a reference until the last line.
+    let entry = unsafe { &*raw.cast::<EntryInner>() };
     let result = match &entry.pages {
         // SAFETY: `vma` is valid by the core's contract. `IoPages` vouches that a process may have
         // the range, and the mapping takes a reference to the entry that owns it.
@@ -173,18 +186,21 @@ unsafe extern "C" fn mmap_callback(
             let len = (range.end - range.start) as usize;
             bindings::rdma_user_mmap_io(context, vma, frame, len, protection, raw)
         },
-        // SAFETY: By the core's contract `vma` is being set up by this call.
-        Pages::ReadOnly(page) => errno(|| map_to_read(unsafe { VmaNew::from_raw(vma) }, &**page)),
+        Pages::ReadOnly(page) => errno(|| {
+            // SAFETY: By the core's contract `vma` is being set up by this call.
+            let vma = unsafe { VmaNew::from_raw(vma) };
+            match vma.flags() & flags::SHARED {
+                0 => Err(invalid("the page needs MAP_SHARED")),
+                _ => map_page(vma, &**page),
+            }
+        }),
     };
     // SAFETY: This gives back the reference that came with `raw`.
     unsafe { bindings::rdma_user_mmap_entry_put(raw) };
     result
 }
 
-fn map_to_read(vma: &VmaNew, page: &dyn PublicPage) -> Result {
-    if vma.flags() & flags::SHARED == 0 {
-        return Err(EINVAL);
-    }
+fn map_page(vma: &VmaNew, page: &dyn PublicPage) -> Result {
     if vma.writable() || vma.executable() {
         return Err(EPERM);
     }
@@ -196,8 +212,8 @@ fn map_to_read(vma: &VmaNew, page: &dyn PublicPage) -> Result {
 
 /// # Safety
 ///
-/// `raw` was made by [`Space::offer`], and has no references left.
-unsafe extern "C" fn free_callback(raw: *mut bindings::rdma_user_mmap_entry) {
+/// `raw` was made by [`MmapTable::insert`], and has no references left.
+unsafe extern "C" fn mmap_free_callback(raw: *mut bindings::rdma_user_mmap_entry) {
     // SAFETY: `raw` is the first field of a boxed `Entry` that nobody else uses.
-    drop(unsafe { KBox::from_raw(raw.cast::<Entry>()) });
+    drop(unsafe { KBox::from_raw(raw.cast::<EntryInner>()) });
 }

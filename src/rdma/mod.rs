@@ -2,29 +2,41 @@
 
 //! The RDMA core as safe Rust, for a RoCEv2 device with one port.
 //!
-//! A driver implements [`Driver`] and one `Operations` trait for each kind of object, and keeps a
-//! [`Registration`]. The core allocates most objects; the driver's data is built in place behind
-//! the core's struct, and dropped there when the core destroys the object.
+//! To write a driver, declare a type for the device and implement the `Operations` trait of each
+//! module here for it. Each trait names the driver's data for one kind of object, and has the verbs
+//! of `struct ib_device_ops` for that kind. A verb with a default body is optional, and stays NULL
+//! unless the driver overrides it. Then pass the device to [`Registration::new`].
+//! `samples/rdma_null/device.rs` is a whole driver that has only the required verbs.
 //!
-//! The core serialises nothing, so operations take `&self`. They may sleep unless they say
-//! otherwise.
+//! The core allocates most objects. The driver's data is built behind the core's struct, and is
+//! dropped there when the core destroys the object.
 //!
-//! Callbacks rely on this contract of the core, which their safety comments call *the core's
-//! contract*: it passes only objects that this driver's operations created on the same device, in
-//! allocations of the size that the table of operations names; it keeps them, their parents and the
-//! other arguments valid during the call; and it destroys an object once, after all other calls on
-//! it have returned.
+//! The core does not serialise verbs, so they take shared references. They may sleep unless their
+//! documentation says otherwise.
+//!
+//! # The core's contract
+//!
+//! The safety comments in this module use that name for these promises of the RDMA core:
+//!
+//! - It passes only objects that this driver's operations created on the same device, in
+//!   allocations of the size that `struct ib_device_ops` names.
+//! - It keeps them, their parents and the other arguments valid during the call.
+//! - It makes no call on an object during or after a destroy that succeeds.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 /// Declares an enum whose values are constants of the core.
 macro_rules! core_enum {
-    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $raw:ident,)* }) => {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident = $raw:ident,)* }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        #[allow(clippy::enum_variant_names, reason = "the names are C's")]
         #[repr(u8)]
         pub(crate) enum $name {
-            $($(#[$variant_doc])* $variant = bindings::$raw as u8,)*
+            $(
+                #[doc = concat!("`", stringify!($raw), "`.")]
+                $variant = bindings::$raw as u8,
+            )*
         }
 
         $(const _: () = assert!(bindings::$raw <= 0xff);)*
@@ -43,27 +55,30 @@ macro_rules! core_enum {
 }
 
 pub(crate) mod ah;
-pub(crate) mod completion;
-pub(crate) mod context;
 pub(crate) mod cq;
 pub(crate) mod device;
-mod gate;
-pub(crate) mod mad;
+pub(crate) mod event;
+pub(crate) mod log;
+mod mad;
 pub(crate) mod mmap;
 pub(crate) mod mr;
 pub(crate) mod mw;
 mod object;
 pub(crate) mod pd;
-mod port;
+pub(crate) mod port;
 pub(crate) mod qp;
-pub(crate) mod qp_attributes;
-pub(crate) mod request;
+pub(crate) mod qp_attr;
+mod registration;
+mod revocable;
 pub(crate) mod stats;
 mod sysfs;
+pub(crate) mod ucontext;
 pub(crate) mod umem;
+pub(crate) mod wc;
+pub(crate) mod wr;
 
-pub(crate) use device::{
-    Driver,
+pub(crate) use registration::{
+    Config,
     Registration, //
 };
 

@@ -1,209 +1,271 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory regions. Unlike other objects, these are allocated here and not by the core.
+//! Memory regions.
+//!
+//! Implement [`Operations`]. Each verb that creates a region returns the driver's data and the key,
+//! which is both `lkey` and `rkey`. For fast registration, override `alloc_mr`, `clear_pages` and
+//! `set_page` together.
+
+use core::mem::MaybeUninit;
 
 use kernel::{
-    error::from_result,
+    error::{
+        from_result,
+        VTABLE_DEFAULT_ERROR, //
+    },
     prelude::*, //
 };
 
 use super::{
-    context,
+    device::{
+        self,
+        Device, //
+    },
     object::{
         errno,
         Object, //
     },
     pd,
-    umem::Umem,
-    Driver, //
+    ucontext,
+    umem::Umem, //
 };
 use crate::{
     bindings,
     os, //
 };
 
-/// What may be done with a region, or by the peer of a QP.
+/// A set of `enum ib_access_flags`: what may be done with a region, or by the peer of a QP.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Access(pub(super) u32);
 
 impl Access {
+    /// The local device may write.
     pub(crate) const LOCAL_WRITE: Self = Self(bindings::IB_ACCESS_LOCAL_WRITE);
+    /// Peers may write.
     pub(crate) const REMOTE_WRITE: Self = Self(bindings::IB_ACCESS_REMOTE_WRITE);
+    /// Peers may read.
     pub(crate) const REMOTE_READ: Self = Self(bindings::IB_ACCESS_REMOTE_READ);
+    /// Peers may do atomic operations.
     pub(crate) const REMOTE_ATOMIC: Self = Self(bindings::IB_ACCESS_REMOTE_ATOMIC);
-    pub(crate) const WINDOW_BIND: Self = Self(bindings::IB_ACCESS_MW_BIND);
+    /// Memory windows may be bound to the region.
+    pub(crate) const MW_BIND: Self = Self(bindings::IB_ACCESS_MW_BIND);
+    /// Addresses count from the start of the region.
     pub(crate) const ZERO_BASED: Self = Self(bindings::IB_ZERO_BASED);
 
+    /// Returns whether the set has `flag`.
     #[inline]
-    pub(crate) fn has(self, right: Self) -> bool {
-        self.0 & right.0 != 0
+    pub(crate) fn has(self, flag: Self) -> bool {
+        self.0 & flag.0 != 0
     }
 
-    pub(crate) fn with(self, right: Self) -> Self {
-        Self(self.0 | right.0)
+    /// Returns the set with `flag` added.
+    pub(crate) fn with(self, flag: Self) -> Self {
+        Self(self.0 | flag.0)
     }
 }
 
-/// What a new region covers.
-pub(crate) enum Source {
-    /// All bus addresses, for the kernel.
-    Bus,
-    /// Pinned memory, which is to appear at `iova`.
-    Pinned {
-        umem: Umem,
-        iova: u64,
-        len: u64,
-        access: Access,
-    },
-    /// Nothing, until a work request registers up to this many pages.
-    Fast { max_pages: u32 },
+/// The pinned memory of a new region, and how it is to appear.
+pub(crate) struct UserMr {
+    /// The memory, which the region must keep while the device can reach it.
+    pub(crate) umem: Umem,
+    /// The address that work requests use for the first byte.
+    pub(crate) iova: u64,
+    /// The length in bytes.
+    pub(crate) length: u64,
+    /// What may be done with the region.
+    pub(crate) access: Access,
 }
 
-/// The driver's data for a memory region.
-pub(crate) trait Operations<T: Driver>: Sized + Send + Sync {
-    fn new(device: &T, pd: &T::Pd, source: Source) -> Result<impl PinInit<Self, Error>>;
+/// The verbs of memory regions.
+#[vtable]
+pub(crate) trait Operations: pd::Operations {
+    /// The driver's data for a `struct ib_mr`. Dropping it destroys the region.
+    type Mr: Send + Sync;
 
-    /// The local and remote key.
-    fn key(&self) -> u32;
+    /// Creates the region of all DMA addresses, for the kernel.
+    fn get_dma_mr(&self, pd: &Self::Pd) -> Result<(Self::Mr, u32)>;
 
-    /// Forgets the pages of a [`Source::Fast`] region. Must not sleep.
-    fn clear_pages(&self) -> Result;
+    /// Creates a region over memory of a process.
+    fn reg_user_mr(&self, pd: &Self::Pd, mr: UserMr) -> Result<(Self::Mr, u32)>;
 
-    /// Appends a page for the next registration, or fails if there is no room. Must not sleep.
-    fn add_page(&self, address: u64) -> Result;
+    /// Creates a region over a dma-buf, which stays pinned.
+    fn reg_user_mr_dmabuf(&self, _pd: &Self::Pd, _mr: UserMr) -> Result<(Self::Mr, u32)> {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 
-    /// Called before the drop. `may_refuse` says whether the owner can keep the region. After an
-    /// error the region stays, and must still be whole.
-    fn release(&self, pd: &T::Pd, may_refuse: bool) -> Result;
+    /// Creates an empty region, which a work request can register with up to `max_num_sg` pages.
+    fn alloc_mr(&self, _pd: &Self::Pd, _max_num_sg: u32) -> Result<(Self::Mr, u32)> {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Forgets a region's pages at the start of `map_mr_sg`. Must not sleep.
+    fn clear_pages(_mr: &Self::Mr) -> Result {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Appends a page during `map_mr_sg`, or fails if there is no room. Must not sleep.
+    fn set_page(_mr: &Self::Mr, _dma_addr: u64) -> Result {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Runs before the drop, and may refuse it. After an error the region must still be whole.
+    ///
+    /// `may_refuse` says whether a process gets the error. If not, the core tries once more after
+    /// the process's other objects are gone, and else leaks the region.
+    fn dereg_mr(_mr: &Self::Mr, _pd: &Self::Pd, _may_refuse: bool) -> Result {
+        Ok(())
+    }
 }
 
-pub(super) type Mr<T> = Object<bindings::ib_mr, <T as Driver>::Mr>;
+/// Unlike other objects, a region is allocated here and not by the core.
+pub(super) type Mr<T> = Object<bindings::ib_mr, <T as Operations>::Mr>;
 
-pub(super) const fn add_operations<T: Driver>(ops: &mut bindings::ib_device_ops) {
-    ops.get_dma_mr = Some(bus_callback::<T>);
-    ops.reg_user_mr = Some(user_callback::<T>);
-    ops.reg_user_mr_dmabuf = Some(dmabuf_callback::<T>);
-    ops.alloc_mr = Some(fast_callback::<T>);
-    ops.map_mr_sg = Some(map_callback::<T>);
-    ops.dereg_mr = Some(destroy_callback::<T>);
+pub(super) const fn add_operations<T: Operations>(ops: &mut bindings::ib_device_ops) {
+    ops.get_dma_mr = Some(get_dma_mr_callback::<T>);
+    ops.reg_user_mr = Some(reg_user_mr_callback::<T>);
+    ops.dereg_mr = Some(dereg_mr_callback::<T>);
+    if T::HAS_REG_USER_MR_DMABUF {
+        ops.reg_user_mr_dmabuf = Some(reg_user_mr_dmabuf_callback::<T>);
+    }
+    if T::HAS_ALLOC_MR {
+        ops.alloc_mr = Some(alloc_mr_callback::<T>);
+        ops.map_mr_sg = Some(map_mr_sg_callback::<T>);
+    }
 }
 
-/// Returns the new region or an error pointer.
+/// Returns a new region with the data that `verb` makes, or an error pointer.
 ///
 /// # Safety
 ///
-/// `pd` is a live domain of a device of `T`.
-unsafe fn create<T: Driver>(
+/// `pd` is a live PD of a device of `T`.
+unsafe fn create<T: Operations>(
     pd: *mut bindings::ib_pd,
-    source: Result<Source>,
+    (iova, length): (u64, u64),
+    verb: impl FnOnce(&Device<T>, &T::Pd) -> Result<(T::Mr, u32)>,
 ) -> *mut bindings::ib_mr {
     let create = || {
-        let source = source?;
-        let (iova, len) = match source {
-            Source::Pinned { iova, len, .. } => (iova, len),
-            _ => (0, 0),
-        };
         let mut memory = KBox::<Mr<T>>::new_uninit(GFP_KERNEL | __GFP_ZERO)?;
         let raw = memory.as_mut_ptr().cast::<bindings::ib_mr>();
-        // SAFETY: The caller vouches for the domain.
+        // SAFETY: The caller vouches for the PD.
         let (device, pd) = unsafe { pd::with_device::<T>(pd) };
+        let (data, key) = verb(device, pd)?;
         // SAFETY: The allocation is new and zeroed, as the core expects its part to be. After a
-        // success it is leaked, and only `destroy_callback` frees it.
+        // success it is leaked, and only `dereg_mr_callback` frees it.
         unsafe {
-            Mr::<T>::init(raw, (), T::Mr::new(device, pd, source)?)?;
-            let key = Mr::<T>::from_raw(raw).key();
+            Mr::<T>::init(raw, (), Ok(data))?;
             ((*raw).lkey, (*raw).rkey) = (key, key);
-            ((*raw).iova, (*raw).length) = (iova, len);
+            ((*raw).iova, (*raw).length) = (iova, length);
         }
         Ok(KBox::into_raw(memory).cast())
     };
     create().unwrap_or_else(Error::to_ptr)
 }
 
-fn pinned(umem: Umem, iova: u64, len: u64, access: c_int) -> Source {
-    Source::Pinned {
-        umem,
-        iova,
-        len,
-        access: Access(access as u32),
-    }
-}
-
 /// # Safety
 ///
 /// Only the core calls this, as `get_dma_mr`.
-unsafe extern "C" fn bus_callback<T: Driver>(
+unsafe extern "C" fn get_dma_mr_callback<T: Operations>(
     pd: *mut bindings::ib_pd,
     _access: c_int,
 ) -> *mut bindings::ib_mr {
-    // SAFETY: By the core's contract the domain is ours.
-    unsafe { create::<T>(pd, Ok(Source::Bus)) }
+    // SAFETY: By the core's contract the PD is ours.
+    unsafe { create::<T>(pd, (0, 0), |device, pd| device.get_dma_mr(pd)) }
 }
 
 /// # Safety
 ///
 /// Only the core calls this, as `reg_user_mr`.
-unsafe extern "C" fn user_callback<T: Driver>(
+unsafe extern "C" fn reg_user_mr_callback<T: Operations>(
     pd: *mut bindings::ib_pd,
-    address: u64,
-    len: u64,
+    addr: u64,
+    length: u64,
     iova: u64,
-    access: c_int,
-    handle: *mut bindings::ib_dmah,
+    flags: c_int,
+    dmah: *mut bindings::ib_dmah,
     udata: *mut bindings::ib_udata,
 ) -> *mut bindings::ib_mr {
-    if !handle.is_null() {
+    if !dmah.is_null() {
         return os::unsupported().to_ptr();
     }
-    // SAFETY: By the core's contract the domain is ours, and the current task is making this call.
-    unsafe {
-        let umem = context::expect_no_data(udata)
-            .and_then(|()| Umem::pin((*pd).device, address, len, access));
-        create::<T>(pd, umem.map(|umem| pinned(umem, iova, len, access)))
-    }
+    let verb = |device: &Device<T>, pd: &T::Pd| {
+        // SAFETY: By the core's contract the current task is making this verb on the device.
+        let umem = unsafe {
+            ucontext::expect_no_data(udata)?;
+            Umem::get(device::from_raw(device.as_raw()), addr, length, flags)?
+        };
+        let access = Access(flags as u32);
+        device.reg_user_mr(
+            pd,
+            UserMr {
+                umem,
+                iova,
+                length,
+                access,
+            },
+        )
+    };
+    // SAFETY: By the core's contract the PD is ours.
+    unsafe { create::<T>(pd, (iova, length), verb) }
 }
 
 /// # Safety
 ///
 /// Only the core calls this, as `reg_user_mr_dmabuf`.
-unsafe extern "C" fn dmabuf_callback<T: Driver>(
+unsafe extern "C" fn reg_user_mr_dmabuf_callback<T: Operations>(
     pd: *mut bindings::ib_pd,
     offset: u64,
-    len: u64,
+    length: u64,
     iova: u64,
     fd: c_int,
-    access: c_int,
-    handle: *mut bindings::ib_dmah,
+    flags: c_int,
+    dmah: *mut bindings::ib_dmah,
     _: *mut bindings::uverbs_attr_bundle,
 ) -> *mut bindings::ib_mr {
-    if !handle.is_null() {
+    if !dmah.is_null() {
         return os::unsupported().to_ptr();
     }
-    // SAFETY: By the core's contract the domain is ours, and the current task is making this call.
-    unsafe {
-        let umem = Umem::pin_dmabuf((*pd).device, fd, offset, len, access);
-        create::<T>(pd, umem.map(|umem| pinned(umem, iova, len, access)))
-    }
+    let verb = |device: &Device<T>, pd: &T::Pd| {
+        // SAFETY: By the core's contract the current task is making this verb on the device.
+        let umem = unsafe {
+            Umem::get_dmabuf(device::from_raw(device.as_raw()), fd, offset, length, flags)
+        }?;
+        let access = Access(flags as u32);
+        device.reg_user_mr_dmabuf(
+            pd,
+            UserMr {
+                umem,
+                iova,
+                length,
+                access,
+            },
+        )
+    };
+    // SAFETY: By the core's contract the PD is ours.
+    unsafe { create::<T>(pd, (iova, length), verb) }
 }
 
 /// # Safety
 ///
 /// Only the core calls this, as `alloc_mr`.
-unsafe extern "C" fn fast_callback<T: Driver>(
+unsafe extern "C" fn alloc_mr_callback<T: Operations>(
     pd: *mut bindings::ib_pd,
-    kind: bindings::ib_mr_type,
-    max_pages: u32,
+    mr_type: bindings::ib_mr_type,
+    max_num_sg: u32,
 ) -> *mut bindings::ib_mr {
-    let source =
-        (kind.0 == bindings::RDMA_RS_MR_TYPE_MEM_REG).then_some(Source::Fast { max_pages });
-    // SAFETY: By the core's contract the domain is ours.
-    unsafe { create::<T>(pd, source.ok_or(EINVAL)) }
+    let verb = |device: &Device<T>, pd: &T::Pd| match mr_type.0 {
+        bindings::RDMA_RS_MR_TYPE_MEM_REG => device.alloc_mr(pd, max_num_sg),
+        other => Err(device
+            .log()
+            .invalid(fmt!("MR type {} is not supported", other))),
+    };
+    // SAFETY: By the core's contract the PD is ours.
+    unsafe { create::<T>(pd, (0, 0), verb) }
 }
 
 /// # Safety
 ///
 /// Only the core calls this, as `map_mr_sg`.
-unsafe extern "C" fn map_callback<T: Driver>(
+unsafe extern "C" fn map_mr_sg_callback<T: Operations>(
     raw: *mut bindings::ib_mr,
     list: *mut bindings::scatterlist,
     count: c_int,
@@ -211,42 +273,51 @@ unsafe extern "C" fn map_callback<T: Driver>(
 ) -> c_int {
     from_result(|| {
         // SAFETY: By the core's contract the region is ours.
-        unsafe { Mr::<T>::from_raw(raw) }.clear_pages()?;
+        T::clear_pages(unsafe { Mr::<T>::from_raw(raw) })?;
         // SAFETY: The arguments are passed on as they came, and the callback gets the same region.
-        Ok(unsafe { bindings::ib_sg_to_pages(raw, list, count, offset, Some(page_callback::<T>)) })
+        Ok(unsafe {
+            bindings::ib_sg_to_pages(raw, list, count, offset, Some(set_page_callback::<T>))
+        })
     })
 }
 
 /// # Safety
 ///
-/// Only `ib_sg_to_pages` calls this, for [`map_callback`].
-unsafe extern "C" fn page_callback<T: Driver>(raw: *mut bindings::ib_mr, address: u64) -> c_int {
-    // SAFETY: This is the region that `map_callback` was given.
-    errno(|| unsafe { Mr::<T>::from_raw(raw) }.add_page(address))
+/// Only `ib_sg_to_pages` calls this, for [`map_mr_sg_callback`].
+unsafe extern "C" fn set_page_callback<T: Operations>(
+    raw: *mut bindings::ib_mr,
+    addr: u64,
+) -> c_int {
+    // SAFETY: This is the region that `map_mr_sg_callback` was given.
+    errno(|| T::set_page(unsafe { Mr::<T>::from_raw(raw) }, addr))
 }
 
 /// # Safety
 ///
 /// Only the core calls this, as `dereg_mr`.
-unsafe extern "C" fn destroy_callback<T: Driver>(
+unsafe extern "C" fn dereg_mr_callback<T: Operations>(
     raw: *mut bindings::ib_mr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     errno(|| {
-        // SAFETY: By the core's contract `udata` is null or that of the current call.
-        unsafe { context::expect_no_data(udata) }?;
+        // SAFETY: By the core's contract `udata` is null or that of the current verb.
+        unsafe { ucontext::expect_no_data(udata) }?;
         // SAFETY: By the core's contract the region is ours. The core sets `pd` as soon as it has
         // the region, and nothing changes it, since regions cannot be re-registered in place.
         // A region that comes with a `udata` has a `uobject` in the union, and no other's is followed.
-        unsafe {
-            let may_refuse = context::may_refuse_destroy(udata, (*raw).__bindgen_anon_1.uobject);
-            Mr::<T>::from_raw(raw).release(pd::with_device::<T>((*raw).pd).1, may_refuse)
-        }?;
+        let (mr, (_, pd), may_refuse) = unsafe {
+            (
+                Mr::<T>::from_raw(raw),
+                pd::with_device::<T>((*raw).pd),
+                ucontext::may_refuse_destroy(udata, (*raw).__bindgen_anon_1.uobject),
+            )
+        };
+        T::dereg_mr(mr, pd, may_refuse)?;
         // SAFETY: By the core's contract a success makes this the last call, and `create` leaked
         // this box.
         unsafe {
             Mr::<T>::destroy(raw);
-            drop(KBox::from_raw(raw.cast::<core::mem::MaybeUninit<Mr<T>>>()));
+            drop(KBox::from_raw(raw.cast::<MaybeUninit<Mr<T>>>()));
         }
         Ok(())
     })

@@ -1,74 +1,86 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Memory windows.
+//!
+//! Override [`Operations::alloc_mw`] if the device has them, and say which types it has in
+//! `DeviceAttr::device_cap_flags`. Otherwise set `Mw` to `()`.
 
-use kernel::prelude::*;
+use kernel::{
+    error::VTABLE_DEFAULT_ERROR,
+    prelude::*, //
+};
 
 use super::{
-    context,
     object::{
         errno,
         Object, //
     },
     pd,
-    Driver, //
+    ucontext, //
 };
 use crate::bindings;
 
 core_enum! {
-    /// How a window is bound.
-    Type {
-        /// By a verb.
+    /// How a window is bound: by a verb, or by a work request. Only type 2 can be invalidated.
+    MwType {
         One = IB_MW_TYPE_1,
-        /// By a work request, and it can be invalidated.
         Two = IB_MW_TYPE_2,
     }
 }
 
-/// The driver's data for a memory window.
-pub(crate) trait Operations<T: Driver>: Sized + Send + Sync {
-    fn new(device: &T, pd: &T::Pd, kind: Type) -> Result<impl PinInit<Self, Error>>;
+/// The verbs of memory windows.
+#[vtable]
+pub(crate) trait Operations: pd::Operations {
+    /// The driver's data for a `struct ib_mw`. Dropping it destroys the window.
+    type Mw: Send + Sync;
 
-    /// The first remote key.
-    fn key(&self) -> u32;
+    /// Creates a window, and returns it with its first `rkey`.
+    fn alloc_mw(&self, _pd: &Self::Pd, _mw_type: MwType) -> Result<(Self::Mw, u32)> {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 }
 
-type Mw<T> = Object<bindings::ib_mw, <T as Driver>::Mw>;
+type Mw<T> = Object<bindings::ib_mw, <T as Operations>::Mw>;
 
-pub(super) const fn add_operations<T: Driver>(ops: &mut bindings::ib_device_ops) {
-    ops.size_ib_mw = Mw::<T>::SIZE;
-    ops.alloc_mw = Some(create_callback::<T>);
-    ops.dealloc_mw = Some(destroy_callback::<T>);
+pub(super) const fn add_operations<T: Operations>(ops: &mut bindings::ib_device_ops) {
+    if T::HAS_ALLOC_MW {
+        ops.size_ib_mw = Mw::<T>::SIZE;
+        ops.alloc_mw = Some(alloc_mw_callback::<T>);
+        ops.dealloc_mw = Some(dealloc_mw_callback::<T>);
+    }
 }
 
 /// # Safety
 ///
 /// Only the core calls this, as `alloc_mw`.
-unsafe extern "C" fn create_callback<T: Driver>(
+unsafe extern "C" fn alloc_mw_callback<T: Operations>(
     raw: *mut bindings::ib_mw,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     errno(|| {
-        // SAFETY: By the core's contract `udata` is null or that of the current call.
-        unsafe { context::expect_no_data(udata) }?;
-        // SAFETY: The core sets both fields before this call, and by its contract the domain is
-        // ours.
-        let ((device, pd), kind) = unsafe { (pd::with_device::<T>((*raw).pd), (*raw).type_) };
-        let data = T::Mw::new(device, pd, kind.try_into()?)?;
+        // SAFETY: By the core's contract `udata` is null or that of the current verb.
+        unsafe { ucontext::expect_no_data(udata) }?;
+        // SAFETY: The core sets both fields before this call, and by its contract the PD is ours.
+        let ((device, pd), raw_type) = unsafe { (pd::with_device::<T>((*raw).pd), (*raw).type_) };
+        let mw_type = MwType::try_from(raw_type).map_err(|_| {
+            device
+                .log()
+                .invalid(fmt!("there is no MW type {}", raw_type))
+        })?;
+        let (data, rkey) = device.alloc_mw(pd, mw_type)?;
         // SAFETY: By the core's contract `raw` is new and ours alone during this call, and is
-        // freed only after a failure or `destroy_callback`.
+        // freed only after a failure or `dealloc_mw_callback`.
         unsafe {
-            Mw::<T>::init(raw, (), data)?;
-            (*raw).rkey = Mw::<T>::from_raw(raw).key();
+            (*raw).rkey = rkey;
+            Mw::<T>::init(raw, (), Ok(data))
         }
-        Ok(())
     })
 }
 
 /// # Safety
 ///
 /// Only the core calls this, as `dealloc_mw`.
-unsafe extern "C" fn destroy_callback<T: Driver>(raw: *mut bindings::ib_mw) -> c_int {
+unsafe extern "C" fn dealloc_mw_callback<T: Operations>(raw: *mut bindings::ib_mw) -> c_int {
     // SAFETY: By the core's contract the window is ours, and this is the last call on it.
     unsafe { Mw::<T>::destroy(raw) };
     0

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! A struct of the core with Rust data behind it.
+//!
+//! A create callback calls [`Object::init`] on what the core has allocated, the other callbacks use
+//! [`Object::from_raw`], and the destroy callback ends with [`Object::destroy`].
 
 use core::ops::Deref;
 
@@ -37,6 +40,10 @@ impl<R, D, S> Object<R, D, S> {
     pub(super) unsafe fn from_raw<'a>(raw: *mut R) -> &'a Self {
         // SAFETY: `R` is the first field, and the caller vouches for the others.
         unsafe { &*raw.cast() }
+    }
+
+    pub(super) fn as_raw(&self) -> *mut R {
+        self.raw.get()
     }
 
     /// # Safety

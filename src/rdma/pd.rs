@@ -1,91 +1,98 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Protection domains.
+//!
+//! Implement [`Operations`]. The verbs that create other objects get a reference to their PD's data.
 
 use kernel::prelude::*;
 
 use super::{
-    context,
     device::Device,
     object::{
         errno,
         Object, //
     },
-    Driver, //
+    ucontext, //
 };
 use crate::bindings;
 
-/// Who may use bus addresses in a domain, in place of a registered region.
+/// The owner of a PD, which decides whether work requests may use DMA addresses without a region.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum BusAccess {
-    /// The domain belongs to a process.
-    Nobody,
-    /// The kernel's own work requests.
-    Local,
-    /// Peers as well.
-    Remote,
+pub(crate) enum PdKind {
+    /// A process. They may not.
+    User,
+    /// The kernel. Its own work requests may.
+    Kernel,
+    /// The kernel, with `IB_PD_UNSAFE_GLOBAL_RKEY`. Those of its peers may too.
+    UnsafeGlobalRkey,
 }
 
-/// The driver's data for a protection domain. It is dropped after all objects in the domain.
-pub(crate) trait Operations<T: Driver>: Sized + Send + Sync {
-    fn new(device: &T, bus_access: BusAccess) -> Result<impl PinInit<Self, Error>>;
+/// The verbs of protection domains.
+#[vtable]
+pub(crate) trait Operations: ucontext::Operations {
+    /// The driver's data for a `struct ib_pd`. It is dropped after all objects in the PD.
+    type Pd: Send + Sync;
+
+    /// Creates a PD.
+    fn alloc_pd(&self, kind: PdKind) -> Result<Self::Pd>;
 }
 
-type Pd<T> = Object<bindings::ib_pd, <T as Driver>::Pd>;
+type Pd<T> = Object<bindings::ib_pd, <T as Operations>::Pd>;
 
-/// The driver's data for a domain and for its device.
+/// Returns the device of a PD, and the driver's data for the PD.
 ///
 /// # Safety
 ///
-/// `raw` is a domain of a device of `T`, and exists throughout `'a`.
-pub(super) unsafe fn with_device<'a, T: Driver>(raw: *mut bindings::ib_pd) -> (&'a T, &'a T::Pd) {
-    // SAFETY: The caller vouches for the domain, and a device outlives its domains.
+/// `raw` is a PD of a device of `T`, and exists throughout `'a`.
+pub(super) unsafe fn with_device<'a, T: Operations>(
+    raw: *mut bindings::ib_pd,
+) -> (&'a Device<T>, &'a T::Pd) {
+    // SAFETY: The caller vouches for the PD, and a device outlives its PDs.
     unsafe { (Device::<T>::from_raw((*raw).device), Pd::<T>::from_raw(raw)) }
 }
 
-pub(super) const fn add_operations<T: Driver>(ops: &mut bindings::ib_device_ops) {
+pub(super) const fn add_operations<T: Operations>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_pd = Pd::<T>::SIZE;
-    ops.alloc_pd = Some(create_callback::<T>);
-    ops.dealloc_pd = Some(destroy_callback::<T>);
+    ops.alloc_pd = Some(alloc_pd_callback::<T>);
+    ops.dealloc_pd = Some(dealloc_pd_callback::<T>);
 }
 
 /// # Safety
 ///
 /// Only the core calls this, as `alloc_pd`.
-unsafe extern "C" fn create_callback<T: Driver>(
+unsafe extern "C" fn alloc_pd_callback<T: Operations>(
     raw: *mut bindings::ib_pd,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: The core sets both fields before this call, and by its contract the device is ours.
     let (device, flags) = unsafe { (Device::<T>::from_raw((*raw).device), (*raw).flags) };
-    let bus_access = if !udata.is_null() {
-        BusAccess::Nobody
+    let kind = if !udata.is_null() {
+        PdKind::User
     } else if flags & bindings::IB_PD_UNSAFE_GLOBAL_RKEY == 0 {
-        BusAccess::Local
+        PdKind::Kernel
     } else {
-        BusAccess::Remote
+        PdKind::UnsafeGlobalRkey
     };
     errno(|| {
-        // SAFETY: By the core's contract `udata` is null or that of the current call.
-        unsafe { context::expect_no_data(udata) }?;
-        let data = T::Pd::new(device, bus_access)?;
+        // SAFETY: By the core's contract `udata` is null or that of the current verb.
+        unsafe { ucontext::expect_no_data(udata) }?;
         // SAFETY: By the core's contract `raw` is new, and is freed only after a failure or
-        // `destroy_callback`.
-        unsafe { Pd::<T>::init(raw, (), data) }
+        // `dealloc_pd_callback`.
+        unsafe { Pd::<T>::init(raw, (), device.alloc_pd(kind)) }
     })
 }
 
 /// # Safety
 ///
 /// Only the core calls this, as `dealloc_pd`.
-unsafe extern "C" fn destroy_callback<T: Driver>(
+unsafe extern "C" fn dealloc_pd_callback<T: Operations>(
     raw: *mut bindings::ib_pd,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     errno(|| {
-        // SAFETY: By the core's contract `udata` is null or that of the current call.
-        unsafe { context::expect_no_data(udata) }?;
-        // SAFETY: By the core's contract the domain is ours, and this is the last call on it.
+        // SAFETY: By the core's contract `udata` is null or that of the current verb.
+        unsafe { ucontext::expect_no_data(udata) }?;
+        // SAFETY: By the core's contract the PD is ours, and this is the last call on it.
         unsafe { Pd::<T>::destroy(raw) };
         Ok(())
     })

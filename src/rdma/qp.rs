@@ -1,40 +1,50 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Queue pairs.
-
-use core::ptr::NonNull;
+//!
+//! Implement [`Operations`]. In `modify_qp`, check the change with [`QpChange::transition`] before
+//! acting on it. Only the kernel's QPs are posted to through these verbs.
 
 use kernel::{
-    prelude::*,
-    sync::Arc, //
+    error::VTABLE_DEFAULT_ERROR,
+    prelude::*, //
 };
 
 use super::{
-    context::{
+    ah,
+    cq::{
         self,
-        User, //
+        Cq, //
     },
-    cq::Cq,
-    gate::Gate,
+    device::{
+        self,
+        Device, //
+    },
+    event::QpEvents,
+    mr,
     object::{
         errno,
         Object, //
     },
     pd,
-    qp_attributes::{
-        Capacity,
-        Change,
-        Report, //
+    qp_attr::{
+        QpCap,
+        QpChange,
+        QpStatus,
+        QpType, //
     },
-    request::{
-        ReceiveRequests,
-        SendRequests, //
+    stats::binding::{
+        Binding,
+        Member, //
     },
-    stats::{
+    ucontext::{
         self,
-        Binding, //
+        Udata, //
     },
-    Driver,
+    wr::{
+        RecvWrList,
+        SendWrList, //
+    },
     PORT, //
 };
 use crate::{
@@ -42,183 +52,151 @@ use crate::{
     os, //
 };
 
-core_enum! {
-    /// The transports that a driver can offer.
-    Type {
-        /// The datagram QP that carries management traffic.
-        Gsi = IB_QPT_GSI,
-        Rc = IB_QPT_RC,
-        Uc = IB_QPT_UC,
-        Ud = IB_QPT_UD,
-    }
-}
-
-impl Type {
-    #[inline]
-    pub(crate) fn is_datagram(self) -> bool {
-        matches!(self, Self::Gsi | Self::Ud)
-    }
-}
-
-core_enum! {
-    /// What can happen to a QP apart from its completions.
-    Event {
-        Established = IB_EVENT_COMM_EST,
-        SendQueueDrained = IB_EVENT_SQ_DRAINED,
-        LastRequestReached = IB_EVENT_QP_LAST_WQE_REACHED,
-        Fatal = IB_EVENT_QP_FATAL,
-        InvalidRequest = IB_EVENT_QP_REQ_ERR,
-        AccessViolation = IB_EVENT_QP_ACCESS_ERR,
-    }
-}
-
-/// What a new QP is to be.
-pub(crate) struct Creation<'a, T: Driver> {
+/// The arguments of `create_qp`, as in `struct ib_qp_init_attr`.
+pub(crate) struct QpInitAttr<'a, T: Operations> {
+    /// The QP's protection domain.
     pub(crate) pd: &'a T::Pd,
+    /// The CQ of the send queue.
     pub(crate) send_cq: &'a T::Cq,
-    pub(crate) receive_cq: &'a T::Cq,
-    pub(crate) kind: Type,
+    /// The CQ of the receive queue.
+    pub(crate) recv_cq: &'a T::Cq,
+    /// The transport.
+    pub(crate) qp_type: QpType,
     /// The least that the QP must hold.
-    pub(crate) capacity: Capacity,
-    /// Every send request completes, whether it asks to or not.
-    pub(crate) signal_all: bool,
-    pub(crate) handle: Handle,
-    pub(crate) user: Option<User<'a, T>>,
+    pub(crate) cap: QpCap,
+    /// Whether every send request completes, whatever its flags say.
+    pub(crate) sq_sig_all: bool,
+    /// The handle through which the driver reports the QP's events and completions.
+    pub(crate) events: QpEvents,
+    /// The process's request, unless the QP is the kernel's.
+    pub(crate) udata: Option<Udata<'a, T::Ucontext>>,
 }
 
-/// The driver's data for a queue pair.
-pub(crate) trait Operations<T: Driver>: Sized + Send + Sync {
-    fn new(device: &T, creation: Creation<'_, T>) -> Result<impl PinInit<Self, Error>>;
+/// The verbs of queue pairs.
+#[vtable]
+pub(crate) trait Operations: ah::Operations + cq::Operations + mr::Operations {
+    /// The driver's data for a `struct ib_qp`. Dropping it destroys the QP.
+    type Qp: Send + Sync;
 
-    /// Unique on the device, and below 2^24.
-    fn number(&self) -> u32;
+    /// Creates a QP in the RESET state.
+    fn create_qp(&self, attr: QpInitAttr<'_, Self>) -> Result<impl PinInit<Self::Qp, Error>>;
 
-    /// What the QP really holds.
-    fn capacity(&self) -> Capacity;
+    /// Returns the QP's number, which is unique on the device and is below 2^24.
+    fn qp_num(qp: &Self::Qp) -> u32;
 
-    /// After an error nothing has changed.
-    fn modify(&self, device: &T, change: &Change) -> Result;
+    /// Returns what the QP really holds.
+    fn qp_cap(qp: &Self::Qp) -> QpCap;
 
-    /// `with_route` says whether the caller has asked for the route.
-    fn query(&self, with_route: bool) -> Result<Report>;
+    /// Changes the QP's state and attributes. After an error nothing must have changed.
+    fn modify_qp(&self, qp: &Self::Qp, change: &QpChange) -> Result;
 
-    /// Called before the drop if the owner can keep the QP. After an error it must still be whole.
-    fn release(&self) -> Result;
-
-    /// Posts requests until one fails, which is then the last that it took. Must not sleep.
-    fn post_send(&self, requests: &mut SendRequests<'_, T>) -> Result;
-
-    /// Posts requests until one fails, which is then the last that it took. Must not sleep.
-    fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result;
-}
-
-/// Names a QP in events and completions, from its creation until it is destroyed.
-#[derive(Clone)]
-pub(crate) struct Handle(Arc<Gate<bindings::ib_qp>>);
-
-impl Handle {
-    /// Calls the handler of the QP's owner. Works in any context, but not within an operation.
-    pub(crate) fn report(&self, what: Event) {
-        // SAFETY: The gate keeps the QP alive, and the core sets these fields before `create_qp`.
-        self.0.pass(|qp| unsafe {
-            let mut event: bindings::ib_event = pin_init::zeroed();
-            event.device = (*qp).device;
-            event.element.qp = qp;
-            event.event = what as u32;
-            if let Some(handler) = (*qp).event_handler {
-                handler(&mut event, (*qp).qp_context);
-            }
-        });
+    /// Returns the QP's state and attributes. `with_ah_attr` says whether the mask has `IB_QP_AV`.
+    fn query_qp(_qp: &Self::Qp, _with_ah_attr: bool) -> Result<QpStatus> {
+        build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    #[inline]
-    pub(super) fn address(&self) -> Option<NonNull<bindings::ib_qp>> {
-        NonNull::new(self.0.address())
+    /// Runs before the drop if a process can keep the QP. After an error the QP must still work.
+    fn destroy_qp(_qp: &Self::Qp) -> Result {
+        Ok(())
     }
+
+    /// Posts send requests. After an error, the last one taken is the `bad_wr`. Must not sleep.
+    fn post_send(qp: &Self::Qp, wrs: &mut SendWrList<'_, Self>) -> Result;
+
+    /// Posts receive requests. After an error, the last one taken is the `bad_wr`. Must not sleep.
+    fn post_recv(qp: &Self::Qp, wrs: &mut RecvWrList<'_>) -> Result;
 }
 
 /// What this module keeps about a QP.
-pub(super) struct State {
-    handle: Handle,
-    pub(super) kind: Type,
-    signal_all: bool,
+struct State {
+    events: QpEvents,
+    qp_type: QpType,
+    sq_sig_all: bool,
     binding: Binding,
 }
 
-pub(super) type Qp<T> = Object<bindings::ib_qp, <T as Driver>::Qp, State>;
+type Qp<T> = Object<bindings::ib_qp, <T as Operations>::Qp, State>;
 
-/// The counter set of a QP, whatever its driver.
+/// Returns a QP as a possible member of a counter set, whatever its driver.
 ///
 /// # Safety
 ///
 /// `raw` is a QP that this module has created, and exists throughout `'a`.
-pub(super) unsafe fn binding<'a>(raw: *mut bindings::ib_qp) -> &'a Binding {
-    // SAFETY: `Object` is `repr(C)`, so what precedes the driver's data does not depend on it.
-    &unsafe { Object::<_, (), State>::from_raw(raw) }
-        .state
-        .binding
+pub(super) unsafe fn member<'a>(raw: *mut bindings::ib_qp) -> Member<'a> {
+    // SAFETY: The caller vouches for the QP, and so for its device. `Object` is `repr(C)`, so what
+    // precedes the driver's data does not depend on it.
+    unsafe {
+        let binding = &Object::<_, (), State>::from_raw(raw).state.binding;
+        Member::new(raw, &device::from_raw((*raw).device).state.stats, binding)
+    }
 }
 
-pub(super) const fn add_operations<T: Driver>(ops: &mut bindings::ib_device_ops) {
+pub(super) const fn add_operations<T: Operations>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_qp = Qp::<T>::SIZE;
-    ops.create_qp = Some(create_callback::<T>);
-    ops.modify_qp = Some(modify_callback::<T>);
-    ops.query_qp = Some(query_callback::<T>);
-    ops.destroy_qp = Some(destroy_callback::<T>);
+    ops.create_qp = Some(create_qp_callback::<T>);
+    ops.modify_qp = Some(modify_qp_callback::<T>);
+    ops.destroy_qp = Some(destroy_qp_callback::<T>);
+    ops.post_send = Some(post_send_callback::<T>);
+    ops.post_recv = Some(post_recv_callback::<T>);
+    if T::HAS_QUERY_QP {
+        ops.query_qp = Some(query_qp_callback::<T>);
+    }
 }
 
 /// # Safety
 ///
 /// Only the core calls this, as `create_qp`.
-unsafe extern "C" fn create_callback<T: Driver>(
+unsafe extern "C" fn create_qp_callback<T: Operations>(
     raw: *mut bindings::ib_qp,
     attr: *mut bindings::ib_qp_init_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     errno(|| {
-        // SAFETY: By the core's contract `attr` is lent to us, and it sets `pd` before this call.
-        let (attr, pd) = unsafe { (&mut *attr, (*raw).pd) };
-        let kind = Type::try_from(attr.qp_type).map_err(|_| os::unsupported())?;
+        // SAFETY: By the core's contract `attr` is lent to us and the device is ours. It sets both
+        // fields before this call.
+        let (attr, device, pd) =
+            unsafe { (&mut *attr, Device::<T>::from_raw((*raw).device), (*raw).pd) };
+        let qp_type = QpType::try_from(attr.qp_type).map_err(|_| os::unsupported())?;
         if !attr.srq.is_null() || !attr.rwq_ind_tbl.is_null() {
             return Err(os::unsupported());
         }
         if pd.is_null() || attr.send_cq.is_null() || attr.recv_cq.is_null() {
-            return Err(EINVAL);
+            return Err(device.log().invalid(fmt!("a QP needs a PD and both CQs")));
         }
         let state = State {
-            handle: Handle(Gate::closed()?),
-            kind,
-            signal_all: attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
+            events: QpEvents::new()?,
+            qp_type,
+            sq_sig_all: attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
             binding: Binding::new()?,
         };
-        // SAFETY: By the core's contract the domain and both queues, which are not null, are ours.
-        let ((device, pd), send_cq, receive_cq, user) = unsafe {
+        // SAFETY: By the core's contract the PD and both CQs, which are not null, are ours.
+        let ((_, pd), send_cq, recv_cq, udata) = unsafe {
             (
                 pd::with_device::<T>(pd),
                 Cq::<T>::from_raw(attr.send_cq),
                 Cq::<T>::from_raw(attr.recv_cq),
-                User::from_raw((*raw).device, udata),
+                Udata::from_raw((*raw).device, udata),
             )
         };
-        let creation = Creation {
+        let data = device.create_qp(QpInitAttr {
             pd,
             send_cq: &**send_cq,
-            receive_cq: &**receive_cq,
-            kind,
-            capacity: Capacity::from_raw(&attr.cap),
-            signal_all: state.signal_all,
-            handle: state.handle.clone(),
-            user,
-        };
-        let data = T::Qp::new(device, creation)?;
+            recv_cq: &**recv_cq,
+            qp_type,
+            cap: QpCap::from_raw(&attr.cap),
+            sq_sig_all: state.sq_sig_all,
+            events: state.events.clone(),
+            udata,
+        })?;
+
         // SAFETY: By the core's contract `raw` is new and ours alone during this call, and is
-        // freed only after a failure or `destroy_callback`, which closes the gate.
+        // freed only after a failure or `destroy_qp_callback`, which revokes the pointer.
         unsafe {
             Qp::<T>::init(raw, state, data)?;
             let qp = Qp::<T>::from_raw(raw);
-            (*raw).qp_num = qp.number();
-            qp.capacity().write_to(&mut attr.cap);
-            qp.state.handle.0.open(raw);
+            (*raw).qp_num = T::qp_num(qp);
+            T::qp_cap(qp).write_to(&mut attr.cap);
+            qp.state.events.0.set(raw);
         }
         Ok(())
     })
@@ -227,26 +205,26 @@ unsafe extern "C" fn create_callback<T: Driver>(
 /// # Safety
 ///
 /// Only the core calls this, as `modify_qp`.
-unsafe extern "C" fn modify_callback<T: Driver>(
+unsafe extern "C" fn modify_qp_callback<T: Operations>(
     raw: *mut bindings::ib_qp,
     attr: *mut bindings::ib_qp_attr,
     mask: c_int,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     errno(|| {
-        // SAFETY: By the core's contract `udata` is null or that of the current call.
-        unsafe { context::expect_no_data(udata) }?;
+        // SAFETY: By the core's contract `udata` is null or that of the current verb.
+        unsafe { ucontext::expect_no_data(udata) }?;
         // SAFETY: By the core's contract the QP is ours and `attr` is valid; `_ib_modify_qp` fills
         // in the source GID.
         let (qp, device, change) = unsafe {
-            let qp = Qp::<T>::from_raw(raw);
-            let change = Change::from_raw(&*attr, mask as u32, qp.state.kind)?;
-            (qp, pd::with_device::<T>((*raw).pd).0, change)
+            let (qp, device) = (Qp::<T>::from_raw(raw), Device::<T>::from_raw((*raw).device));
+            let change = QpChange::from_raw(device, &*attr, mask as u32, qp.state.qp_type)?;
+            (qp, device, change)
         };
-        let modify = || qp.modify(device, &change);
+        let modify = || device.modify_qp(qp, &change);
         if change.is_reset() {
             // SAFETY: By the core's contract the QP is ours, and exists during this call.
-            unsafe { stats::Qp::from_raw(raw) }.around_reset(&modify)
+            unsafe { member(raw) }.around_reset(&modify)
         } else {
             modify()
         }
@@ -256,7 +234,7 @@ unsafe extern "C" fn modify_callback<T: Driver>(
 /// # Safety
 ///
 /// Only the core calls this, as `query_qp`.
-unsafe extern "C" fn query_callback<T: Driver>(
+unsafe extern "C" fn query_qp_callback<T: Operations>(
     raw: *mut bindings::ib_qp,
     out: *mut bindings::ib_qp_attr,
     mask: c_int,
@@ -265,14 +243,14 @@ unsafe extern "C" fn query_callback<T: Driver>(
     errno(|| {
         // SAFETY: By the core's contract the QP is ours.
         let qp = unsafe { Qp::<T>::from_raw(raw) };
-        let mut attr = qp.query(mask as u32 & bindings::IB_QP_AV != 0)?.to_raw();
-        qp.capacity().write_to(&mut attr.cap);
+        let mut attr = T::query_qp(qp, mask as u32 & bindings::IB_QP_AV != 0)?.to_raw();
+        T::qp_cap(qp).write_to(&mut attr.cap);
 
         let mut init: bindings::ib_qp_init_attr = pin_init::zeroed();
         init.cap = attr.cap;
-        init.qp_type = qp.state.kind as u32;
+        init.qp_type = qp.state.qp_type as u32;
         init.port_num = PORT;
-        init.sq_sig_type = match qp.state.signal_all {
+        init.sq_sig_type = match qp.state.sq_sig_all {
             true => bindings::IB_SIGNAL_ALL_WR,
             false => bindings::IB_SIGNAL_REQ_WR,
         };
@@ -293,23 +271,56 @@ unsafe extern "C" fn query_callback<T: Driver>(
 /// # Safety
 ///
 /// Only the core calls this, as `destroy_qp`.
-unsafe extern "C" fn destroy_callback<T: Driver>(
+unsafe extern "C" fn destroy_qp_callback<T: Operations>(
     raw: *mut bindings::ib_qp,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     errno(|| {
-        // SAFETY: By the core's contract `udata` is null or that of the current call.
-        unsafe { context::expect_no_data(udata) }?;
+        // SAFETY: By the core's contract `udata` is null or that of the current verb.
+        unsafe { ucontext::expect_no_data(udata) }?;
         // SAFETY: By the core's contract the QP is ours, and a success makes this the last call on
         // it. An `ib_uqp_object` starts with its `ib_uobject`.
         unsafe {
-            stats::Qp::from_raw(raw).leave_if_unlisted();
-            if context::may_refuse_destroy(udata, (*raw).uobject.cast()) {
-                Qp::<T>::from_raw(raw).release()?;
+            member(raw).leave_if_unlisted();
+            if ucontext::may_refuse_destroy(udata, (*raw).uobject.cast()) {
+                T::destroy_qp(Qp::<T>::from_raw(raw))?;
             }
-            Qp::<T>::from_raw(raw).state.handle.0.close();
+            Qp::<T>::from_raw(raw).state.events.0.revoke();
             Qp::<T>::destroy(raw);
         }
         Ok(())
     })
+}
+
+/// # Safety
+///
+/// Only `ib_post_send` calls this.
+unsafe extern "C" fn post_send_callback<T: Operations>(
+    raw: *mut bindings::ib_qp,
+    first: *const bindings::ib_send_wr,
+    bad_wr: *mut *const bindings::ib_send_wr,
+) -> c_int {
+    // SAFETY: By the core's contract the QP is ours.
+    let qp = unsafe { Qp::<T>::from_raw(raw) };
+    // SAFETY: The list is for this QP, and is under the caller's contract until this returns.
+    let mut wrs = unsafe { SendWrList::new(first, qp.state.qp_type.is_datagram()) };
+    let result = T::post_send(qp, &mut wrs);
+    // SAFETY: `ib_post_send` lends a place for the pointer even if its caller has none.
+    errno(|| result.inspect_err(|_| unsafe { bad_wr.write(wrs.last_taken()) }))
+}
+
+/// # Safety
+///
+/// Only `ib_post_recv` calls this.
+unsafe extern "C" fn post_recv_callback<T: Operations>(
+    raw: *mut bindings::ib_qp,
+    first: *const bindings::ib_recv_wr,
+    bad_wr: *mut *const bindings::ib_recv_wr,
+) -> c_int {
+    // SAFETY: By the core's contract the QP is ours. The list is under the caller's contract until
+    // this returns.
+    let (qp, mut wrs) = unsafe { (Qp::<T>::from_raw(raw), RecvWrList::new(first)) };
+    let result = T::post_recv(qp, &mut wrs);
+    // SAFETY: `ib_post_recv` lends a place for the pointer even if its caller has none.
+    errno(|| result.inspect_err(|_| unsafe { bad_wr.write(wrs.last_taken()) }))
 }

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The files in a device's sysfs directory by which tools tell what it is.
+//!
+//! The registration adds them, with the texts of its `Config` and the `hw_ver` of `query_device`.
 
 use core::ptr;
 
 use kernel::prelude::*;
 
-use super::device::state;
+use super::device;
 use crate::bindings;
 
 type Show = unsafe extern "C" fn(
@@ -42,7 +44,7 @@ static mut GROUP: bindings::attribute_group = {
     group
 };
 
-/// For the `device_group` of a [`super::Registration`].
+/// For the `device_group` of a `Registration`.
 pub(super) fn group() -> *const bindings::attribute_group {
     &raw const GROUP
 }
@@ -91,8 +93,8 @@ unsafe extern "C" fn board_id_callback(
     // SAFETY: Unregistering waits for sysfs readers, and only a `Registration` uses this group.
     // `page` is a sysfs buffer, and the argument fits the format.
     unsafe {
-        let id = &state(bindings::rdma_rs_device_to_ibdev(device))
-            .labels
+        let id = &device::from_raw(bindings::rdma_rs_device_to_ibdev(device))
+            .state
             .board_id;
         bindings::sysfs_emit(page, c"%s\n".as_char_ptr(), id.as_char_ptr()) as isize
     }

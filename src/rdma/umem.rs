@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Memory of a process or of a dma-buf, pinned and mapped for the device.
+//!
+//! A verb gets a [`Umem`] from `Udata::umem_get` or in a `UserMr`. It lists the pages for the device
+//! with [`Pinned::pages`], and keeps the value for as long as the device can reach them.
+//!
+//! C header: [`include/rdma/ib_umem.h`](srctree/include/rdma/ib_umem.h)
 
 use core::marker::PhantomData;
 
@@ -11,12 +16,16 @@ use kernel::{
     sync::aref::ARef, //
 };
 
+use super::{
+    device::Device,
+    log::Level, //
+};
 use crate::{
     bindings,
     os::dma::Pinned, //
 };
 
-/// Dropping it unpins the memory, and may sleep.
+/// A `struct ib_umem`. Dropping it unpins the memory, and may sleep.
 ///
 /// # Invariants
 ///
@@ -34,52 +43,62 @@ unsafe impl Sync for Umem {}
 impl Umem {
     /// # Safety
     ///
-    /// The current task is making a call on `device`.
-    pub(super) unsafe fn pin(
-        device: *mut bindings::ib_device,
-        address: u64,
+    /// The current task is making a verb on `device`.
+    pub(super) unsafe fn get(
+        device: &Device<()>,
+        addr: u64,
         len: u64,
         access: c_int,
     ) -> Result<Self> {
-        let (address, len) = (address.try_into()?, len.try_into()?);
-        // SAFETY: The caller's call keeps the device registered. The core checks the range.
+        let (addr, size) = (addr.try_into()?, len.try_into()?);
+        // SAFETY: The caller's verb keeps the device registered. The core checks the range.
         unsafe {
             Self::adopt(
                 device,
-                bindings::rdma_rs_umem_get_va(device, address, len, access),
+                len,
+                bindings::rdma_rs_umem_get_va(device.as_raw(), addr, size, access),
             )
         }
     }
 
     /// # Safety
     ///
-    /// The current task is making a call on `device`.
-    pub(super) unsafe fn pin_dmabuf(
-        device: *mut bindings::ib_device,
+    /// The current task is making a verb on `device`.
+    pub(super) unsafe fn get_dmabuf(
+        device: &Device<()>,
         fd: c_int,
         offset: u64,
         len: u64,
         access: c_int,
     ) -> Result<Self> {
         const_assert!(core::mem::offset_of!(bindings::ib_umem_dmabuf, umem) == 0);
-        let (offset, len) = (offset.try_into()?, len.try_into()?);
-        // SAFETY: The caller's call keeps the device registered. The core checks `fd` and the
+        let (offset, size) = (offset.try_into()?, len.try_into()?);
+        // SAFETY: The caller's verb keeps the device registered. The core checks `fd` and the
         // range, and `ib_umem_release` takes either kind of umem.
         unsafe {
-            let dmabuf = bindings::ib_umem_dmabuf_get_pinned(device, offset, len, fd, access);
-            Self::adopt(device, dmabuf.cast())
+            let dmabuf =
+                bindings::ib_umem_dmabuf_get_pinned(device.as_raw(), offset, size, fd, access);
+            Self::adopt(device, len, dmabuf.cast())
         }
     }
 
     /// # Safety
     ///
-    /// `raw` is an error pointer, or a new umem of the live `device`.
-    unsafe fn adopt(device: *mut bindings::ib_device, raw: *mut bindings::ib_umem) -> Result<Self> {
+    /// `raw` is an error pointer, or a new umem of `device`.
+    unsafe fn adopt(device: &Device<()>, len: u64, raw: *mut bindings::ib_umem) -> Result<Self> {
+        let raw = from_err_ptr(raw).inspect_err(|error| {
+            device.log().print(
+                Level::Debug,
+                fmt!("cannot pin a range of {} bytes: {:?}", len, error),
+            )
+        })?;
         // INVARIANT: The caller hands over `raw`.
         Ok(Self {
-            raw: from_err_ptr(raw)?,
-            // SAFETY: The device is alive, so its reference count is not zero.
-            _device: unsafe { device::Device::get_device(bindings::rdma_rs_device_of(device)) },
+            raw,
+            // SAFETY: The device is borrowed, so its reference count is not zero.
+            _device: unsafe {
+                device::Device::get_device(bindings::rdma_rs_device_of(device.as_raw()))
+            },
         })
     }
 }
@@ -107,7 +126,7 @@ impl Drop for Umem {
     }
 }
 
-/// The bus addresses of a [`Umem`]'s pages.
+/// The DMA addresses of a [`Umem`]'s pages.
 struct Pages<'a> {
     iter: bindings::ib_block_iter,
     _umem: PhantomData<&'a Umem>,

@@ -19,9 +19,10 @@ use super::{
 use crate::{
     fw::{
         admin::Command,
-        stats::Request, //
+        stats::StatsBuffer, //
     },
     hw::Card,
+    rdma::log::Level, //
 };
 
 /// How many bad descriptors of a table get a log line of their own.
@@ -53,7 +54,7 @@ impl Columns {
     pub(super) fn fetch<C: Command>(
         card: &Card,
         scope: &str,
-        command: fn(Request) -> C,
+        command: fn(StatsBuffer) -> C,
     ) -> Result<Self> {
         let trouble = match read_descriptors(card, command)? {
             Ok(bytes) => return Self::parse(card, scope, &bytes),
@@ -61,17 +62,18 @@ impl Columns {
             Err(Failure::Silent) => "took too long to give",
             Err(Failure::NoRoom | Failure::Stopped) => "could not be asked for",
         };
-        dev_warn!(
-            card.parent().device(),
-            "going on without {} counters: the firmware {} their names\n",
-            scope,
-            trouble
+        card.log().print(
+            Level::Warn,
+            fmt!(
+                "going on without {} counters: the firmware {} their names",
+                scope,
+                trouble
+            ),
         );
         Ok(Self::default())
     }
 
     fn parse(card: &Card, scope: &str, bytes: &[u8]) -> Result<Self> {
-        let device = card.parent().device();
         let described = descriptors::parse(bytes);
         let mut fields = KVec::new();
         let mut bad = 0;
@@ -79,21 +81,26 @@ impl Columns {
             match counter.field {
                 Ok(field) => fields.push(field, GFP_KERNEL)?,
                 Err(_) if bad >= NAMED_IN_LOG => bad += 1,
-                Err(flaw) => {
+                Err(error) => {
                     bad += 1;
-                    dev_warn!(
-                        device,
-                        "{} counter {} ({:?}) is left out: {}\n",
-                        scope,
-                        index,
-                        Name::new(counter.text),
-                        flaw.reason()
+                    card.log().print(
+                        Level::Warn,
+                        fmt!(
+                            "{} counter {} ({:?}) is left out: {}",
+                            scope,
+                            index,
+                            Name::new(counter.text),
+                            error.reason()
+                        ),
                     );
                 }
             }
         }
         if let Some(more @ 1..) = bad.checked_sub(NAMED_IN_LOG) {
-            dev_warn!(device, "{} more {} counters are left out\n", more, scope);
+            card.log().print(
+                Level::Warn,
+                fmt!("{} more {} counters are left out", more, scope),
+            );
         }
 
         let mut names = KVec::from_elem(Name::EMPTY, fields.len(), GFP_KERNEL)?;

@@ -6,7 +6,7 @@ use zerocopy::FromBytes;
 
 use super::engine::{
     Field,
-    Misfit,
+    FieldError,
     Order,
     Width, //
 };
@@ -18,18 +18,18 @@ use crate::fw::stats::{
 
 /// Why a descriptor is left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Flaw {
+pub(crate) enum DescriptorError {
     UnknownType,
-    Misfit(Misfit),
+    Field(FieldError),
 }
 
-impl Flaw {
+impl DescriptorError {
     /// Returns words for the log.
     pub(crate) fn reason(self) -> &'static str {
         match self {
             Self::UnknownType => "its type is unknown",
-            Self::Misfit(Misfit::Outside) => "its value ends beyond the buffer",
-            Self::Misfit(Misfit::Misaligned) => "its value is misaligned",
+            Self::Field(FieldError::Outside) => "its value ends beyond the buffer",
+            Self::Field(FieldError::Misaligned) => "its value is misaligned",
         }
     }
 }
@@ -39,7 +39,7 @@ impl Flaw {
 pub(crate) struct Described<'a> {
     /// Any bytes but NUL.
     pub(crate) text: &'a [u8],
-    pub(crate) field: Result<Field, Flaw>,
+    pub(crate) field: Result<Field, DescriptorError>,
 }
 
 /// Returns the counters that `buffer` describes, in its order.
@@ -52,7 +52,8 @@ pub(crate) fn parse(buffer: &[u8]) -> impl Iterator<Item = Described<'_>> + Clon
 /// Returns `None` for the descriptor that ends the list.
 fn describe(descriptor: &Descriptor) -> Option<Described<'_>> {
     let place = |width, order| {
-        Field::new(descriptor.offset() as usize, width, order, BUFFER_SIZE).map_err(Flaw::Misfit)
+        Field::new(descriptor.offset() as usize, width, order, BUFFER_SIZE)
+            .map_err(DescriptorError::Field)
     };
     let field = match ValueType::from_raw(descriptor.value_type()) {
         Some(ValueType::End) => return None,
@@ -63,7 +64,7 @@ fn describe(descriptor: &Descriptor) -> Option<Described<'_>> {
         Some(ValueType::Be16) => place(Width::Bits16, Order::Big),
         Some(ValueType::Be32) => place(Width::Bits32, Order::Big),
         Some(ValueType::Be64) => place(Width::Bits64, Order::Big),
-        None => Err(Flaw::UnknownType),
+        None => Err(DescriptorError::UnknownType),
     };
     let text = descriptor.name.split(|&byte| byte == 0).next()?;
     Some(Described { text, field })

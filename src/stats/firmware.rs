@@ -28,9 +28,9 @@ use crate::{
             Opcode, //
         },
         stats::{
-            QpStatsValues,
-            Request,
-            StatsValues,
+            QpStatsVals,
+            StatsBuffer,
+            StatsVals,
             BUFFER_SIZE, //
         },
     },
@@ -62,12 +62,12 @@ pub(super) fn since(start: Instant<Monotonic>, moment: Instant<Monotonic>) -> Du
 /// Asks for a table of descriptors, before there is an engine. The outer error is lack of memory.
 pub(super) fn read_descriptors<C: Command>(
     card: &Card,
-    command: fn(Request) -> C,
+    command: fn(StatsBuffer) -> C,
 ) -> Result<Result<KVec<u8>, Failure>> {
-    let index = BUFFERS + usize::from(C::OPCODE == Opcode::QpStatsHeaders);
+    let index = BUFFERS + usize::from(C::OPCODE == Opcode::QpStatsHdrs);
     let mut bytes = KVec::from_elem(0, BUFFER_SIZE, GFP_KERNEL)?;
     let buffer = Buffer::new(card.parent(), BUFFER_SIZE)?;
-    let request = command(Request::new(buffer.address(), 0));
+    let request = command(StatsBuffer::new(buffer.dma_addr(), 0));
     if let Err(error) = card.submit_background(index, &request, &buffer) {
         return Ok(Err(failure(error)));
     }
@@ -83,7 +83,7 @@ pub(super) fn read_descriptors<C: Command>(
         } else if answered >> index & 1 != 0 {
             return buffer.read(0, &mut bytes).map(|()| Ok(bytes));
         } else if left <= Delta::ZERO {
-            card.tally().admin_timeouts.add(1);
+            card.counts().admin_timeouts.add(1);
             return Ok(Err(Failure::Silent));
         }
         sleep(left);
@@ -91,7 +91,7 @@ pub(super) fn read_descriptors<C: Command>(
 }
 
 /// The card, as the engine uses it.
-pub(super) struct AdminQueue {
+pub(super) struct StatsQueue {
     card: Arc<Card>,
     start: Instant<Monotonic>,
     /// They are allocated as the engine first names them.
@@ -100,7 +100,7 @@ pub(super) struct AdminQueue {
     values: KVec<u8>,
 }
 
-impl AdminQueue {
+impl StatsQueue {
     /// Serves values that lie in `fields`, and counts time from `start`.
     pub(super) fn new<'a>(
         card: Arc<Card>,
@@ -129,19 +129,19 @@ impl AdminQueue {
         let buffer = self.buffers.get_mut(index).ok_or(EINVAL)?;
         // What the firmware does not write must not pass for this QP's values.
         buffer.bytes_mut(0, self.values.len())?.fill(0);
-        let request = Request::new(buffer.address(), qp.unwrap_or(0));
+        let request = StatsBuffer::new(buffer.dma_addr(), qp.unwrap_or(0));
         match qp {
             Some(_) => self
                 .card
-                .submit_background(index, &QpStatsValues(request), buffer),
+                .submit_background(index, &QpStatsVals(request), buffer),
             None => self
                 .card
-                .submit_background(index, &StatsValues(request), buffer),
+                .submit_background(index, &StatsVals(request), buffer),
         }
     }
 }
 
-impl Firmware for AdminQueue {
+impl Firmware for StatsQueue {
     fn post(&mut self, buffer: usize, qp: Option<u32>) -> Result<(), Failure> {
         self.submit(buffer, qp).map_err(failure)
     }
@@ -168,6 +168,6 @@ impl Firmware for AdminQueue {
     }
 
     fn verb_commands(&self) -> u64 {
-        self.card.tally().verb_commands.get()
+        self.card.counts().verb_commands.get()
     }
 }

@@ -15,14 +15,17 @@ use super::{
     },
     name::Name,
     netlink::Netlink,
-    software,
+    software, //
 };
 use crate::{
     fw::stats::PUSHED,
     hw::Card,
-    rdma::stats::{
-        self,
-        Table, //
+    rdma::{
+        log::Level,
+        stats::{
+            self,
+            Table, //
+        },
     },
 };
 
@@ -134,12 +137,14 @@ impl Layout {
         }
 
         if !device.rows.is_empty() || dropped != 0 {
-            dev_notice!(
-                card.parent().device(),
+            card.log().print(
+                Level::Notice,
+                fmt!(
                 "netlink has no room for {} port counters, which are in the device's hw_counters \
-                 directory instead, or for {} optional ones\n",
+                 directory instead, or for {} optional ones",
                 device.rows.len(),
                 dropped
+            ),
             );
         }
         for (name, read) in software::DEVICE {
@@ -167,10 +172,12 @@ impl SetLayout {
         let mut room = netlink().set_room();
         let columns = offered.filter(|name| room.claim(name))?;
         if let Some(missing @ 1..) = offered.names().len().checked_sub(columns.names().len()) {
-            dev_notice!(
-                card.parent().device(),
-                "netlink has no room for {} QP counters, which are left out\n",
-                missing
+            card.log().print(
+                Level::Notice,
+                fmt!(
+                    "netlink has no room for {} QP counters, which are left out",
+                    missing
+                ),
             );
         }
 

@@ -7,7 +7,7 @@ use core::{
     fmt::{
         self,
         Write, //
-    }, //
+    },
 };
 
 /// The file that the RDMA core adds to every directory of counters.

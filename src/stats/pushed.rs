@@ -19,7 +19,7 @@ use super::{
         Sample,
         Width, //
     },
-    software::Context,
+    software::Context, //
 };
 use crate::fw::stats::{
     PUSHED,

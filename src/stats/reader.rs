@@ -28,24 +28,25 @@ use super::{
     },
     firmware::{
         since,
-        AdminQueue, //
+        StatsQueue, //
     },
-    software::Context,
+    software::Context, //
 };
 use crate::{
     hw::Admission,
     os::{
         self,
-        Job,
-        Work, //
+        Work,
+        WorkHandler, //
     },
+    rdma::log::Level, //
 };
 
 /// One failure is logged in this time.
 const LOG_PERIOD: Duration = Duration::from_secs(600);
 
 pub(super) struct State {
-    pub(super) engine: Engine<AdminQueue>,
+    pub(super) engine: Engine<StatsQueue>,
     /// How many threads are asleep in [`Work::read`].
     sleepers: usize,
     logged: Option<Duration>,
@@ -71,7 +72,7 @@ impl Reader {
     ) -> Result<impl PinInit<Self>> {
         let start = Instant::now();
         let fields = Iterator::chain(port.iter(), qp.iter());
-        let firmware = AdminQueue::new(context.card.clone(), start, fields)?;
+        let firmware = StatsQueue::new(context.card.clone(), start, fields)?;
         let state = State {
             engine: Engine::new(firmware, port, qp, context.view)?,
             sleepers: 0,
@@ -99,12 +100,12 @@ impl Reader {
 
     /// Counts and logs what has gone wrong in the engine.
     fn report(&self, state: &mut State) {
-        let (context, troubles) = (&self.context, state.engine.take_troubles());
-        context.refresh_failures.add(troubles.refresh_failures);
-        context.qp_read_failures.add(troubles.qp_read_failures);
-        context.values_fell.add(troubles.values_fell);
-        context.card.tally().admin_timeouts.add(troubles.timeouts);
-        let (target, cause) = match troubles.last {
+        let (context, errors) = (&self.context, state.engine.take_errors());
+        context.refresh_failures.add(errors.refresh_failures);
+        context.qp_read_failures.add(errors.qp_read_failures);
+        context.values_fell.add(errors.values_fell);
+        context.card.counts().admin_timeouts.add(errors.timeouts);
+        let (target, cause) = match errors.last {
             Some((target, Failure::Refused)) => (target, "the firmware refused"),
             Some((target, Failure::Silent)) => (target, "the firmware did not answer in time"),
             Some((target, Failure::NoRoom)) => (target, "no memory, or no room in the admin queue"),
@@ -119,13 +120,16 @@ impl Reader {
         let now = self.now();
         if state.logged.is_none_or(|then| now >= then + LOG_PERIOD) {
             state.logged = Some(now);
-            let device = context.card.parent().device();
-            dev_warn!(device, "cannot read {} counters: {}\n", whose, cause);
+            let card = &context.card;
+            card.log().print(
+                Level::Warn,
+                fmt!("cannot read {} counters: {}", whose, cause),
+            );
         }
     }
 }
 
-impl Job for Reader {
+impl WorkHandler for Reader {
     fn run(&self) -> Option<Delta> {
         let card = &self.context.card;
         let (sleep, mut state) = (card.background_sleeper(), self.lock());

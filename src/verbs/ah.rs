@@ -1,65 +1,60 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Address handles, and the packet headers for a route.
+//! Address handles, and the packet headers for a peer.
 
 use kernel::prelude::*;
 
 use super::{
     abi,
-    Device,
-    Pd, //
+    pd::Pd,
+    ucontext::Ucontext,
+    Device, //
 };
 use crate::{
     fw::header::{
-        Path,
-        Template, //
+        HeaderTemplate,
+        Path, //
     },
     hw::{
         self,
-        tally::Live, //
+        counts::GaugeGuard, //
     },
     rdma::{
         ah::{
-            Operations,
-            Route, //
+            self,
+            AhAttr, //
         },
-        context::User,
+        ucontext::Udata, //
     },
 };
 
 /// The UDP source port of datagrams, as with the C driver.
-const DATAGRAM_PORT: u16 = 28272;
+const UD_SPORT: u16 = 28272;
 
 /// The ECN field of packets that the sender can slow down for, and of those that it cannot.
 pub(super) const ECN_CAPABLE: u8 = 0b10;
 const ECN_INCAPABLE: u8 = 0b00;
 
-/// The route as its packets have it.
-pub(super) fn with_ecn(mut route: Route, ecn: u8) -> Route {
-    route.traffic_class = route.traffic_class & !0b11 | ecn;
-    route
-}
-
-pub(super) fn template(route: &Route, source_port: u16) -> Template {
-    Template::new(&Path {
-        source_mac: route.source_mac,
-        dest_mac: route.dest_mac,
-        vlan_tag: route
-            .vlan_id
-            .map(|id| id | u16::from(route.service_level & 7) << 13),
-        ipv4: route.ipv4,
-        source_ip: route.source_gid,
-        dest_ip: route.dest_gid,
-        traffic_class: route.traffic_class,
-        flow_label: route.flow_label,
-        hop_limit: route.hop_limit,
-        source_port,
+/// Returns the headers of packets for the peer in `attr`.
+pub(super) fn template(attr: &AhAttr, ecn: u8, udp_sport: u16) -> HeaderTemplate {
+    HeaderTemplate::new(&Path {
+        smac: attr.smac,
+        dmac: attr.dmac,
+        vlan_tag: attr.vlan_id.map(|id| id | u16::from(attr.sl & 7) << 13),
+        ipv4: attr.ipv4,
+        saddr: attr.sgid,
+        daddr: attr.dgid,
+        traffic_class: attr.traffic_class & !0b11 | ecn,
+        flow_label: attr.flow_label,
+        hop_limit: attr.hop_limit,
+        udp_sport,
     })
 }
 
+/// The driver's data for a `struct ib_ah`.
 pub(crate) struct Ah {
     hardware: hw::Ah,
-    _live: Live,
+    _count: GaugeGuard,
 }
 
 impl Ah {
@@ -69,31 +64,35 @@ impl Ah {
     }
 }
 
-impl Operations<Device> for Ah {
-    fn new(
-        device: &Device,
+#[vtable]
+impl ah::Operations for Device {
+    type Ah = Ah;
+
+    fn create_ah(
+        &self,
         pd: &Pd,
-        route: &Route,
+        attr: &AhAttr,
         may_sleep: bool,
-        user: Option<&User<'_, Device>>,
-    ) -> Result<impl PinInit<Self, Error>> {
-        let template = template(&with_ecn(*route, ECN_INCAPABLE), DATAGRAM_PORT);
-        let mut hardware = hw::Ah::new(&device.card, pd.id(), &template, may_sleep)?;
-        if let Some(user) = user {
-            let response = abi::AhResponse {
-                id: hardware.id(),
-                reserved: 0,
+        udata: Option<&Udata<'_, Ucontext>>,
+    ) -> Result<Ah> {
+        let template = template(attr, ECN_INCAPABLE, UD_SPORT);
+        let mut hardware = hw::Ah::new(&self.card, pd.id(), &template, may_sleep)?;
+        if let Some(udata) = udata {
+            let response = abi::AhResp {
+                ahid: hardware.id(),
+                pad: 0,
             };
-            user.respond(&response)
+            udata
+                .respond(&response)
                 .inspect_err(|_| hardware.destroy(may_sleep))?;
         }
-        Ok(Ok(Self {
+        Ok(Ah {
             hardware,
-            _live: device.card.tally().live(|tally| &tally.ahs),
-        }))
+            _count: self.card.counts().track(|counts| &counts.ahs),
+        })
     }
 
-    fn release(&mut self, may_sleep: bool) {
-        self.hardware.destroy(may_sleep);
+    fn destroy_ah(ah: &mut Ah, may_sleep: bool) {
+        ah.hardware.destroy(may_sleep);
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A completion queue: one ring on each engine, since a QP completes on its own engine.
+//! A completion queue. It has one ring on each UDMA, since a QP completes on its own UDMA.
 
 use kernel::{
     prelude::*,
@@ -10,143 +10,136 @@ use kernel::{
 use super::{
     abi,
     datapath::{
-        Notifier,
-        Poller, //
+        CqHandler,
+        KernelCq, //
+    },
+    device::{
+        MAX_CQE,
+        SPARE_CQE, //
     },
     Device, //
 };
 use crate::{
     fw::{
         cqe::Cqe,
-        identity::ENGINES, //
+        identity::MAX_UDMAS, //
     },
     hw::{
         self,
-        tally::Live,
-        Inbox,
-        Loan,
+        counts::GaugeGuard,
+        CompletionRing,
+        PageTable,
         QueueMemory, //
     },
     rdma::{
-        completion::Completions,
-        context::User,
         cq::{
-            Arm,
-            Events,
-            Operations, //
+            self,
+            CqInitAttr,
+            Notify, //
         },
+        wc::WcArray, //
     },
 };
 
-/// Entries that a ring has beyond those asked for: for flushes, and for the card's lagging view of
-/// the consumer index.
-const SPARE_ENTRIES: u32 = 100;
-
-pub(super) const MAX_ENTRIES: u32 = u16::MAX as u32 - SPARE_ENTRIES;
-
+/// The driver's data for a `struct ib_cq`.
 pub(crate) struct Cq {
-    rings: [Option<hw::Cq>; ENGINES],
-    /// For a queue of the kernel; a process polls its own.
-    poller: Option<Arc<Poller>>,
-    _live: Live,
+    rings: [Option<hw::Cq>; MAX_UDMAS],
+    /// For a CQ of the kernel. A process polls its own.
+    kernel: Option<Arc<KernelCq>>,
+    _count: GaugeGuard,
 }
 
 impl Cq {
-    /// The id of the ring on `engine`, if the queue has one.
-    pub(super) fn id_on(&self, engine: usize) -> Option<u32> {
-        let ring = self.rings.get(engine)?.as_ref()?;
+    /// Returns the id of the ring on `udma`, if the CQ has one.
+    pub(super) fn id_on(&self, udma: usize) -> Option<u32> {
+        let ring = self.rings.get(udma)?.as_ref()?;
         ring.exists().then(|| ring.id())
     }
 
     #[inline]
-    pub(super) fn poller(&self) -> Result<&Arc<Poller>> {
-        self.poller.as_ref().ok_or(EINVAL)
-    }
-}
-
-impl Operations<Device> for Cq {
-    fn new(
-        device: &Device,
-        entries: u32,
-        vector: u32,
-        events: Events,
-        user: Option<&User<'_, Device>>,
-    ) -> Result<impl PinInit<Self, Error>> {
-        if !(1..=MAX_ENTRIES).contains(&entries) {
-            return Err(EINVAL);
-        }
-        let card = &device.card;
-        let notifier = Arc::new(Notifier(events), GFP_KERNEL)?;
-        let create = |engine, memory| {
-            hw::Cq::new(
-                card,
-                engine,
-                vector,
-                device.doorbell_id(user),
-                memory,
-                notifier.clone(),
-            )
-        };
-        let mut rings = [None, None];
-
-        let poller = if let Some(user) = user {
-            let request: abi::CqRequest = user.request()?;
-            let mut response = abi::CqResponse::default();
-            for engine in
-                (0..card.engines()).filter(|engine| request.engine_mask >> engine & 1 != 0)
-            {
-                let queue = &request.queues[engine];
-                let geometry = queue.geometry(size_of::<Cqe>().ilog2() as u8)?;
-                let memory = user.pin(queue.address, queue.size.into(), true)?;
-                let loan = Loan::ring(card.parent(), memory)?;
-                let ring = create(engine, QueueMemory { geometry, loan })?;
-                response.ids[engine] = ring.id();
-                response.engine_mask |= 1 << engine;
-                rings[engine] = Some(ring);
-            }
-            if response.engine_mask == 0 {
-                return Err(EINVAL);
-            }
-            user.respond(&response)?;
-            None
-        } else {
-            let mut inbox_on = |engine: usize| -> Result<_> {
-                let inbox = Inbox::new(card.parent(), entries + SPARE_ENTRIES)?;
-                let id = rings[engine]
-                    .insert(create(engine, inbox.ring().lend())?)
-                    .id();
-                Ok((id, inbox))
-            };
-            let first = inbox_on(0)?;
-            let second = (card.engines() > 1).then(|| inbox_on(1)).transpose()?;
-            Some(Poller::new(card, (first, second), entries, notifier)?)
-        };
-        Ok(Ok(Self {
-            rings,
-            poller,
-            _live: card.tally().live(|tally| &tally.cqs),
-        }))
-    }
-
-    #[inline]
-    fn poll(&self, out: &mut Completions<'_>) -> Result {
-        self.poller().map(|poller| poller.poll(out))
-    }
-
-    fn arm(&self, arm: Arm) -> Result<bool> {
-        self.poller().map(|poller| poller.arm(arm))
-    }
-
-    /// If the card keeps one ring only, new QPs go to that ring's engine.
-    fn release(&self) -> Result {
-        let mut rings = self.rings.iter().rev().flatten();
-        rings.try_for_each(hw::Cq::try_destroy)
+    pub(super) fn kernel(&self) -> Result<&Arc<KernelCq>> {
+        self.kernel.as_ref().ok_or(EINVAL)
     }
 }
 
 impl Drop for Cq {
-    /// In the C driver's order.
+    /// Destroys the rings in the C driver's order.
     fn drop(&mut self) {
         self.rings.iter_mut().rev().for_each(|ring| *ring = None);
+    }
+}
+
+#[vtable]
+impl cq::Operations for Device {
+    type Cq = Cq;
+
+    fn create_cq(&self, attr: CqInitAttr<'_, Self>) -> Result<impl PinInit<Cq, Error>> {
+        let (card, cqe) = (&self.card, attr.cqe);
+        if !(1..=MAX_CQE).contains(&cqe) {
+            return Err(self.invalid(fmt!("a CQ has 1 to {} entries, not {}", MAX_CQE, cqe)));
+        }
+        let (dbid, handler) = (
+            self.dbid(attr.udata.as_ref()),
+            Arc::new(CqHandler(attr.events), GFP_KERNEL)?,
+        );
+        let create =
+            |udma, memory| hw::Cq::new(card, udma, attr.comp_vector, dbid, memory, handler.clone());
+
+        let mut rings = [None, None];
+        let kernel = if let Some(udata) = &attr.udata {
+            let request: abi::CqReq = udata.copy_in()?;
+            let mut response = abi::CqResp::default();
+            for udma in (0..card.udma_count()).filter(|udma| request.udma_mask >> udma & 1 != 0) {
+                let qdesc = &request.cq[udma];
+                let geometry = qdesc.geometry(card.log(), "CQ", size_of::<Cqe>().ilog2() as u8)?;
+                let umem = udata.umem_get(qdesc.addr, qdesc.size.into(), true)?;
+                let page_table = PageTable::user_queue(card.parent(), umem)?;
+                let ring = create(
+                    udma,
+                    QueueMemory {
+                        geometry,
+                        page_table,
+                    },
+                )?;
+                response.cqid[udma] = ring.id();
+                response.udma_mask |= 1 << udma;
+                rings[udma] = Some(ring);
+            }
+            if response.udma_mask == 0 {
+                let mask = request.udma_mask;
+                return Err(self.invalid(fmt!("the CQ's udma_mask {:#x} names no UDMA", mask)));
+            }
+            udata.respond(&response)?;
+            None
+        } else {
+            let mut ring_on = |udma: usize| -> Result<_> {
+                let cqes = CompletionRing::new(card.parent(), cqe + SPARE_CQE)?;
+                let ring = rings[udma].insert(create(udma, cqes.ring().memory())?);
+                Ok((ring.id(), cqes))
+            };
+            let first = ring_on(0)?;
+            let second = (card.udma_count() > 1).then(|| ring_on(1)).transpose()?;
+            Some(KernelCq::new(card, (first, second), cqe, handler)?)
+        };
+        Ok(Ok(Cq {
+            rings,
+            kernel,
+            _count: card.counts().track(|counts| &counts.cqs),
+        }))
+    }
+
+    #[inline]
+    fn poll_cq(cq: &Cq, wc: &mut WcArray<'_>) -> Result {
+        cq.kernel().map(|cq| cq.poll_cq(wc))
+    }
+
+    fn req_notify_cq(cq: &Cq, notify: Notify) -> Result<bool> {
+        cq.kernel().map(|cq| cq.req_notify_cq(notify))
+    }
+
+    /// If the card keeps one ring only, new QPs go to that ring's UDMA.
+    fn destroy_cq(cq: &Cq) -> Result {
+        let mut rings = cq.rings.iter().rev().flatten();
+        rings.try_for_each(hw::Cq::try_destroy)
     }
 }

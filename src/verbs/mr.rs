@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory regions and windows.
+//! Memory regions.
 
 use kernel::{
     prelude::*,
@@ -11,32 +11,30 @@ use kernel::{
 };
 
 use super::{
-    pd::WindowCount,
-    Device,
-    Pd, //
+    pd::Pd,
+    Device, //
 };
 use crate::{
     fw::{
         mr::{
             flags,
-            DMA_KEY, //
+            DMA_LKEY, //
         },
-        wqe,
+        wqe, //
     },
     hw::{
         self,
-        tally::Live,
-        Buffer,
-        Loan, //
+        counts::GaugeGuard,
+        PageList,
+        PageTable, //
     },
     rdma::{
         mr::{
             self,
             Access,
-            Source, //
+            UserMr, //
         },
-        mw,
-        request::Registration,
+        wr::RegWr, //
     },
 };
 
@@ -47,7 +45,7 @@ fn access_flags(access: Access) -> u16 {
         (Access::REMOTE_WRITE, flags::REMOTE_WRITE),
         (Access::REMOTE_READ, flags::REMOTE_READ),
         (Access::REMOTE_ATOMIC, flags::REMOTE_ATOMIC),
-        (Access::WINDOW_BIND, flags::WINDOW_BIND),
+        (Access::MW_BIND, flags::MW_BIND),
         (Access::ZERO_BASED, flags::ZERO_BASED),
     ]
     .into_iter()
@@ -58,105 +56,104 @@ fn access_flags(access: Access) -> u16 {
 
 /// The pages of the next fast registration. Its one user maps and posts in turn.
 struct FastPages {
-    list: Buffer,
+    list: PageList,
     count: Atomic<u32>,
     first: Atomic<u64>,
 }
 
+/// The driver's data for a `struct ib_mr`.
 pub(crate) struct Mr {
-    /// Unless the region is that of all bus addresses, which the card always has.
-    hardware: Option<(hw::Mr, Live)>,
+    /// Unless the region is that of all DMA addresses, which the card always has.
+    hardware: Option<(hw::Mr, GaugeGuard)>,
     fast: Option<FastPages>,
 }
 
 impl Mr {
-    /// The body of the work request for `request`.
-    pub(super) fn registration(&self, request: &Registration<'_, Device>) -> Result<wqe::Register> {
+    /// The body of the work request for `wr`.
+    pub(super) fn reg_wqe(&self, wr: &RegWr<'_, Device>) -> Result<wqe::RegMr> {
         let fast = self.fast.as_ref().ok_or(EINVAL)?;
-        let page_size = u64::from(request.page_size).next_power_of_two();
-        let (count, in_page) = (fast.count.load(Relaxed), request.iova & (page_size - 1));
+        let page_size = u64::from(wr.page_size).next_power_of_two();
+        let (count, in_page) = (fast.count.load(Relaxed), wr.iova & (page_size - 1));
         let (address, offset) = match count {
             0 => return Err(EINVAL),
             1 => (fast.first.load(Relaxed) | in_page, 0),
-            _ => (fast.list.address(), in_page),
+            _ => (fast.list.dma_addr(), in_page),
         };
-        Ok(wqe::Register {
-            va: request.iova.into(),
-            length: request.len.into(),
+        Ok(wqe::RegMr {
+            va: wr.iova.into(),
+            length: wr.length.into(),
             offset: offset.into(),
-            address: address.into(),
-            page_count: count.into(),
-            flags: access_flags(request.access).into(),
-            directory_size_log2: 0,
+            dma_addr: address.into(),
+            map_count: count.into(),
+            flags: access_flags(wr.access).into(),
+            dir_size_log2: 0,
             page_size_log2: page_size.trailing_zeros() as u8,
         })
     }
 }
 
-impl mr::Operations<Device> for Mr {
-    fn new(device: &Device, pd: &Pd, source: Source) -> Result<impl PinInit<Self, Error>> {
-        let card = &device.card;
-        let page_sizes = card.limits().page_sizes;
-        let (hardware, fast) = match source {
-            Source::Bus => (None, None),
-            Source::Pinned {
-                umem,
-                iova,
-                len,
-                access,
-            } => {
-                let loan = Loan::region(card.parent(), umem, page_sizes, iova)?;
-                (
-                    Some(hw::Mr::over(
-                        card,
-                        pd.id(),
-                        access_flags(access),
-                        loan,
-                        iova,
-                        len,
-                    )?),
-                    None,
-                )
-            }
-            Source::Fast { max_pages } => {
-                if !(1..=i32::MAX as u32).contains(&max_pages) {
-                    return Err(EINVAL);
-                }
-                let fast = FastPages {
-                    list: Buffer::small(card.parent(), max_pages as usize * size_of::<u64>())?,
-                    count: Atomic::new(0),
-                    first: Atomic::new(0),
-                };
-                let (flags, list) = (flags::RETAG | flags::INVALIDATE, Loan::kernel(&fast.list));
-                (
-                    Some(hw::Mr::empty(card, pd.id(), flags, Some(list))?),
-                    Some(fast),
-                )
-            }
+impl Device {
+    fn counted_mr(&self, hardware: hw::Mr, fast: Option<FastPages>) -> (Mr, u32) {
+        let (key, count) = (
+            hardware.key(),
+            self.card.counts().track(|counts| &counts.mrs),
+        );
+        let hardware = Some((hardware, count));
+        (Mr { hardware, fast }, key)
+    }
+}
+
+#[vtable]
+impl mr::Operations for Device {
+    type Mr = Mr;
+
+    fn get_dma_mr(&self, _pd: &Pd) -> Result<(Mr, u32)> {
+        let (hardware, fast) = (None, None);
+        Ok((Mr { hardware, fast }, DMA_LKEY))
+    }
+
+    fn reg_user_mr(&self, pd: &Pd, mr: UserMr) -> Result<(Mr, u32)> {
+        let (card, flags) = (&self.card, access_flags(mr.access));
+        let pages =
+            PageTable::user_mr(card.parent(), mr.umem, card.limits().page_size_cap, mr.iova)?;
+        let hardware = hw::Mr::with_pages(card, pd.id(), flags, pages, mr.iova, mr.length)?;
+        Ok(self.counted_mr(hardware, None))
+    }
+
+    fn reg_user_mr_dmabuf(&self, pd: &Pd, mr: UserMr) -> Result<(Mr, u32)> {
+        self.reg_user_mr(pd, mr)
+    }
+
+    fn alloc_mr(&self, pd: &Pd, max_num_sg: u32) -> Result<(Mr, u32)> {
+        if !(1..=i32::MAX as u32).contains(&max_num_sg) {
+            return Err(self.invalid(fmt!("a region cannot have {} pages", max_num_sg)));
+        }
+        let fast = FastPages {
+            list: PageList::new(self.card.parent(), max_num_sg as usize)?,
+            count: Atomic::new(0),
+            first: Atomic::new(0),
         };
-        Ok(Ok(Self {
-            hardware: hardware.map(|mr| (mr, card.tally().live(|tally| &tally.mrs))),
-            fast,
-        }))
+        let (flags, list) = (
+            flags::UKEY_EN | flags::INV_EN,
+            PageTable::fast_reg(&fast.list),
+        );
+        let hardware = hw::Mr::empty(&self.card, pd.id(), flags, Some(list))?;
+        Ok(self.counted_mr(hardware, Some(fast)))
     }
 
-    fn key(&self) -> u32 {
-        self.hardware.as_ref().map_or(DMA_KEY, |(mr, _)| mr.key())
-    }
-
-    fn clear_pages(&self) -> Result {
-        self.fast.as_ref().ok_or(EINVAL)?.count.store(0, Relaxed);
+    fn clear_pages(mr: &Mr) -> Result {
+        mr.fast.as_ref().ok_or(EINVAL)?.count.store(0, Relaxed);
         Ok(())
     }
 
-    fn add_page(&self, address: u64) -> Result {
-        let fast = self.fast.as_ref().ok_or(EINVAL)?;
+    fn set_page(mr: &Mr, dma_addr: u64) -> Result {
+        let fast = mr.fast.as_ref().ok_or(EINVAL)?;
         let count = fast.count.load(Relaxed);
         fast.list
-            .set_address(count as usize, address)
+            .set(count as usize, dma_addr)
             .map_err(|_| ENOMEM)?;
         if count == 0 {
-            fast.first.store(address, Relaxed);
+            fast.first.store(dma_addr, Relaxed);
         }
         fast.count.store(count + 1, Relaxed);
         Ok(())
@@ -164,35 +161,10 @@ impl mr::Operations<Device> for Mr {
 
     /// A card may keep a region that a window is bound to. When the core cleans up after a process,
     /// it tries such a region again once the windows are gone.
-    fn release(&self, pd: &Pd, may_refuse: bool) -> Result {
-        match &self.hardware {
+    fn dereg_mr(mr: &Mr, pd: &Pd, may_refuse: bool) -> Result {
+        match &mr.hardware {
             Some((mr, _)) if may_refuse || pd.has_windows() => mr.try_destroy(),
             _ => Ok(()),
         }
-    }
-}
-
-pub(crate) struct Mw {
-    hardware: hw::Mr,
-    _in_pd: WindowCount,
-    _live: Live,
-}
-
-impl mw::Operations<Device> for Mw {
-    fn new(device: &Device, pd: &Pd, kind: mw::Type) -> Result<impl PinInit<Self, Error>> {
-        let flags = match kind {
-            mw::Type::One => flags::WINDOW | flags::RETAG,
-            mw::Type::Two => flags::WINDOW | flags::RETAG | flags::INVALIDATE,
-        };
-        let in_pd = pd.count_window();
-        Ok(Ok(Self {
-            hardware: hw::Mr::empty(&device.card, pd.id(), flags, None)?,
-            _in_pd: in_pd,
-            _live: device.card.tally().live(|tally| &tally.mws),
-        }))
-    }
-
-    fn key(&self) -> u32 {
-        self.hardware.key()
     }
 }

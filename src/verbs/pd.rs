@@ -16,19 +16,20 @@ use kernel::{
 use super::Device;
 use crate::{
     fw::qp::flags,
-    hw::tally::Live,
+    hw::counts::GaugeGuard,
     os::Id,
     rdma::pd::{
-        BusAccess,
-        Operations, //
+        self,
+        PdKind, //
     },
 };
 
+/// The driver's data for a `struct ib_pd`.
 pub(crate) struct Pd {
     id: Id,
-    bus_access: BusAccess,
+    kind: PdKind,
     windows: Arc<Atomic<u32>>,
-    _live: Live,
+    _count: GaugeGuard,
 }
 
 impl Pd {
@@ -38,10 +39,10 @@ impl Pd {
 
     /// The privileges of the domain's QPs.
     pub(super) fn qp_flags(&self) -> u16 {
-        match self.bus_access {
-            BusAccess::Nobody => 0,
-            BusAccess::Local => flags::PRIVILEGED,
-            BusAccess::Remote => flags::PRIVILEGED | flags::REMOTE_PRIVILEGED,
+        match self.kind {
+            PdKind::User => 0,
+            PdKind::Kernel => flags::PRIVILEGED,
+            PdKind::UnsafeGlobalRkey => flags::PRIVILEGED | flags::REMOTE_PRIVILEGED,
         }
     }
 
@@ -65,13 +66,16 @@ impl Drop for WindowCount {
     }
 }
 
-impl Operations<Device> for Pd {
-    fn new(device: &Device, bus_access: BusAccess) -> Result<impl PinInit<Self, Error>> {
-        Ok(Ok(Self {
-            id: device.pd_ids.take(true)?,
-            bus_access,
+#[vtable]
+impl pd::Operations for Device {
+    type Pd = Pd;
+
+    fn alloc_pd(&self, kind: PdKind) -> Result<Pd> {
+        Ok(Pd {
+            id: self.pd_ids.take(true)?,
+            kind,
             windows: Arc::new(Atomic::new(0), GFP_KERNEL)?,
-            _live: device.card.tally().live(|tally| &tally.pds),
-        }))
+            _count: self.card.counts().track(|counts| &counts.pds),
+        })
     }
 }

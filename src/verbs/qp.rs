@@ -14,42 +14,47 @@ use kernel::{
 use super::{
     abi,
     ah,
-    datapath::Poster,
-    qp_attributes,
+    datapath::{
+        KernelQp,
+        WorkQueue, //
+    },
+    qp_attr,
     qp_queues::Queues,
     Device, //
 };
 use crate::{
     fw::{
         self,
-        eqe, //
+        eqe::EqeEvent, //
     },
     hw::{
         self,
-        tally::Live,
-        Listener,
-        QpId,
-        QpSetup, //
+        counts::GaugeGuard,
+        EventHandler,
+        QpSetup,
+        QueueId, //
     },
     rdma::{
-        ah::Route,
-        mmap::Offer,
+        ah::AhAttr,
+        event::{
+            QpEvent,
+            QpEvents, //
+        },
+        mmap::MmapEntry,
         qp::{
-            Creation,
-            Event,
-            Handle,
-            Operations,
-            Type, //
+            self,
+            QpInitAttr, //
         },
-        qp_attributes::{
-            Capacity,
-            Change,
-            Report,
-            State, //
+        qp_attr::{
+            QpCap,
+            QpChange,
+            QpState,
+            QpStatus,
+            QpType, //
         },
-        request::{
-            ReceiveRequests,
-            SendRequests, //
+        wr::{
+            RecvWrList,
+            SendWrList, //
         },
     },
 };
@@ -58,192 +63,215 @@ use crate::{
 const PRIVILEGED_QKEY: u32 = 1 << 31;
 
 /// Passes a QP's events on to its owner.
-struct Relay {
-    handle: Handle,
-    poster: Option<Arc<Poster>>,
+struct QpHandler {
+    events: QpEvents,
+    kernel: Option<Arc<KernelQp>>,
 }
 
-impl Listener for Relay {
-    fn event(&self, event: eqe::Event) {
-        self.handle.report(match event {
-            eqe::Event::SqDrained => Event::SendQueueDrained,
-            eqe::Event::QpEstablished => Event::Established,
-            eqe::Event::QpLastWqe => Event::LastRequestReached,
-            eqe::Event::QpFatal => Event::Fatal,
-            eqe::Event::QpRequestError => Event::InvalidRequest,
-            eqe::Event::QpAccessError => Event::AccessViolation,
-            eqe::Event::CqNotify | eqe::Event::CqError => return,
+impl EventHandler for QpHandler {
+    fn event(&self, event: EqeEvent) {
+        self.events.report(match event {
+            EqeEvent::SqDrain => QpEvent::SqDrained,
+            EqeEvent::QpCommEst => QpEvent::CommEst,
+            EqeEvent::QpLastWqe => QpEvent::QpLastWqeReached,
+            EqeEvent::QpErr => QpEvent::QpFatal,
+            EqeEvent::QpErrRequest => QpEvent::QpReqErr,
+            EqeEvent::QpErrAccess => QpEvent::QpAccessErr,
+            EqeEvent::CqNotify | EqeEvent::CqErr => return,
         });
     }
 
     fn stopped(&self) {
-        if let Some(poster) = &self.poster {
-            poster.flush();
+        if let Some(kernel) = &self.kernel {
+            kernel.flush();
         }
     }
 }
 
 /// What the QP was last told to be. The card can move on to an error state by itself.
 struct Settings {
-    state: State,
-    route: Option<Route>,
+    state: QpState,
+    ah_attr: Option<AhAttr>,
 }
 
+/// The driver's data for a `struct ib_qp`.
+///
 /// The fields drop in this order: the card lets go of the QP, then its completions are cancelled,
 /// and only then can its number be reused.
 #[pin_data]
 pub(crate) struct Qp {
     hardware: hw::Qp,
-    /// For a QP of the kernel; a process posts for itself.
-    poster: Option<Arc<Poster>>,
-    _controller_memory: Option<Offer>,
-    id: QpId,
+    /// For a QP of the kernel. A process posts for itself.
+    kernel: Option<Arc<KernelQp>>,
+    _sq_cmb: Option<MmapEntry>,
+    id: QueueId,
     /// Held across a change, so that the card gets changes in the order in which they are checked.
     #[pin]
     settings: Mutex<Settings>,
     flags: u16,
-    capacity: Capacity,
-    _live: Live,
+    cap: QpCap,
+    _count: GaugeGuard,
 }
 
-impl Operations<Device> for Qp {
-    fn new(device: &Device, creation: Creation<'_, Device>) -> Result<impl PinInit<Self, Error>> {
-        let card = &device.card;
-        let Creation {
-            pd,
-            send_cq,
-            receive_cq,
-            kind,
-            ..
-        } = creation;
-        let user = creation.user.as_ref();
-        let request = user
-            .map(|user| user.request::<abi::QpRequest>())
-            .transpose()?;
-
-        let engine_mask = request
-            .map(|request| request.engine_mask)
-            .filter(|&mask| mask != 0);
-        let cq_ids = |engine| send_cq.id_on(engine).zip(receive_cq.id_on(engine));
-        let id = match kind {
-            Type::Gsi => QpId::take_gsi(card)?,
-            _ => QpId::take(card, |engine| {
-                cq_ids(engine).is_some() && engine_mask.is_none_or(|mask| mask >> engine & 1 != 0)
-            })?,
+impl Device {
+    /// Takes a number on a UDMA that both CQs have a ring on, and returns it with those rings' ids.
+    /// A `udma_mask` of 0 allows any UDMA.
+    fn take_qp_id(
+        &self,
+        attr: &QpInitAttr<'_, Self>,
+        udma_mask: u8,
+    ) -> Result<(QueueId, u32, u32)> {
+        let cq_ids = |udma| attr.send_cq.id_on(udma).zip(attr.recv_cq.id_on(udma));
+        let allowed =
+            |udma| cq_ids(udma).is_some() && (udma_mask == 0 || udma_mask >> udma & 1 != 0);
+        let no_udma = || self.invalid(fmt!("no UDMA in udma_mask {:#x} has both CQs", udma_mask));
+        let id = match attr.qp_type {
+            QpType::Gsi => self.card.ids.take_gsi()?,
+            _ if !(0..self.card.udma_count()).any(allowed) => return Err(no_udma()),
+            _ => self.card.ids.take_qp(allowed)?,
         };
-        let (send_cq_id, receive_cq_id) = cq_ids(id.engine()).ok_or(EINVAL)?;
-        Queues::check(device, &creation.capacity)?;
+        let (send_cq_id, recv_cq_id) = cq_ids(id.udma()).ok_or_else(no_udma)?;
+        Ok((id, send_cq_id, recv_cq_id))
+    }
+}
 
-        let (queues, poster) = match user.zip(request) {
-            Some((user, request)) => (Queues::for_process(device, user, &request)?, None),
+#[vtable]
+impl qp::Operations for Device {
+    type Qp = Qp;
+
+    fn create_qp(&self, attr: QpInitAttr<'_, Self>) -> Result<impl PinInit<Qp, Error>> {
+        let (card, udata) = (&self.card, attr.udata.as_ref());
+        let request = udata
+            .map(|udata| udata.copy_in::<abi::QpReq>())
+            .transpose()?;
+        let udma_mask = request.map_or(0, |request| request.udma_mask);
+        let (id, send_cq_id, recv_cq_id) = self.take_qp_id(&attr, udma_mask)?;
+
+        Queues::check(self, &attr.cap)?;
+        let (queues, kernel) = match udata.zip(request) {
+            Some((udata, request)) => (Queues::for_user(self, udata, &request)?, None),
             None => {
-                let (queues, send, receive) = Queues::for_kernel(device, &creation.capacity)?;
-                let (send, receive) =
-                    ((send, queues.send.format), (receive, queues.receive.format));
-                (
-                    queues,
-                    Some(Poster::new(card, id.get(), &creation, send, receive)?),
-                )
+                let (queues, sq_ring, rq_ring) = Queues::for_kernel(self, &attr.cap)?;
+                let sq = WorkQueue {
+                    ring: sq_ring,
+                    format: queues.sq.format,
+                    cq: attr.send_cq.kernel()?.clone(),
+                };
+                let rq = WorkQueue {
+                    ring: rq_ring,
+                    format: queues.rq.format,
+                    cq: attr.recv_cq.kernel()?.clone(),
+                };
+                (queues, Some(KernelQp::new(card, id.get(), &attr, sq, rq)?))
             }
         };
-        let (flags, capacity) = (pd.qp_flags() | queues.qp_flags(), queues.capacity());
-        let relay = Relay {
-            handle: creation.handle.clone(),
-            poster: poster.clone(),
+        let (flags, cap) = (attr.pd.qp_flags() | queues.qp_flags(), queues.cap());
+        let handler = QpHandler {
+            events: attr.events.clone(),
+            kernel: kernel.clone(),
         };
         let setup = QpSetup {
-            kind: match kind {
-                Type::Rc => fw::qp::Type::Rc,
-                Type::Uc => fw::qp::Type::Uc,
-                Type::Ud | Type::Gsi => fw::qp::Type::Ud,
+            qp_type: match attr.qp_type {
+                QpType::Rc => fw::qp::Type::Rc,
+                QpType::Uc => fw::qp::Type::Uc,
+                QpType::Ud | QpType::Gsi => fw::qp::Type::Ud,
             },
-            pd_id: pd.id(),
-            doorbell_id: device.doorbell_id(user),
+            pd_id: attr.pd.id(),
+            dbid: self.dbid(udata),
             flags,
-            send: queues.send.memory,
+            sq: queues.sq.memory,
             send_cq_id,
-            receive: queues.receive.memory,
-            receive_cq_id,
-            listener: Arc::new(relay, GFP_KERNEL)?,
+            rq: queues.rq.memory,
+            recv_cq_id,
+            handler: Arc::new(handler, GFP_KERNEL)?,
         };
         let hardware = hw::Qp::new(card, &id, setup)?;
 
-        let placement = queues.placement;
-        if let Some(user) = user {
-            user.respond(&abi::QpResponse {
-                id: id.get(),
-                engine: id.engine() as u8,
-                sq_cmb: placement.as_ref().map_or(0, |placed| placed.flags),
-                sq_cmb_offset: placement.as_ref().map_or(0, |placed| placed.offer.offset()),
+        let sq_cmb = queues.sq_cmb;
+        if let Some(udata) = udata {
+            udata.respond(&abi::QpResp {
+                qpid: id.get(),
+                udma_idx: id.udma() as u8,
+                sq_cmb: sq_cmb.as_ref().map_or(0, |mapping| mapping.flags),
+                sq_cmb_offset: sq_cmb.as_ref().map_or(0, |mapping| mapping.entry.offset()),
                 ..Default::default()
             })?;
         }
-        Ok(try_pin_init!(Self {
+        Ok(try_pin_init!(Qp {
             hardware,
-            poster,
-            _controller_memory: placement.map(|placed| placed.offer),
+            kernel,
+            _sq_cmb: sq_cmb.map(|mapping| mapping.entry),
             id,
-            settings <- new_mutex!(Settings { state: State::Reset, route: None }),
+            settings <- new_mutex!(Settings { state: QpState::Reset, ah_attr: None }),
             flags,
-            capacity,
-            _live: card.tally().live(|tally| &tally.qps),
+            cap,
+            _count: card.counts().track(|counts| &counts.qps),
         }))
     }
 
-    fn number(&self) -> u32 {
-        self.id.get()
+    fn qp_num(qp: &Qp) -> u32 {
+        qp.id.get()
     }
 
-    fn capacity(&self) -> Capacity {
-        self.capacity
+    fn qp_cap(qp: &Qp) -> QpCap {
+        qp.cap
     }
 
-    fn modify(&self, _device: &Device, change: &Change) -> Result {
-        let mut settings = self.settings.lock();
-        let to = change.transition(settings.state)?;
-        let values = &change.values;
-        if self.poster.is_none() && change.qkey().is_some_and(|key| key & PRIVILEGED_QKEY != 0) {
+    fn modify_qp(&self, qp: &Qp, change: &QpChange) -> Result {
+        let (mut settings, qp_num, attr) = (qp.settings.lock(), qp.id.get(), &change.attr);
+        let to = change.transition(settings.state).map_err(|reason| {
+            let (state, mask) = (settings.state.name(), change.attr_mask);
+            self.invalid(fmt!(
+                "cannot modify QP {} in {} with attr_mask {:#x}: {}",
+                qp_num,
+                state,
+                mask,
+                reason
+            ))
+        })?;
+        if qp.kernel.is_none() && change.qkey().is_some_and(|key| key & PRIVILEGED_QKEY != 0) {
             return Err(EPERM);
         }
-        let command = qp_attributes::command(change, self.flags);
-        let route = values
-            .route
-            .map(|route| ah::with_ecn(route, ah::ECN_CAPABLE));
-        let template = route
-            .map(|route| ah::template(&route, route.source_port(self.number(), values.dest_qpn)));
-        match self.hardware.modify(command, template.as_ref()) {
+        let template = attr.ah_attr.map(|ah_attr| {
+            let udp_sport = ah_attr.udp_sport(qp_num, attr.dest_qp_num);
+            ah::template(&ah_attr, ah::ECN_CAPABLE, udp_sport)
+        });
+        match qp
+            .hardware
+            .modify(qp_attr::command(change, qp.flags), template.as_ref())
+        {
             // A stopped card has done as much, and a kernel user cannot drain its QP otherwise.
-            Err(ENODEV) if to == State::Error => {}
+            Err(ENODEV) if to == QpState::Err => {}
             result => result?,
         }
 
         settings.state = to;
-        settings.route = values
-            .route
-            .or(settings.route)
-            .filter(|_| to != State::Reset);
-        if let Some(poster) = &self.poster {
-            poster.enter(to);
+        settings.ah_attr = attr
+            .ah_attr
+            .or(settings.ah_attr)
+            .filter(|_| to != QpState::Reset);
+        if let Some(kernel) = &qp.kernel {
+            kernel.enter(to);
         }
         Ok(())
     }
 
-    fn query(&self, with_route: bool) -> Result<Report> {
-        let (send, receive) = self.hardware.query(with_route)?;
-        qp_attributes::report(&send, &receive, self.settings.lock().route)
+    fn query_qp(qp: &Qp, with_ah_attr: bool) -> Result<QpStatus> {
+        let (sq, rq) = qp.hardware.query(with_ah_attr)?;
+        qp_attr::report(&sq, &rq, qp.settings.lock().ah_attr)
     }
 
-    fn release(&self) -> Result {
-        self.hardware.try_destroy()
-    }
-
-    #[inline]
-    fn post_send(&self, requests: &mut SendRequests<'_, Device>) -> Result {
-        self.poster.as_ref().ok_or(EINVAL)?.send(requests)
+    fn destroy_qp(qp: &Qp) -> Result {
+        qp.hardware.try_destroy()
     }
 
     #[inline]
-    fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result {
-        self.poster.as_ref().ok_or(EINVAL)?.receive(requests)
+    fn post_send(qp: &Qp, wrs: &mut SendWrList<'_, Self>) -> Result {
+        qp.kernel.as_ref().ok_or(EINVAL)?.post_send(wrs)
+    }
+
+    #[inline]
+    fn post_recv(qp: &Qp, wrs: &mut RecvWrList<'_>) -> Result {
+        qp.kernel.as_ref().ok_or(EINVAL)?.post_recv(wrs)
     }
 }

@@ -13,6 +13,7 @@ use super::{
         cmb, //
     },
     flag,
+    ucontext::Ucontext,
     Device, //
 };
 use crate::{
@@ -24,19 +25,19 @@ use crate::{
         },
     },
     hw::{
-        ControllerMemory,
+        Cmb,
         Geometry,
-        Loan,
+        PageTable,
         QueueMemory,
         Ring, //
     },
     rdma::{
-        context::Call,
         mmap::{
             Caching,
-            Offer, //
+            MmapEntry, //
         },
-        qp_attributes::Capacity,
+        qp_attr::QpCap,
+        ucontext::Udata, //
     },
 };
 
@@ -47,135 +48,155 @@ pub(super) struct Queue {
 }
 
 /// A send ring in controller memory, as its process is to see it.
-pub(super) struct Placement {
-    pub(super) offer: Offer,
+pub(super) struct CmbMapping {
+    pub(super) entry: MmapEntry,
     /// See [`abi::cmb`].
     pub(super) flags: u8,
 }
 
 pub(super) struct Queues {
-    pub(super) send: Queue,
-    pub(super) receive: Queue,
-    pub(super) placement: Option<Placement>,
+    pub(super) sq: Queue,
+    pub(super) rq: Queue,
+    pub(super) sq_cmb: Option<CmbMapping>,
 }
 
 impl Queues {
     /// Fails unless the card can have a QP of that capacity.
-    pub(super) fn check(device: &Device, wanted: &Capacity) -> Result {
-        let fits = wanted.sends.max(wanted.receives) <= u16::MAX.into()
-            && wanted.send_sges.max(wanted.receive_sges) <= device.max_sges()
-            && wanted.inline_bytes <= device.largest_slot().max_inline();
-        fits.then_some(()).ok_or(EINVAL)
+    pub(super) fn check(device: &Device, wanted: &QpCap) -> Result {
+        let (max_wr, max_sge) = (u16::MAX.into(), device.max_sge());
+        let limits = [
+            ("max_send_wr", wanted.max_send_wr, max_wr),
+            ("max_recv_wr", wanted.max_recv_wr, max_wr),
+            ("max_send_sge", wanted.max_send_sge, max_sge),
+            ("max_recv_sge", wanted.max_recv_sge, max_sge),
+            (
+                "max_inline_data",
+                wanted.max_inline_data,
+                device.largest_wqe().max_inline(),
+            ),
+        ];
+        match limits.into_iter().find(|(_, value, limit)| value > limit) {
+            Some((name, value, limit)) => {
+                Err(device.invalid(fmt!("{} is {}, and the limit is {}", name, value, limit)))
+            }
+            None => Ok(()),
+        }
     }
 
     /// New rings of a capacity that has passed [`Queues::check`], to send and to receive.
-    pub(super) fn for_kernel(device: &Device, wanted: &Capacity) -> Result<(Self, Ring, Ring)> {
+    pub(super) fn for_kernel(device: &Device, wanted: &QpCap) -> Result<(Self, Ring, Ring)> {
         let make = |requests, sges: u32, inline: u32| -> Result<_> {
             let format = Format::fitting(sges.try_into()?, inline.try_into()?);
             let geometry = Geometry::holding(requests, format.stride_log2)?;
             let ring = Ring::new(device.card.parent(), geometry)?;
-            let memory = ring.lend();
+            let memory = ring.memory();
             Ok((Queue { memory, format }, ring))
         };
-        let (send, send_ring) = make(wanted.sends, wanted.send_sges, wanted.inline_bytes)?;
-        let (receive, receive_ring) = make(wanted.receives, wanted.receive_sges, 0)?;
+        let (send, send_ring) = make(
+            wanted.max_send_wr,
+            wanted.max_send_sge,
+            wanted.max_inline_data,
+        )?;
+        let (receive, receive_ring) = make(wanted.max_recv_wr, wanted.max_recv_sge, 0)?;
         let queues = Self {
-            send,
-            receive,
-            placement: None,
+            sq: send,
+            rq: receive,
+            sq_cmb: None,
         };
         Ok((queues, send_ring, receive_ring))
     }
 
     /// The rings that a process describes. Only the send ring ever goes into controller memory.
-    pub(super) fn for_process(
+    pub(super) fn for_user(
         device: &Device,
-        call: &Call<'_>,
-        request: &abi::QpRequest,
+        udata: &Udata<'_, Ucontext>,
+        request: &abi::QpReq,
     ) -> Result<Self> {
-        let send = request.sq.geometry(wqe::MIN_STRIDE_LOG2)?;
-        let receive = request.rq.geometry(wqe::MIN_STRIDE_LOG2)?;
-        let pin = |queue: &abi::Queue| {
-            Loan::ring(
+        let send = request
+            .sq
+            .geometry(device.card.log(), "SQ", wqe::MIN_STRIDE_LOG2)?;
+        let receive = request
+            .rq
+            .geometry(device.card.log(), "RQ", wqe::MIN_STRIDE_LOG2)?;
+        let pin = |queue: &abi::Qdesc| {
+            PageTable::user_queue(
                 device.card.parent(),
-                call.pin(queue.address, queue.size.into(), false)?,
+                udata.umem_get(queue.addr, queue.size.into(), false)?,
             )
         };
-        let queue = |geometry: Geometry, loan, spec, express| Queue {
-            memory: QueueMemory { geometry, loan },
+        let queue = |geometry: Geometry, page_table, spec, expdb| Queue {
+            memory: QueueMemory {
+                geometry,
+                page_table,
+            },
             format: Format {
                 stride_log2: geometry.stride_log2(),
                 spec,
-                express,
+                expdb,
             },
         };
 
-        let (loan, placement) = match place_on_card(device, &request.sq, request.sq_cmb) {
+        let (page_table, sq_cmb) = match alloc_sq_cmb(device, &request.sq, request.sq_cmb) {
             None => (pin(&request.sq)?, None),
             Some((memory, flags)) => {
                 let memory = Arc::new(memory, GFP_KERNEL)?;
-                let caching = match flags & cmb::UNCACHED {
+                let caching = match flags & cmb::UC {
                     0 => Caching::WriteCombining,
                     _ => Caching::Uncached,
                 };
-                let loan = Loan::controller(&memory);
-                let offer = call.offer(memory, caching)?;
-                (loan, Some(Placement { offer, flags }))
+                let page_table = PageTable::cmb(&memory);
+                let entry = udata.mmap_io(memory, caching)?;
+                (page_table, Some(CmbMapping { entry, flags }))
             }
         };
-        let express = placement
+        let expdb = sq_cmb
             .as_ref()
-            .is_some_and(|placed| placed.flags & cmb::EXPRESS != 0);
+            .is_some_and(|mapping| mapping.flags & cmb::EXPDB != 0);
         Ok(Self {
-            send: queue(send, loan, request.sq_spec, express),
-            receive: queue(receive, pin(&request.rq)?, request.rq_spec, false),
-            placement,
+            sq: queue(send, page_table, request.sq_spec, expdb),
+            rq: queue(receive, pin(&request.rq)?, request.rq_spec, false),
+            sq_cmb,
         })
     }
 
-    pub(super) fn capacity(&self) -> Capacity {
-        Capacity {
-            sends: self.send.memory.geometry.mask().into(),
-            receives: self.receive.memory.geometry.mask().into(),
-            send_sges: self.send.format.max_sges(),
-            receive_sges: self.receive.format.max_sges(),
-            inline_bytes: self.send.format.max_inline(),
+    pub(super) fn cap(&self) -> QpCap {
+        QpCap {
+            max_send_wr: self.sq.memory.geometry.mask().into(),
+            max_recv_wr: self.rq.memory.geometry.mask().into(),
+            max_send_sge: self.sq.format.max_sge(),
+            max_recv_sge: self.rq.format.max_sge(),
+            max_inline_data: self.sq.format.max_inline(),
         }
     }
 
     /// What the QP's flags say about its rings.
     pub(super) fn qp_flags(&self) -> u16 {
-        flag(flags::SQ_SPEC, self.send.format.spec != 0)
-            | flag(flags::RQ_SPEC, self.receive.format.spec != 0)
-            | flag(flags::SQ_CMB, self.placement.is_some())
+        flag(flags::SQ_SPEC, self.sq.format.spec != 0)
+            | flag(flags::RQ_SPEC, self.rq.format.spec != 0)
+            | flag(flags::SQ_CMB, self.sq_cmb.is_some())
     }
 }
 
 /// Controller memory for a send ring, and the flags that it comes with, if as much of what is
 /// `wanted` can be had as the process insists on.
-fn place_on_card(
-    device: &Device,
-    queue: &abi::Queue,
-    wanted: u8,
-) -> Option<(ControllerMemory, u8)> {
-    const CACHING: u8 = cmb::WRITE_COMBINING | cmb::UNCACHED;
+fn alloc_sq_cmb(device: &Device, queue: &abi::Qdesc, wanted: u8) -> Option<(Cmb, u8)> {
+    const CACHING: u8 = cmb::WC | cmb::UC;
 
     if wanted & cmb::ENABLE == 0 {
         return None;
     }
     let parent = device.card.parent();
-    let try_express = wanted & cmb::EXPRESS != 0 && parent.express_queues().0;
-    let memory =
-        ControllerMemory::new(parent, queue.size, try_express.then_some(queue.stride_log2)).ok()?;
+    let try_expdb = wanted & cmb::EXPDB != 0 && parent.expdb_qtypes().0;
+    let memory = Cmb::new(parent, queue.size, try_expdb.then_some(queue.stride_log2)).ok()?;
 
-    let express = flag(cmb::EXPRESS, memory.is_express());
-    let granted = wanted & (cmb::ENABLE | cmb::REQUIRE) | express;
+    let expdb = flag(cmb::EXPDB, memory.has_expdb());
+    let granted = wanted & (cmb::ENABLE | cmb::REQUIRE) | expdb;
     if wanted & cmb::REQUIRE != 0 && wanted & !CACHING != granted {
         return None;
     }
     let caching = match wanted & CACHING {
-        cmb::UNCACHED => cmb::UNCACHED,
-        _ => cmb::WRITE_COMBINING,
+        cmb::UC => cmb::UC,
+        _ => cmb::WC,
     };
     Some((memory, granted | caching))
 }

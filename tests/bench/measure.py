@@ -176,13 +176,16 @@ class Bench:
                 self.reads(rig, 2048, "qp_show")
 
     def core_share(self, rig):
-        """`qp show` while our driver asks nothing, because it has given up on a silent firmware."""
-        request = rig.netlink.sets_request()
-        self.model.fault("qp_stats_vals", "hold")
+        """`qp show` while our driver asks nothing, because its values are within their lifespan."""
+        request, lifespan = rig.netlink.sets_request(), rig.device.port / "hw_counters/lifespan"
+        usual = lifespan.read_text()
         rig.prepare()
         rig.asker.ask(request)
-        taken = repeat(lambda: rig.asker.ask(request)[0], 5)
-        self.model.clear_faults()
+        lifespan.write_text("10000")
+        self.model.clear_activity()
+        taken = rig.asker.ask(request)[0]
+        assert not self.model.activity().commands["qp_stats_vals"]
+        lifespan.write_text(usual)
         return taken
 
     def growth(self):

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Prints the benchmark's results, and puts them and a plot into docs/performance.md."""
+"""Prints the benchmark's results, and puts them and a plot into docs/performance.md and the README."""
 
 import json
 import re
@@ -9,6 +9,13 @@ from pathlib import Path
 
 RESULTS = Path("/src/build/bench")
 PAGE = Path("/src/docs/performance.md")
+README = Path("/src/README.md")
+HEADLINE = {
+    "show, 256 QPs": "`rdma statistic show`, with 256 QPs in sets",
+    "qp show, 256 QPs": "`rdma statistic qp show`, with 256 QPs",
+    "create and destroy QP": "Create and destroy a QP",
+    "register 1 GiB": "Register 1 GiB",
+}
 PLOT = PAGE.with_name("scrape-time.svg")
 DRIVERS = ("c", "rust")
 COSTS = ("commands", "doorbells", "interrupts", "mappings")
@@ -58,6 +65,15 @@ def ratios(records):
 
     rows = [[w, *(cell(work=w, firmware=f) for f in firmwares)] for w in distinct(timed, "work")]
     return table(["Work", *(f"{firmware} µs" for firmware in firmwares)], rows)
+
+
+def headline(records):
+    def row(work, title):
+        theirs, ours = (select(records, "seconds", driver=name, work=work) for name in DRIVERS)
+        found = [c["seconds"] / r["seconds"] for c, r in zip(theirs, ours, strict=True)]
+        return [title, f"{figure(min(found))} to {figure(max(found))}"]
+
+    return table(["Work", "Times as fast as `ionic_rdma`"], map(row, HEADLINE, HEADLINE.values()))
 
 
 def costs(records):
@@ -155,18 +171,23 @@ def plot(records):
     PLOT.write_bytes(drawn.stdout)
 
 
-def main():
-    page = PAGE.read_text()
-    sections = [(ratios, "side-by-side"), (costs, "side-by-side"), (latency, "side-by-side")]
-    sections += [(instructions, "instructions"), (callers, "instructions"), (growth, "growth")]
+def fill(file, sections):
+    page = file.read_text()
     for section, part in sections:
         text, name = section(load(part)), section.__name__
         print(f"{name}\n{text}")
         place = f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
         page, found = re.subn(place, text, page, count=1, flags=re.DOTALL)
-        assert found == 1, f"{PAGE.name} has no place for the table of {name}"
+        assert found == 1, f"{file.name} has no place for the table of {name}"
+    file.write_text(page)
+
+
+def main():
+    sections = [(ratios, "side-by-side"), (costs, "side-by-side"), (latency, "side-by-side")]
+    sections += [(instructions, "instructions"), (callers, "instructions"), (growth, "growth")]
+    fill(PAGE, sections)
+    fill(README, [(headline, "side-by-side")])
     plot(load("growth"))
-    PAGE.write_text(page)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 SOURCE = "\n".join(path.read_text() for path in sorted(Path("/src/src/fw").glob("*.rs")))
-TAG = r"(?:/// C: (?P<tag>.*)\.\n\s*)?"
+TAG = r"(?:/// C: (?P<tag>.*)\.\n\s*(?:#\[cfg_attr[^]]*\]\s*)?)?"
 BLOCK = rf"{TAG}(?P<name>\w+)(?:\[(?P<size>\d+)\])? \{{\n(?P<body>(?:        .*\n)*)    \}}\n\}}"
 # To a C compiler both byte orders are unsigned. With these, it can tell them apart.
 PRELUDE = """
@@ -103,7 +103,7 @@ def test_src_fw_agrees_with_the_headers(compile_claims):
 
 def test_a_wrong_value_offset_or_byte_order_is_found(compile_claims):
     wrong = SOURCE.replace("DestroyQp = 11", "DestroyQp = 12")
-    wrong = wrong.replace("mask: be::U32", "mask: le::U32")
+    wrong = wrong.replace("attr_mask: be::U32", "attr_mask: le::U32")
     wrong = wrong.replace("C: `rsq_depth`", "C: `rnr_timer`")
     _, output = compile_claims(wrong, fails=True)
     failed = "\n".join(re.findall(r"static assertion failed.*", output))

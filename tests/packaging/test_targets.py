@@ -114,7 +114,7 @@ def test_dpkg_buildpackage(run, manual, tmp_path):
 def test_doc(run):
     page = Path(run("rm -rf build/doc; make doc").split()[-1])
     assert "An RDMA driver" in page.read_text()
-    assert page.with_name("rdma").joinpath("device/struct.Registration.html").exists()
+    assert page.with_name("rdma").joinpath("registration/struct.Registration.html").exists()
 
 
 def test_rust_analyzer(run):

@@ -19,14 +19,16 @@ struct ClockPage(Arc<Parent>);
 // allocator, and fills it with nothing but the `ib_uverbs_clock_info` that is meant for processes.
 unsafe impl PublicPage for ClockPage {
     fn page(&self) -> *mut bindings::page {
-        self.0.facts.clock_page
+        self.0.cfg.clock_page
     }
 }
 
 impl Parent {
+    /// Returns the page that relates the card's timestamps to the time of day.
+    ///
     /// Only a card with a clock has one, and only since Linux 7.3.
     pub(crate) fn clock_page(self: &Arc<Self>) -> Option<impl PublicPage> {
         // INVARIANT: That has just been checked.
-        (!self.facts.clock_page.is_null()).then(|| ClockPage(self.clone()))
+        (!self.cfg.clock_page.is_null()).then(|| ClockPage(self.clone()))
     }
 }

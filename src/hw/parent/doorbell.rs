@@ -17,8 +17,8 @@ use super::Parent;
 use crate::{
     bindings,
     fw::doorbell::{
-        Doorbell,
-        Ring, //
+        Dbell,
+        DbellRing, //
     },
     os::{
         dma::IoPages,
@@ -32,33 +32,34 @@ use crate::{
 /// # Invariants
 ///
 /// `register` is in the kernel's doorbell page of `_parent`.
-pub(crate) struct Bell {
+pub(crate) struct Doorbell {
     register: *mut u64,
-    queue_id: u32,
+    qid: u32,
     _parent: Arc<Parent>,
 }
 
 // SAFETY: A doorbell takes a write from any processor.
-unsafe impl Send for Bell {}
+unsafe impl Send for Doorbell {}
 // SAFETY: Each ring is one write of its own.
-unsafe impl Sync for Bell {}
+unsafe impl Sync for Doorbell {}
 
-impl Bell {
+impl Doorbell {
+    /// Returns the doorbell of a queue, given the `qtype` from the firmware's identity.
     pub(crate) fn new(parent: &Arc<Parent>, queue_type: u8, queue_id: u32) -> Self {
         const_assert!((u8::MAX as usize) < PAGE_SIZE / size_of::<u64>());
         // INVARIANT: A page has a doorbell for every `u8`.
         Self {
-            register: parent.facts.doorbells.wrapping_add(queue_type.into()),
-            queue_id,
+            register: parent.cfg.doorbells.wrapping_add(queue_type.into()),
+            qid: queue_id,
             _parent: parent.clone(),
         }
     }
 
-    /// The card sees earlier writes to DMA memory first.
+    /// Writes the doorbell. The card sees earlier writes to DMA memory first. Does not sleep.
     #[inline]
-    pub(crate) fn ring(&self, ring: Ring, index: u16) {
-        let doorbell = Doorbell {
-            queue_id: self.queue_id,
+    pub(crate) fn ring(&self, ring: DbellRing, index: u16) {
+        let doorbell = Dbell {
+            qid: self.qid,
             ring,
             index,
         };
@@ -78,15 +79,15 @@ pub(crate) struct DoorbellPages {
 impl DoorbellPages {
     /// Offers only the pages that lie within the BAR, whatever the firmware claims.
     pub(in crate::hw) fn new(parent: &Arc<Parent>) -> Result<Self> {
-        let facts = &parent.facts;
-        let in_bar = facts.doorbell_bar_len >> PAGE_SHIFT;
-        let first = (u64::from(facts.hw_index) * u64::from(facts.doorbell_ids)).min(in_bar);
+        let cfg = &parent.cfg;
+        let in_bar = cfg.doorbell_bar_len >> PAGE_SHIFT;
+        let first = (u64::from(cfg.hw_index) * u64::from(cfg.doorbell_ids)).min(in_bar);
         let count = (in_bar - first)
-            .min(facts.doorbell_ids.into())
+            .min(cfg.doorbell_ids.into())
             .min(u16::MAX.into());
         Ok(Self {
-            ids: IdPool::new(facts.doorbell_id.saturating_add(1)..count as u32)?,
-            base: facts.doorbell_bar + (first << PAGE_SHIFT),
+            ids: IdPool::new(cfg.dbid.saturating_add(1)..count as u32)?,
+            base: cfg.doorbell_bar + (first << PAGE_SHIFT),
             parent: parent.clone(),
         })
     }
@@ -102,9 +103,9 @@ impl DoorbellPages {
 }
 
 impl Parent {
-    /// The id of the kernel's doorbell page.
-    pub(crate) fn doorbell_id(&self) -> u16 {
-        self.facts.doorbell_id as u16
+    /// Returns the id of the kernel's doorbell page.
+    pub(crate) fn dbid(&self) -> u16 {
+        self.cfg.dbid as u16
     }
 }
 
@@ -116,13 +117,15 @@ pub(crate) struct DoorbellPage {
 }
 
 impl DoorbellPage {
+    /// Returns the page's `dbid`.
     pub(crate) fn id(&self) -> u16 {
         self.id.get() as u16
     }
 }
 
-// SAFETY: The page is within the doorbell BAR of a bound device, and is neither the kernel's nor,
-// as the card has one pool of ids, anyone else's.
+// SAFETY: The page is within the doorbell BAR of a bound device, and its id is not the kernel's. The
+// pool gives each id out once. A card that is started again has a new pool, but the old device is
+// unregistered, which removes its mappings, before any process can reach the new one.
 unsafe impl IoPages for DoorbellPage {
     fn range(&self) -> Range<u64> {
         self.address..self.address + PAGE_SIZE as u64

@@ -33,7 +33,7 @@ impl Interrupt {
         // SAFETY: The parent keeps the LIF alive. The bitmap is changed with atomic operations, so
         // a race could at worst hand out a block twice, which `request_irq` then refuses.
         to_result(unsafe {
-            bindings::ionic_rs_intr_alloc(parent.facts.lif, &mut index, &mut number)
+            bindings::ionic_rs_intr_alloc(parent.cfg.lif, &mut index, &mut number)
         })?;
         // INVARIANT: The call has succeeded.
         Ok(Self {
@@ -50,7 +50,7 @@ impl Interrupt {
     /// An event that came while the block was masked fires it now.
     pub(in crate::hw) fn unmask(&self) {
         // SAFETY: By the type invariant the block is ours, and the parent keeps it mapped.
-        unsafe { bindings::ionic_rs_intr_unmask(self.parent.facts.lif, self.index) }
+        unsafe { bindings::ionic_rs_intr_unmask(self.parent.cfg.lif, self.index) }
     }
 
     /// Has `handler`, which owns an interrupt block, serve that block.
@@ -68,6 +68,6 @@ impl Interrupt {
 impl Drop for Interrupt {
     fn drop(&mut self) {
         // SAFETY: By the type invariant the block is ours.
-        unsafe { bindings::ionic_rs_intr_free(self.parent.facts.lif, self.index) }
+        unsafe { bindings::ionic_rs_intr_free(self.parent.cfg.lif, self.index) }
     }
 }

@@ -2,19 +2,19 @@
 
 //! The Ethernet driver, which owns the PCI function and lends us parts of it.
 
+mod cfg;
 mod clock;
+mod cmb;
 mod doorbell;
-mod facts;
 mod interrupt;
-mod memory;
 
+pub(crate) use cmb::Cmb;
 pub(super) use doorbell::DoorbellPages;
 pub(crate) use doorbell::{
-    Bell,
+    Doorbell,
     DoorbellPage, //
 };
 pub(super) use interrupt::Interrupt;
-pub(crate) use memory::ControllerMemory;
 
 use kernel::{
     auxiliary,
@@ -24,7 +24,6 @@ use kernel::{
     },
     devres,
     error::to_result,
-    fmt,
     page::PAGE_SHIFT,
     prelude::*,
     sync::{
@@ -39,8 +38,9 @@ use kernel::{
 };
 
 use super::{
-    tally::Count,
-    Geometry, //
+    counts::Count,
+    Geometry,
+    Log, //
 };
 use crate::{
     bindings,
@@ -48,7 +48,6 @@ use crate::{
     os::{
         net,
         DmaPool,
-        RateLimit,
         Workqueue, //
     },
 };
@@ -60,24 +59,24 @@ const MIN_BLOCK_LOG2: usize = 6;
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub(super) enum BaseQueue {
-    Events = bindings::IONIC_RS_EQ,
-    AdminCompletions = bindings::IONIC_RS_ADMIN_CQ,
-    AdminCommands = bindings::IONIC_RS_ADMIN_QUEUE,
+    Eq = bindings::IONIC_RS_EQ,
+    AdminCq = bindings::IONIC_RS_ADMIN_CQ,
+    AdminQueue = bindings::IONIC_RS_ADMIN_QUEUE,
 }
 
-/// Signals when it is dropped.
-struct Presence(Arc<Completion>);
+/// Keeps the auxiliary device from being unbound until it is dropped.
+struct UnbindGuard(Arc<Completion>);
 
-impl Drop for Presence {
+impl Drop for UnbindGuard {
     fn drop(&mut self) {
         self.0.complete_all();
     }
 }
 
-/// Waits for a [`Presence`] to end when it is dropped.
-struct Farewell(Arc<Completion>);
+/// Waits for the [`UnbindGuard`] when the driver core drops it.
+struct UnbindWaiter(Arc<Completion>);
 
-impl Drop for Farewell {
+impl Drop for UnbindWaiter {
     fn drop(&mut self) {
         self.0.wait_for_completion();
     }
@@ -88,10 +87,10 @@ impl Drop for Farewell {
 /// # Invariants
 ///
 /// The auxiliary device is bound, and so is its PCI parent: unbinding waits until this is dropped.
-/// The Ethernet driver keeps all that `facts` points to until it has deleted that device.
+/// The Ethernet driver keeps all that `cfg` points to until it has deleted that device.
 #[pin_data]
 pub(crate) struct Parent {
-    facts: bindings::ionic_rs_facts,
+    cfg: bindings::ionic_rs_lif_cfg,
     pci: ARef<Device>,
     auxiliary: ARef<Device>,
     /// By the size of their blocks, from the smallest up to half a page.
@@ -100,21 +99,27 @@ pub(crate) struct Parent {
     /// How often the device has failed since the probe.
     pub(crate) stops: Count,
     wedged: Atomic<bool>,
-    quiet: Atomic<bool>,
+    /// The card's messages.
     #[pin]
-    warnings: RateLimit,
-    _presence: Presence,
+    pub(crate) log: Log,
+    _unbind_guard: UnbindGuard,
 }
 
-// SAFETY: The Ethernet driver's exported calls and the card's registers work from any task.
+// SAFETY: Only `cfg` is not `Send`. What it points to belongs to the Ethernet driver and to no task,
+// and dropping it does nothing.
 unsafe impl Send for Parent {}
-// SAFETY: `facts` never changes. Of the exported calls, `ionic_intr_alloc` alone takes no lock, and
-// `Interrupt` serialises it.
+// SAFETY: `cfg` never changes, and Rust makes no reference to what it points to. Each use of one of its
+// pointers says why it may run beside any other.
 unsafe impl Sync for Parent {}
 
 impl Parent {
+    /// Reads the Ethernet driver's configuration, and has unbinding wait for the result. May sleep.
+    ///
+    /// # Errors
+    ///
+    /// `ENODEV` if the Ethernet driver is not the one that this module was built for, and `ENOMEM`.
     pub(crate) fn new(device: &auxiliary::Device<Bound>) -> Result<Arc<Self>> {
-        let facts = facts::read(device)?;
+        let cfg = cfg::read(device)?;
         let workqueue = Workqueue::for_reclaim(c"ionic_rdma_rs")?;
         let mut pools = KVec::new();
         for size_log2 in MIN_BLOCK_LOG2..PAGE_SHIFT {
@@ -124,30 +129,29 @@ impl Parent {
             pools.push(pool, GFP_KERNEL)?;
         }
         let gone = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
-        let presence = Presence(gone.clone());
+        let guard = UnbindGuard(gone.clone());
         let parent = pin_init!(Self {
-            facts,
+            cfg,
             pci: ARef::from(&**device.parent()),
             auxiliary: ARef::from(&**device.as_ref()),
             pools,
             workqueue,
             stops: Count::default(),
             wedged: Atomic::new(false),
-            quiet: Atomic::new(false),
-            warnings <- RateLimit::new(10, 60),
-            _presence: presence,
+            log <- Log::new(device.as_ref()),
+            _unbind_guard: guard,
         });
         let parent = Arc::pin_init(parent, GFP_KERNEL)?;
 
-        // A `Farewell` that is dropped here, on an error, would wait for `parent` for ever.
-        let farewell = Arc::new(kernel::sync::SetOnce::new(), GFP_KERNEL)?;
-        devres::register(device.as_ref(), farewell.clone(), GFP_KERNEL)?;
+        // A `UnbindWaiter` that is dropped here, on an error, would wait for `parent` for ever.
+        let waiter = Arc::new(kernel::sync::SetOnce::new(), GFP_KERNEL)?;
+        devres::register(device.as_ref(), waiter.clone(), GFP_KERNEL)?;
         // INVARIANT: The driver core drops this before unbinding ends.
-        farewell.populate(Farewell(gone));
+        waiter.populate(UnbindWaiter(gone));
         Ok(parent)
     }
 
-    /// The device that does the DMA.
+    /// Returns the device that does the DMA.
     pub(crate) fn pci(&self) -> &Device<Bound> {
         // SAFETY: By the type invariant it is bound.
         unsafe { self.pci.as_bound() }
@@ -158,33 +162,14 @@ impl Parent {
         &self.auxiliary
     }
 
+    /// Returns the Ethernet interface.
     pub(crate) fn netdev(&self) -> &net::Device {
         // SAFETY: By the type invariant the Ethernet driver keeps its device.
-        unsafe { net::Device::from_raw(self.facts.netdev) }
+        unsafe { net::Device::from_raw(self.cfg.netdev) }
     }
 
-    /// Logs something that firmware or a process can repeat, at most ten times a minute.
-    #[cold]
-    pub(crate) fn warn(&self, message: fmt::Arguments<'_>) {
-        if !self.quiet.load(Relaxed) && self.warnings.allows() {
-            dev_warn!(self.device(), "{}\n", message);
-        }
-    }
-
-    /// Logs why the card does not work, unless that has been said.
-    #[cold]
-    pub(crate) fn error(&self, message: fmt::Arguments<'_>) {
-        if !self.quiet.load(Relaxed) {
-            dev_err!(self.device(), "{}\n", message);
-        }
-    }
-
-    /// Switches the log off while a card that has failed is tried again.
-    pub(crate) fn set_quiet(&self, quiet: bool) {
-        self.quiet.store(quiet, Relaxed);
-    }
-
-    /// For work that the kernel's storage clients wait for, also while they are freeing memory.
+    /// Returns the queue for work that storage clients wait for, also while they are freeing
+    /// memory.
     pub(crate) fn workqueue(&self) -> &Arc<Workqueue> {
         &self.workqueue
     }
@@ -194,42 +179,44 @@ impl Parent {
         self.pools.iter().find(|pool| pool.block_size() >= len)
     }
 
-    /// Unchecked, as the firmware gave it.
+    /// Returns the RDMA part of the LIF's identity, unchecked.
     pub(crate) fn identity(&self) -> Identity {
-        zerocopy::transmute!(self.facts.identity)
+        zerocopy::transmute!(self.cfg.identity)
     }
 
-    pub(crate) fn firmware_version(&self) -> &CStr {
-        CStr::from_bytes_until_nul(&self.facts.firmware_version).unwrap_or_default()
+    /// Returns the firmware's version, which may have any bytes.
+    pub(crate) fn fw_version(&self) -> &CStr {
+        CStr::from_bytes_until_nul(&self.cfg.firmware_version).unwrap_or_default()
     }
 
-    pub(crate) fn asic_revision(&self) -> u8 {
-        self.facts.asic_revision
+    /// Returns the revision of the ASIC.
+    pub(crate) fn asic_rev(&self) -> u8 {
+        self.cfg.asic_revision
     }
 
-    /// The PCI vendor and device.
+    /// Returns the PCI vendor and device.
     pub(crate) fn pci_id(&self) -> (u16, u16) {
-        (self.facts.vendor, self.facts.device)
+        (self.cfg.vendor, self.cfg.device)
     }
 
-    /// The PCI subsystem vendor and device, which name the board.
+    /// Returns the PCI subsystem vendor and device, which name the board.
     pub(crate) fn subsystem_id(&self) -> (u16, u16) {
-        (self.facts.subsystem_vendor, self.facts.subsystem_device)
+        (self.cfg.subsystem_vendor, self.cfg.subsystem_device)
     }
 
     /// How many interrupts the Ethernet driver has set aside for RDMA.
-    pub(super) fn interrupts(&self) -> u32 {
-        self.facts.event_queues
+    pub(super) fn eq_count(&self) -> u32 {
+        self.cfg.event_queues
     }
 
     /// Copies the start of the `ionic_lif_stats` that firmware refreshes by DMA. Each 64-bit value
     /// is read whole, but they are not from one moment.
     pub(crate) fn read_pushed_stats(&self, out: &mut [u8]) {
-        let words = 0..self.facts.pushed_stats_words as usize;
+        let words = 0..self.cfg.pushed_stats_words as usize;
         for (index, bytes) in words.zip(out.chunks_exact_mut(size_of::<u64>())) {
             // SAFETY: By the type invariant the block is allocated, and `index` is within it. It is
             // 320 bytes into a page, so its words are aligned.
-            let word = unsafe { self.facts.pushed_stats.add(index).read_volatile() };
+            let word = unsafe { self.cfg.pushed_stats.add(index).read_volatile() };
             bytes.copy_from_slice(&word.to_ne_bytes());
         }
     }
@@ -243,10 +230,11 @@ impl Parent {
         target: u32,
         (address, geometry): (u64, Geometry),
     ) -> Result {
-        // SAFETY: By the type invariant the LIF is alive, and `kind` is one of the C enum's values.
+        // SAFETY: By the type invariant the LIF is alive, and `kind` is one of the C enum's values. The
+        // Ethernet driver's admin queue has its own lock.
         to_result(unsafe {
             bindings::ionic_rs_create_queue(
-                self.facts.lif,
+                self.cfg.lif,
                 kind as u32,
                 id,
                 target,
@@ -259,11 +247,11 @@ impl Parent {
 
     /// Makes the card forget all RDMA objects and end their DMA.
     pub(super) fn reset(&self) -> Result {
-        // SAFETY: By the type invariant the LIF is alive.
-        to_result(unsafe { bindings::ionic_rs_reset(self.facts.lif) })
+        // SAFETY: By the type invariant the LIF is alive, and its admin queue has its own lock.
+        to_result(unsafe { bindings::ionic_rs_reset(self.cfg.lif) })
             .or_else(|error| {
-                // SAFETY: By the type invariant the LIF is alive.
-                let is_reset = unsafe { bindings::ionic_rs_reset_by_register(self.facts.lif) };
+                // SAFETY: By the type invariant the LIF is alive, and the call takes `dev_cmd_lock`.
+                let is_reset = unsafe { bindings::ionic_rs_reset_by_register(self.cfg.lif) };
                 is_reset.then_some(()).ok_or(error)
             })
             .inspect(|()| self.wedged.store(false, Relaxed))
@@ -274,7 +262,7 @@ impl Parent {
     pub(super) fn reclaim_memory(&self) {
         if let Err(error) = self.reset() {
             self.wedged.store(true, Relaxed);
-            self.error(fmt!(
+            self.log.error(fmt!(
                 "the firmware did not reset its RDMA function ({:?}); memory that it was given stays allocated",
                 error
             ));

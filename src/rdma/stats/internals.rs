@@ -32,22 +32,40 @@ use crate::bindings;
 /// So the core adds only zeros to what the port shows, and never goes past the end of its values.
 pub(super) struct Layout {
     table: Table,
+    /// The device's own table. As a copy, it cannot change while the core reads it.
+    device: Table,
     pub(super) port: Range<usize>,
     pub(super) set: Range<usize>,
 }
 
 impl Layout {
-    pub(super) fn new(port: &Table, set: &Table) -> Result<Self> {
-        let mut table = Table::default();
+    pub(super) fn new(own: &Table, port: &Table, set: &Table) -> Result<Self> {
+        let (mut table, mut device) = (Table::default(), Table::default());
+        device.append(own)?;
         table.append(port)?;
         table.append(set)?;
         // Hidden by both. `returned` needs a value after the port's, even if sets have none.
         table.push_anywhere(c"", false)?;
         Ok(Self {
             table,
+            device,
             port: 0..port.len(),
             set: port.len()..port.len() + set.len(),
         })
+    }
+
+    pub(super) fn device_len(&self) -> usize {
+        self.device.len()
+    }
+
+    /// Returns values for the device, or null.
+    ///
+    /// # Safety
+    ///
+    /// `self` outlives the core's use of the result.
+    pub(super) unsafe fn alloc_device(&self) -> *mut bindings::rdma_hw_stats {
+        // SAFETY: The caller keeps the table, which never changes.
+        unsafe { self.device.alloc_values(0..self.device.len(), false) }
     }
 
     /// Returns values for the port, with the optional ones off, or null.

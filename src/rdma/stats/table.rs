@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The names of some counters, and the core's array of their values.
+//!
+//! Start with an empty [`Table`], and [`Table::push`] each name in the order of the values.
 
 use core::{
     ops::Range,

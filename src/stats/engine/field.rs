@@ -26,7 +26,7 @@ pub(crate) enum Order {
 
 /// Why a value cannot lie where it is said to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Misfit {
+pub(crate) enum FieldError {
     /// It ends beyond the block.
     Outside,
     /// Its offset is not a multiple of its size.
@@ -48,13 +48,13 @@ impl Field {
         width: Width,
         order: Order,
         block_len: usize,
-    ) -> Result<Self, Misfit> {
+    ) -> Result<Self, FieldError> {
         let size = width as usize;
         if size > block_len.saturating_sub(offset) {
-            return Err(Misfit::Outside);
+            return Err(FieldError::Outside);
         }
         if offset & (size - 1) != 0 {
-            return Err(Misfit::Misaligned);
+            return Err(FieldError::Misaligned);
         }
         Ok(Self {
             offset,

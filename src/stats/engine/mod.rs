@@ -12,8 +12,10 @@
 mod commands;
 mod field;
 mod record;
+mod refresh;
 mod request;
 mod sets;
+mod target;
 mod window;
 
 use core::time::Duration;
@@ -29,7 +31,7 @@ pub(crate) use self::{
     },
     field::{
         Field,
-        Misfit,
+        FieldError,
         Order,
         Width, //
     },
@@ -38,11 +40,9 @@ pub(crate) use self::{
         Sample,
         View, //
     },
-    request::{
-        Refresh,
-        Request,
-        Target, //
-    },
+    refresh::Refresh,
+    request::Request,
+    target::Target, //
 };
 use self::{
     commands::{
@@ -55,7 +55,7 @@ use self::{
         Member,
         Sets, //
     },
-    window::Window,
+    window::Window, //
 };
 
 /// How often values that can wrap are read. Two periods and a sweep fit in the second that the manual's
@@ -67,7 +67,7 @@ const SWEEP_BUDGET: usize = 128;
 
 /// What has gone wrong since these were last taken.
 #[derive(Default)]
-pub(crate) struct Troubles {
+pub(crate) struct ErrorCounts {
     pub(crate) refresh_failures: u64,
     pub(crate) qp_read_failures: u64,
     pub(crate) values_fell: u64,
@@ -92,7 +92,7 @@ pub(crate) struct Engine<F> {
     /// How many more QPs to read in this period.
     sweep_budget: usize,
     sweep_went_last: bool,
-    troubles: Troubles,
+    errors: ErrorCounts,
 }
 
 impl<F: Firmware> Engine<F> {
@@ -111,7 +111,7 @@ impl<F: Firmware> Engine<F> {
             next_period: Duration::ZERO,
             sweep_budget: 0,
             sweep_went_last: false,
-            troubles: Troubles::default(),
+            errors: ErrorCounts::default(),
         })
     }
 
@@ -133,9 +133,9 @@ impl<F: Firmware> Engine<F> {
         (self.port_wraps || self.qps_wrap && has_members).then_some(self.next_period)
     }
 
-    pub(crate) fn take_troubles(&mut self) -> Troubles {
-        self.troubles.timeouts = core::mem::take(&mut self.commands.timeouts);
-        core::mem::take(&mut self.troubles)
+    pub(crate) fn take_errors(&mut self) -> ErrorCounts {
+        self.errors.timeouts = core::mem::take(&mut self.commands.timeouts);
+        core::mem::take(&mut self.errors)
     }
 
     /// Takes `qp` out of its set, which keeps what it has counted up to its last sample.
@@ -182,7 +182,7 @@ impl<F: Firmware> Engine<F> {
 
     fn sample(&mut self, command: &Command) {
         let block = self.commands.firmware.values(command.buffer);
-        self.troubles.values_fell += match command.target {
+        self.errors.values_fell += match command.target {
             Some(Target::Port) => {
                 self.port_refresh.sampled = command.posted;
                 self.port
@@ -204,8 +204,63 @@ impl<F: Firmware> Engine<F> {
         }
         match (command.purpose, failure) {
             (Purpose::Set(id), Some(failure)) => self.sets.abandon(id, failure),
-            (Purpose::Sweep, Some(_)) => self.troubles.refresh_failures += 1,
+            (Purpose::Sweep, Some(_)) => self.errors.refresh_failures += 1,
             _ => {}
+        }
+    }
+
+    fn refresh(&mut self, target: Target) -> Option<&mut Refresh> {
+        match target {
+            Target::Port => Some(&mut self.port_refresh),
+            Target::Set(id) => self.sets.get_mut(id).map(|set| &mut set.refresh),
+            Target::Qp(_) => None,
+        }
+    }
+
+    /// Begins a refresh unless one is under way.
+    fn begin_refresh(&mut self, now: Duration, target: Target) {
+        let sequence = self.commands.sequence + 1;
+        let Some(refresh) = self.refresh(target).filter(|it| it.running.is_none()) else {
+            return;
+        };
+        (refresh.running, refresh.failure) = (Some((sequence, now)), None);
+        self.commands.sequence = sequence;
+        let begun = match target {
+            Target::Set(id) => {
+                if let Some(set) = self.sets.get_mut(id) {
+                    set.members.left = set.members.qps.len();
+                }
+                let pushed = self.refreshing.push(id, GFP_KERNEL);
+                pushed.map_err(|_| Some(Failure::NoRoom))
+            }
+            _ if self.port_fields.is_empty() => Err(None),
+            _ => self
+                .commands
+                .post(now, target, Purpose::Single)
+                .map_err(Some),
+        };
+        if let Err(failure) = begun {
+            self.end_refresh(now, target, failure);
+        }
+    }
+
+    fn end_refresh(&mut self, now: Duration, target: Target, failure: Option<Failure>) {
+        let Some(refresh) = self.refresh(target) else {
+            return;
+        };
+        let Some((sequence, began)) = refresh.running.take() else {
+            return;
+        };
+        let was_counted = core::mem::take(&mut refresh.is_overdue);
+        refresh.ended = sequence;
+        match failure {
+            None => (refresh.sampled, refresh.settled) = (began, Some(now)),
+            Some(_) if was_counted => {}
+            Some(failure) => {
+                refresh.settled = Some(now);
+                self.errors.refresh_failures += 1;
+                self.errors.last = Some((target, failure));
+            }
         }
     }
 

@@ -15,13 +15,13 @@ use crate::{
         Op, //
     },
     rdma::{
-        completion::SendOpcode,
-        request::{
-            Operation,
+        wc::SendOpcode,
+        wr::{
             Payload,
-            Remote,
-            SendRequest,
-            Sge, //
+            RemoteMemory,
+            SendWr,
+            Sge,
+            WrOpcode, //
         },
     },
     verbs::{
@@ -33,7 +33,7 @@ use crate::{
 /// What every slot has room for: the base, any body, and a short scatter list.
 type Head = [u8; wqe::SPEC_SGES];
 
-const BODY: usize = size_of::<wqe::Base>();
+const BODY: usize = size_of::<wqe::BaseHdr>();
 
 #[inline(always)]
 fn put<T: IntoBytes + Immutable>(head: &mut Head, offset: usize, value: &T) {
@@ -43,23 +43,23 @@ fn put<T: IntoBytes + Immutable>(head: &mut Head, offset: usize, value: &T) {
 #[inline(always)]
 fn sge(piece: &Sge) -> wqe::Sge {
     wqe::Sge {
-        va: piece.address().into(),
+        va: piece.addr().into(),
         len: piece.len().into(),
-        key: piece.key().into(),
+        lkey: piece.lkey().into(),
     }
 }
 
 /// A cleared slot, and the base that goes into it last.
-struct Slot<'a> {
+struct Wqe<'a> {
     head: &'a mut Head,
     tail: &'a mut [u8],
     /// Whether any request of the queue has written past its head. Until then all tails are clear.
     tails_used: &'a mut bool,
-    base: wqe::Base,
+    base: wqe::BaseHdr,
     flags: u16,
 }
 
-impl<'a> Slot<'a> {
+impl<'a> Wqe<'a> {
     #[inline(always)]
     fn new(bytes: &'a mut [u8], id: u16, tails_used: &'a mut bool) -> Result<Self> {
         let (head, tail): (&mut Head, _) = bytes.split_first_chunk_mut().ok_or(EIO)?;
@@ -67,8 +67,8 @@ impl<'a> Slot<'a> {
         if *tails_used {
             tail.fill(0);
         }
-        let base = wqe::Base {
-            id: u64::from(id).into(),
+        let base = wqe::BaseHdr {
+            wqe_id: u64::from(id).into(),
             ..Default::default()
         };
         Ok(Self {
@@ -82,9 +82,9 @@ impl<'a> Slot<'a> {
 
     /// Returns the total length.
     #[inline(always)]
-    fn scatter(&mut self, list: &[Sge], max_sges: usize) -> Result<u32> {
+    fn scatter(&mut self, list: &[Sge], max_sge: usize) -> Result<u32> {
         const SECOND: usize = wqe::PAYLOAD + size_of::<wqe::Sge>();
-        self.base.sge_count_or_tag = list.len() as u8;
+        self.base.num_sge_key = list.len() as u8;
         let total = match list {
             [] => 0,
             [only] => {
@@ -96,7 +96,7 @@ impl<'a> Slot<'a> {
                 put(self.head, SECOND, &sge(second));
                 u64::from(first.len()) + u64::from(second.len())
             }
-            _ if list.len() > max_sges => return Err(EINVAL),
+            _ if list.len() > max_sge => return Err(EINVAL),
             _ => {
                 self.flags |= flags::SPEC32;
                 *self.tails_used = true;
@@ -110,11 +110,11 @@ impl<'a> Slot<'a> {
 
     /// Returns the total length.
     #[inline(always)]
-    fn payload(&mut self, payload: Payload<'_>, max_sges: usize) -> Result<u32> {
+    fn payload(&mut self, payload: Payload<'_>, max_sge: usize) -> Result<u32> {
         match payload {
-            Payload::Scattered(list) => self.scatter(list, max_sges),
+            Payload::SgList(list) => self.scatter(list, max_sge),
             Payload::Inline(pieces) => {
-                self.flags |= flags::INLINE;
+                self.flags |= flags::INL;
                 *self.tails_used = true;
                 inline(
                     self.head,
@@ -174,17 +174,17 @@ pub(super) fn receive(
     bytes: &mut [u8],
     id: u16,
     list: &[Sge],
-    max_sges: usize,
+    max_sge: usize,
     tails_used: &mut bool,
 ) -> Result<u32> {
     // A card that is not done with a slot says so in it.
-    let (old, _) = wqe::Base::ref_from_prefix(bytes).map_err(|_| EIO)?;
+    let (old, _) = wqe::BaseHdr::ref_from_prefix(bytes).map_err(|_| EIO)?;
     if old.flags.get() & flags::FENCE != 0 {
         return Err(EAGAIN);
     }
-    let mut slot = Slot::new(bytes, id, tails_used)?;
-    let len = slot.scatter(list, max_sges)?;
-    slot.base.immediate_or_key = len.into();
+    let mut slot = Wqe::new(bytes, id, tails_used)?;
+    let len = slot.scatter(list, max_sge)?;
+    slot.base.imm_data_key = len.into();
     slot.finish();
     Ok(len)
 }
@@ -193,12 +193,12 @@ pub(super) fn receive(
 pub(super) struct Encoder {
     codes: [u8; Op::ALL.len()],
     version: u8,
-    max_sges: usize,
-    signal_all: bool,
+    max_sge: usize,
+    sq_sig_all: bool,
 }
 
 /// What the completion of a send request needs.
-pub(super) struct Encoded {
+pub(super) struct EncodedWr {
     pub(super) opcode: SendOpcode,
     pub(super) len: u32,
     pub(super) signaled: bool,
@@ -207,12 +207,12 @@ pub(super) struct Encoded {
 }
 
 impl Encoder {
-    pub(super) fn new(version: u8, format: wqe::Format, signal_all: bool) -> Self {
+    pub(super) fn new(version: u8, format: wqe::Format, sq_sig_all: bool) -> Self {
         Self {
             codes: Op::ALL.map(|op| op.code(version)),
             version,
-            max_sges: format.max_sges() as usize,
-            signal_all,
+            max_sge: format.max_sge() as usize,
+            sq_sig_all,
         }
     }
 
@@ -221,29 +221,29 @@ impl Encoder {
         &self,
         bytes: &mut [u8],
         id: u16,
-        request: &SendRequest<'_, Device>,
+        request: &SendWr<'_, Device>,
         tails_used: &mut bool,
-    ) -> Result<Encoded> {
-        let mut slot = Slot::new(bytes, id, tails_used)?;
-        let signaled = self.signal_all || request.is_signaled();
-        slot.flags = flag(flags::SIGNALED, signaled)
+    ) -> Result<EncodedWr> {
+        let mut slot = Wqe::new(bytes, id, tails_used)?;
+        let signaled = self.sq_sig_all || request.is_signaled();
+        slot.flags = flag(flags::SIG, signaled)
             | flag(flags::FENCE, request.is_fenced())
-            | flag(flags::SOLICITED, request.is_solicited());
+            | flag(flags::SOL, request.is_solicited());
         let refuse = |refused: bool| if refused { Err(EINVAL) } else { Ok(()) };
         let only_for_messages = || refuse(request.is_solicited() || request.is_inline());
         let mut sequenced = true;
 
-        let (op, opcode, len) = match request.operation()? {
-            Operation::Send(immediate) => {
+        let (op, opcode, len) = match request.opcode()? {
+            WrOpcode::Send(immediate) => {
                 self.message(&mut slot, request, immediate, Default::default())?
             }
-            Operation::SendWithInvalidate(key) => {
+            WrOpcode::SendWithInv(key) => {
                 let (_, opcode, len) =
                     self.message(&mut slot, request, None, Default::default())?;
-                slot.base.immediate_or_key = key.into();
-                (Op::SendWithInvalidate, opcode, len)
+                slot.base.imm_data_key = key.into();
+                (Op::SendInv, opcode, len)
             }
-            Operation::Datagram {
+            WrOpcode::UdSend {
                 ah,
                 qpn,
                 qkey,
@@ -258,66 +258,62 @@ impl Encoder {
                 };
                 self.message(&mut slot, request, immediate, body)?
             }
-            Operation::Write(remote, None) => {
+            WrOpcode::RdmaWrite(remote, None) => {
                 refuse(request.is_solicited())?;
                 (
-                    Op::Write,
-                    SendOpcode::Write,
+                    Op::RdmaWrite,
+                    SendOpcode::RdmaWrite,
                     self.rdma(&mut slot, request, remote)?,
                 )
             }
-            Operation::Write(remote, Some(immediate)) => {
-                slot.base.immediate_or_key = be::U32::from_bytes(immediate);
+            WrOpcode::RdmaWrite(remote, Some(immediate)) => {
+                slot.base.imm_data_key = be::U32::from_bytes(immediate);
                 (
-                    Op::WriteWithImmediate,
-                    SendOpcode::Write,
+                    Op::RdmaWriteImm,
+                    SendOpcode::RdmaWrite,
                     self.rdma(&mut slot, request, remote)?,
                 )
             }
-            Operation::Read(remote) => {
+            WrOpcode::RdmaRead(remote) => {
                 only_for_messages()?;
                 (
-                    Op::Read,
-                    SendOpcode::Read,
+                    Op::RdmaRead,
+                    SendOpcode::RdmaRead,
                     self.rdma(&mut slot, request, remote)?,
                 )
             }
-            Operation::CompareAndSwap {
+            WrOpcode::AtomicCmpAndSwp {
                 remote,
                 compare,
                 swap,
             } => {
                 only_for_messages()?;
                 let len = self.atomic(&mut slot, request, remote, swap, compare)?;
-                (Op::CompareAndSwap, SendOpcode::CompareAndSwap, len)
+                (Op::AtomicCs, SendOpcode::CompSwap, len)
             }
-            Operation::FetchAndAdd(remote, add) => {
+            WrOpcode::AtomicFetchAndAdd(remote, add) => {
                 only_for_messages()?;
                 let len = self.atomic(&mut slot, request, remote, add, 0)?;
-                (Op::FetchAndAdd, SendOpcode::FetchAndAdd, len)
+                (Op::AtomicFa, SendOpcode::FetchAdd, len)
             }
-            Operation::Register(registration) => {
+            WrOpcode::RegMr(registration) => {
                 only_for_messages()?;
                 sequenced = false;
-                put(
-                    slot.head,
-                    BODY,
-                    &registration.region.registration(&registration)?,
-                );
-                slot.base.immediate_or_key = registration.local_key.into();
-                slot.base.sge_count_or_tag = registration.key as u8;
-                (Op::Register, SendOpcode::Register, 0)
+                put(slot.head, BODY, &registration.mr.reg_wqe(&registration)?);
+                slot.base.imm_data_key = registration.lkey.into();
+                slot.base.num_sge_key = registration.key as u8;
+                (Op::RegMr, SendOpcode::RegMr, 0)
             }
-            Operation::Invalidate(key) => {
+            WrOpcode::LocalInv(key) => {
                 only_for_messages()?;
                 sequenced = false;
-                slot.base.immediate_or_key = key.into();
-                (Op::Invalidate, SendOpcode::Invalidate, 0)
+                slot.base.imm_data_key = key.into();
+                (Op::LocalInv, SendOpcode::LocalInv, 0)
             }
         };
         slot.base.op = self.codes[op as usize];
         slot.finish();
-        Ok(Encoded {
+        Ok(EncodedWr {
             opcode,
             len,
             signaled,
@@ -328,17 +324,17 @@ impl Encoder {
     #[inline(always)]
     fn message(
         &self,
-        slot: &mut Slot<'_>,
-        request: &SendRequest<'_, Device>,
+        slot: &mut Wqe<'_>,
+        request: &SendWr<'_, Device>,
         immediate: Option<[u8; 4]>,
         mut body: wqe::Send,
     ) -> Result<(Op, SendOpcode, u32)> {
-        let len = slot.payload(request.payload()?, self.max_sges)?;
+        let len = slot.payload(request.payload()?, self.max_sge)?;
         body.length = len.into();
         put(slot.head, BODY, &body);
-        slot.base.immediate_or_key = be::U32::from_bytes(immediate.unwrap_or_default());
+        slot.base.imm_data_key = be::U32::from_bytes(immediate.unwrap_or_default());
         let op = if immediate.is_some() {
-            Op::SendWithImmediate
+            Op::SendImm
         } else {
             Op::Send
         };
@@ -348,14 +344,14 @@ impl Encoder {
     #[inline(always)]
     fn rdma(
         &self,
-        slot: &mut Slot<'_>,
-        request: &SendRequest<'_, Device>,
-        remote: Remote,
+        slot: &mut Wqe<'_>,
+        request: &SendWr<'_, Device>,
+        remote: RemoteMemory,
     ) -> Result<u32> {
-        let len = slot.payload(request.payload()?, self.max_sges)?;
+        let len = slot.payload(request.payload()?, self.max_sge)?;
         let body = wqe::Rdma {
-            remote_va: remote.address.into(),
-            remote_key: remote.key.into(),
+            remote_va: remote.remote_addr.into(),
+            remote_rkey: remote.rkey.into(),
             length: len.into(),
         };
         put(slot.head, BODY, &body);
@@ -365,20 +361,20 @@ impl Encoder {
     #[inline(always)]
     fn atomic(
         &self,
-        slot: &mut Slot<'_>,
-        request: &SendRequest<'_, Device>,
-        remote: Remote,
+        slot: &mut Wqe<'_>,
+        request: &SendWr<'_, Device>,
+        remote: RemoteMemory,
         swap_or_add: u64,
         compare: u64,
     ) -> Result<u32> {
         const RESULT: usize = BODY + size_of::<wqe::Atomic>();
         let result = match request.payload()? {
-            Payload::Scattered([result]) if result.len() as usize == size_of::<u64>() => result,
+            Payload::SgList([result]) if result.len() as usize == size_of::<u64>() => result,
             _ => return Err(EINVAL),
         };
         let body = wqe::Atomic {
-            remote_va: remote.address.into(),
-            remote_key: remote.key.into(),
+            remote_va: remote.remote_addr.into(),
+            remote_rkey: remote.rkey.into(),
             swap_or_add: swap_or_add.into(),
             compare: compare.into(),
         };
@@ -388,22 +384,19 @@ impl Encoder {
             put(
                 slot.head,
                 RESULT,
-                &wqe::AtomicResultV1 {
-                    reserved: [0; _],
-                    sge,
-                },
+                &wqe::AtomicResultV1 { rsvd: [0; _], sge },
             );
         } else {
             put(
                 slot.head,
                 RESULT,
                 &wqe::AtomicResultV2 {
-                    key: sge.key,
+                    lkey: sge.lkey,
                     va: sge.va,
                 },
             );
         }
-        slot.base.sge_count_or_tag = 1;
+        slot.base.num_sge_key = 1;
         Ok(result.len())
     }
 }

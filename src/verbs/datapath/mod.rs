@@ -3,31 +3,27 @@
 //! The data path of kernel users: posting, polling and flushing. Nothing here allocates or sleeps
 //! once a queue exists.
 //!
-//! The card does not flush a failed queue. It says that the queue has stopped, and the poller then
+//! The card does not flush a failed queue. It says that the queue has stopped, and `poll_cq` then
 //! completes what is left, once it has taken all that the card wrote before.
 //!
 //! # Locks
 //!
-//! A poller's lock, then a send or a receive queue's. Both keep interrupts off. Posting takes only
+//! A CQ's lock, then a send or a receive queue's. Both keep interrupts off. Posting takes only
 //! the second, unless the queue has stopped.
 
+mod cq;
+mod cq_handler;
 mod encode;
-mod members;
-mod notifier;
-mod poller;
-mod poster;
+mod qp;
+mod qp_table;
 mod queue;
-mod receive;
+mod recv;
 mod send;
+mod work_queues;
 
-pub(super) use notifier::Notifier;
-pub(super) use poller::Poller;
-pub(super) use poster::Poster;
-
-use queue::{
-    empty_slots,
-    status,
-    Phase,
-    Unexpected,
-    FLUSHED, //
+pub(super) use cq::KernelCq;
+pub(super) use cq_handler::CqHandler;
+pub(super) use qp::{
+    KernelQp,
+    WorkQueue, //
 };

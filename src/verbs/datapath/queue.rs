@@ -7,7 +7,7 @@ use kernel::prelude::*;
 use crate::{
     fw::cqe,
     hw::Ring,
-    rdma::completion::Status, //
+    rdma::wc::WcStatus, //
 };
 
 /// Where a work queue is in its life.
@@ -38,24 +38,24 @@ impl Phase {
 /// A completion that does not fit what was posted, and why.
 pub(super) struct Unexpected(pub(super) &'static str);
 
-pub(super) const FLUSHED: u32 = cqe::Status::Flushed as u32;
+pub(super) const FLUSHED: u32 = cqe::CqeStatus::WqeFlushedErr as u32;
 
-pub(super) fn status(raw: u32) -> Status {
-    use cqe::Status as Card;
-    match Card::from_raw(raw) {
-        Some(Card::LocalLength) => Status::LocalLength,
-        Some(Card::LocalOperation | Card::LocalScatterList) => Status::LocalOperation,
-        Some(Card::LocalProtection) => Status::LocalProtection,
-        Some(Card::Flushed) => Status::Flushed,
-        Some(Card::MemoryManagement) => Status::WindowBind,
-        Some(Card::BadResponse) => Status::BadResponse,
-        Some(Card::LocalAccess) => Status::LocalAccess,
-        Some(Card::RemoteInvalidRequest) => Status::RemoteInvalidRequest,
-        Some(Card::RemoteAccess) => Status::RemoteAccess,
-        Some(Card::RemoteOperation) => Status::RemoteOperation,
-        Some(Card::RetriesExceeded) => Status::RetriesExceeded,
-        Some(Card::RnrRetriesExceeded) => Status::RnrRetriesExceeded,
-        Some(Card::XrcViolation) | None => Status::General,
+pub(super) fn status(raw: u32) -> WcStatus {
+    use cqe::CqeStatus;
+    match CqeStatus::from_raw(raw) {
+        Some(CqeStatus::LocalLenErr) => WcStatus::LocLenErr,
+        Some(CqeStatus::LocalQpOperErr | CqeStatus::LocalSglInvErr) => WcStatus::LocQpOpErr,
+        Some(CqeStatus::LocalProtErr) => WcStatus::LocProtErr,
+        Some(CqeStatus::WqeFlushedErr) => WcStatus::WrFlushErr,
+        Some(CqeStatus::MemMgmtOperErr) => WcStatus::MwBindErr,
+        Some(CqeStatus::BadRespErr) => WcStatus::BadRespErr,
+        Some(CqeStatus::LocalAccErr) => WcStatus::LocAccessErr,
+        Some(CqeStatus::RemoteInvReqErr) => WcStatus::RemInvReqErr,
+        Some(CqeStatus::RemoteAccErr) => WcStatus::RemAccessErr,
+        Some(CqeStatus::RemoteOperErr) => WcStatus::RemOpErr,
+        Some(CqeStatus::RetryExceeded) => WcStatus::RetryExcErr,
+        Some(CqeStatus::RnrRetryExceeded) => WcStatus::RnrRetryExcErr,
+        Some(CqeStatus::XrcVioErr) | None => WcStatus::GeneralErr,
     }
 }
 

@@ -6,9 +6,12 @@ use kernel::prelude::*;
 
 use super::{
     encode::Encoder,
-    Phase,
-    Unexpected,
-    FLUSHED, //
+    queue::{
+        self,
+        Phase,
+        Unexpected,
+        FLUSHED, //
+    },
 };
 use crate::{
     fw::{
@@ -16,22 +19,22 @@ use crate::{
         doorbell, //
     },
     hw::{
-        Bell,
+        Doorbell,
         Ring, //
     },
     rdma::{
-        completion::{
-            Completions,
+        wc::{
             SendOpcode,
-            Status, //
+            WcArray,
+            WcStatus, //
         },
-        request::{
-            RequestId,
-            SendRequest,
-            SendRequests, //
+        wr::{
+            SendWr,
+            SendWrList,
+            WrId, //
         },
     },
-    verbs::Device,
+    verbs::Device, //
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,8 +47,8 @@ enum Progress {
     Failed,
 }
 
-struct Request {
-    id: RequestId,
+struct PostedSend {
+    id: WrId,
     /// The length, or after a failure the card's status.
     detail: u32,
     opcode: SendOpcode,
@@ -56,10 +59,10 @@ struct Request {
 pub(super) struct SendQueue {
     ring: Ring,
     tails_used: bool,
-    bell: Bell,
+    doorbell: Doorbell,
     encoder: Encoder,
     /// By slot. Those from `consumer` up to `producer` are filled.
-    requests: KVVec<Option<Request>>,
+    posted: KVVec<Option<PostedSend>>,
     producer: u16,
     consumer: u16,
     /// The sequence numbers of the last message posted and of the last one that has ended. Only as
@@ -70,12 +73,12 @@ pub(super) struct SendQueue {
 }
 
 impl SendQueue {
-    pub(super) fn new(ring: Ring, bell: Bell, encoder: Encoder) -> Result<Self> {
+    pub(super) fn new(ring: Ring, doorbell: Doorbell, encoder: Encoder) -> Result<Self> {
         Ok(Self {
-            requests: super::empty_slots(&ring)?,
+            posted: queue::empty_slots(&ring)?,
             ring,
             tails_used: false,
-            bell,
+            doorbell,
             encoder,
             producer: 0,
             consumer: 0,
@@ -87,7 +90,7 @@ impl SendQueue {
 
     /// Forgets all requests, as the card has.
     pub(super) fn reset(&mut self) {
-        self.requests.fill_with(|| None);
+        self.posted.fill_with(|| None);
         (
             self.producer,
             self.consumer,
@@ -99,24 +102,25 @@ impl SendQueue {
 
     /// Returns how many requests it took, and why it took no more.
     #[inline(always)]
-    pub(super) fn post(&mut self, requests: &mut SendRequests<'_, Device>) -> (u16, Result) {
+    pub(super) fn post(&mut self, wrs: &mut SendWrList<'_, Device>) -> (u16, Result) {
         if self.phase == Phase::Closed {
             return (0, Err(EINVAL));
         }
         let first = self.producer;
-        let result = requests.try_for_each(|request| self.push(request));
+        let result = wrs.try_for_each(|request| self.push(request));
         if self.producer != first {
-            self.bell.ring(doorbell::Ring::Index, self.producer);
+            self.doorbell
+                .ring(doorbell::DbellRing::Index, self.producer);
         }
         (self.ring.geometry().distance(first, self.producer), result)
     }
 
     #[inline(always)]
-    fn push(&mut self, request: SendRequest<'_, Device>) -> Result {
+    fn push(&mut self, request: SendWr<'_, Device>) -> Result {
         let index = self.producer;
         let next = self.ring.geometry().next(index);
         let record = self
-            .requests
+            .posted
             .get_mut(usize::from(index))
             .filter(|_| next != self.consumer)
             .ok_or(ENOMEM)?;
@@ -126,8 +130,8 @@ impl SendQueue {
             &request,
             &mut self.tails_used,
         )?;
-        *record = Some(Request {
-            id: request.into_id(),
+        *record = Some(PostedSend {
+            id: request.into_wr_id(),
             detail: encoded.len,
             opcode: encoded.opcode,
             signaled: encoded.signaled,
@@ -144,12 +148,12 @@ impl SendQueue {
 
     /// Ends all messages up to the entry's sequence number. A failure is that of the last.
     #[inline(always)]
-    pub(super) fn end_sequence(&mut self, entry: &Cqe) -> Result<(), Unexpected> {
+    pub(super) fn complete_msn(&mut self, entry: &Cqe) -> Result<(), Unexpected> {
         if self.phase == Phase::Flushing {
             return Ok(());
         }
         let geometry = self.ring.geometry();
-        let msn = entry.send().msn.get() as u16;
+        let msn = entry.send().msg_msn.get() as u16;
         let mut left = geometry.distance(self.ended_msn, msn);
         if left == 0 || left > geometry.distance(self.ended_msn, self.posted_msn) {
             return Err(Unexpected("its sequence number is not in flight"));
@@ -157,7 +161,7 @@ impl SendQueue {
         self.ended_msn = msn;
 
         let mut index = self.consumer;
-        while let Some(Some(request)) = self.requests.get_mut(usize::from(index)) {
+        while let Some(Some(request)) = self.posted.get_mut(usize::from(index)) {
             if request.progress == Progress::AwaitsPeer {
                 left -= 1;
                 if left == 0 {
@@ -173,13 +177,13 @@ impl SendQueue {
 
     /// Ends the one request that the entry names, or notes that the queue has stopped.
     #[inline(always)]
-    pub(super) fn end_local(&mut self, entry: &Cqe) -> Result<(), Unexpected> {
+    pub(super) fn complete_npg(&mut self, entry: &Cqe) -> Result<(), Unexpected> {
         if entry.outcome() == Err(FLUSHED) || self.phase == Phase::Flushing {
             self.phase.stop();
             return Ok(());
         }
-        let index = entry.send().wqe_id.get() as u16 & self.ring.geometry().mask();
-        let Some(Some(request)) = self.requests.get_mut(usize::from(index)) else {
+        let index = entry.send().npg_wqe_id.get() as u16 & self.ring.geometry().mask();
+        let Some(Some(request)) = self.posted.get_mut(usize::from(index)) else {
             return Err(Unexpected("no such request is posted"));
         };
         match (request.progress, entry.outcome()) {
@@ -194,29 +198,29 @@ impl SendQueue {
     /// Reports the requests that have ended, in order; with `flush`, the others too. Returns whether
     /// it stopped for lack of room.
     #[inline(always)]
-    pub(super) fn report(&mut self, out: &mut Completions<'_>, flush: bool) -> bool {
-        let is_due = |request: &Request| {
+    pub(super) fn report(&mut self, wc: &mut WcArray<'_>, flush: bool) -> bool {
+        let is_due = |request: &PostedSend| {
             flush || matches!(request.progress, Progress::Done | Progress::Failed)
         };
-        while let Some(record) = self.requests.get_mut(usize::from(self.consumer)) {
+        while let Some(record) = self.posted.get_mut(usize::from(self.consumer)) {
             if !record.as_ref().is_some_and(is_due) {
                 break;
             }
-            let Some(request) = record.take_if(|_| !out.is_full()) else {
+            let Some(request) = record.take_if(|_| !wc.is_full()) else {
                 return true;
             };
             self.consumer = self.ring.geometry().next(self.consumer);
             match (request.progress, self.phase == Phase::Flushing) {
                 (Progress::Done, false) if request.signaled => {
-                    out.sent(request.id, request.opcode, request.detail)
+                    wc.push_send(request.id, request.opcode, request.detail)
                 }
                 (Progress::Done, false) => {}
                 (Progress::Failed, false) => {
-                    out.failed(request.id, super::status(request.detail), request.detail);
+                    wc.push_error(request.id, queue::status(request.detail), request.detail);
                     self.phase = Phase::Flushing;
                 }
                 _ => {
-                    out.failed(request.id, Status::Flushed, 0);
+                    wc.push_error(request.id, WcStatus::WrFlushErr, 0);
                     self.phase = Phase::Flushing;
                 }
             }
@@ -225,7 +229,7 @@ impl SendQueue {
     }
 }
 
-impl Request {
+impl PostedSend {
     #[inline(always)]
     fn end(&mut self, entry: &Cqe) {
         match entry.outcome() {

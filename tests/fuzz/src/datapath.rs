@@ -4,8 +4,8 @@
 
 #[path = "../../../src/verbs/datapath/queue.rs"]
 mod queue;
-#[path = "../../../src/verbs/datapath/receive.rs"]
-mod receive;
+#[path = "../../../src/verbs/datapath/recv.rs"]
+mod recv;
 #[path = "../../../src/verbs/datapath/send.rs"]
 mod send;
 
@@ -14,16 +14,16 @@ use std::iter::once;
 use arbitrary::Unstructured;
 use zerocopy::transmute;
 
-use self::queue::{empty_slots, status, Phase, Unexpected, FLUSHED};
+use self::queue::Phase;
 use crate::{
     fw::{
-        cqe::{Cqe, Kind},
+        cqe::{Cqe, CqeType},
         wqe::Format,
     },
-    hw::{Bell, Ring},
+    hw::{Doorbell, Ring},
     rdma::{
-        completion::{Completions, Message, Outcome},
-        request::{RequestId, SendRequest},
+        wc::{Outcome, RecvOpcode, WcArray},
+        wr::{SendWr, WrId},
     },
     verbs::Device,
 };
@@ -32,12 +32,12 @@ use crate::{
 mod encode {
     use crate::{
         prelude::Result,
-        rdma::{completion::SendOpcode, request::SendRequest},
+        rdma::{wc::SendOpcode, wr::SendWr},
     };
 
     pub(super) struct Encoder;
 
-    pub(super) struct Encoded {
+    pub(super) struct EncodedWr {
         pub(super) opcode: SendOpcode,
         pub(super) len: u32,
         pub(super) signaled: bool,
@@ -49,10 +49,10 @@ mod encode {
             &self,
             _: &mut [u8],
             _: u16,
-            new: &SendRequest<T>,
+            new: &SendWr<T>,
             _: &mut bool,
-        ) -> Result<Encoded> {
-            Ok(Encoded {
+        ) -> Result<EncodedWr> {
+            Ok(EncodedWr {
                 opcode: SendOpcode,
                 len: 0,
                 signaled: new.signaled,
@@ -74,7 +74,7 @@ mod encode {
 
 struct Qp {
     send: send::SendQueue,
-    receive: receive::ReceiveQueue,
+    receive: recv::RecvQueue,
     datagram: bool,
     /// Of each request that was taken: whether it is signalled, or how much room it has.
     sends: Vec<bool>,
@@ -86,8 +86,8 @@ struct Qp {
 impl Qp {
     fn new(ring: Ring, datagram: bool) -> Self {
         let format = Format::fitting(1, 0);
-        let mut send = send::SendQueue::new(ring, Bell, encode::Encoder).unwrap();
-        let mut receive = receive::ReceiveQueue::new(ring, Bell, format, datagram).unwrap();
+        let mut send = send::SendQueue::new(ring, Doorbell, encode::Encoder).unwrap();
+        let mut receive = recv::RecvQueue::new(ring, Doorbell, format, datagram).unwrap();
         (send.phase, receive.phase) = (Phase::Open, Phase::Open);
         Self {
             send,
@@ -101,9 +101,9 @@ impl Qp {
     }
 
     fn post_send(&mut self, signaled: bool, sequenced: bool) {
-        let request = SendRequest {
+        let request = SendWr {
             device: &Device,
-            id: RequestId(self.sends.len()),
+            id: WrId(self.sends.len()),
             signaled,
             sequenced,
         };
@@ -113,7 +113,7 @@ impl Qp {
     }
 
     fn post_receive(&mut self, room: u32) {
-        let (id, list) = (RequestId(self.receives.len()), [room]);
+        let (id, list) = (WrId(self.receives.len()), [room]);
         if self.receive.post(&mut once((id, Ok(&list[..])))).1.is_ok() {
             self.receives.push(room);
         }
@@ -122,24 +122,24 @@ impl Qp {
     /// As the poller does, with `room` for at least one completion.
     fn complete(&mut self, entry: &Cqe, room: usize) {
         let list = &mut self.received;
-        let _ = match entry.kind() {
-            Some(Kind::Receive) => self.receive.end(entry, &mut Completions { room, list }),
-            Some(Kind::SendSequence) => self.send.end_sequence(entry),
-            Some(Kind::SendLocal) => self.send.end_local(entry),
-            Some(Kind::Admin) | None => Ok(()),
+        let _ = match entry.cqe_type() {
+            Some(CqeType::Recv) => self.receive.complete(entry, &mut WcArray { room, list }),
+            Some(CqeType::SendMsn) => self.send.complete_msn(entry),
+            Some(CqeType::SendNpg) => self.send.complete_npg(entry),
+            Some(CqeType::Admin) | None => Ok(()),
         };
         let list = &mut self.sent;
-        self.send.report(&mut Completions { room, list }, false);
+        self.send.report(&mut WcArray { room, list }, false);
     }
 
     fn flush(&mut self, room: usize) {
         if self.send.phase.has_stopped() {
             let list = &mut self.sent;
-            self.send.report(&mut Completions { room, list }, true);
+            self.send.report(&mut WcArray { room, list }, true);
         }
         if self.receive.phase.has_stopped() {
             let list = &mut self.received;
-            self.receive.flush(&mut Completions { room, list });
+            self.receive.flush(&mut WcArray { room, list });
         }
     }
 
@@ -181,8 +181,8 @@ impl Qp {
             .eq(0..self.receives.len()));
         for ((_, outcome), &room) in self.received.iter().zip(&self.receives) {
             if let Outcome::Received(received) = outcome {
-                let in_buffer = !matches!(received.message, Message::WriteWithImmediate(_));
-                assert!(received.len <= room || !in_buffer && !self.datagram);
+                let in_buffer = !matches!(received.opcode, RecvOpcode::RdmaWriteWithImm(_));
+                assert!(received.byte_len <= room || !in_buffer && !self.datagram);
             }
         }
     }
@@ -193,7 +193,7 @@ fn plausible(input: &mut Unstructured) -> arbitrary::Result<Cqe> {
     let [number, op, value] = input.arbitrary::<[u8; 3]>()?;
     let mut body = [0; 24];
     (body[0], body[7], body[8], body[16]) = (number, number, op, number);
-    let kind = *input.choose(&[Kind::Receive, Kind::SendSequence, Kind::SendLocal])?;
+    let kind = *input.choose(&[CqeType::Recv, CqeType::SendMsn, CqeType::SendNpg])?;
     let outcome = match input.ratio(1, 8)? {
         true => Err(value.into()),
         false => Ok(value.into()),

@@ -9,8 +9,7 @@ use zerocopy::FromBytes;
 use crate::{
     fw::{
         cqe::Cqe,
-        eqe::Eqe,
-        identity::{EngineIds, Identity, QueueType},
+        identity::{Identity, QueueType, UdmaIds},
         stats::BUFFER_SIZE,
         wqe::Format,
     },
@@ -30,41 +29,30 @@ pub fn identity(data: &[u8]) {
         return;
     };
     for ids in [&limits.aqs, &limits.eqs] {
-        assert!(!ids.is_empty() && ids.end <= Cqe::NO_QUEUE);
+        assert!(!ids.is_empty() && ids.end <= Cqe::NO_QID);
     }
-    check_ids(&limits.qps, &identity.sq);
-    check_ids(&limits.cqs, &identity.cq);
+    check_ids(&limits.qps, &identity.sq_qtype);
+    check_ids(&limits.cqs, &identity.cq_qtype);
     let largest = Format {
-        stride_log2: identity.max_stride_log2,
+        stride_log2: identity.max_stride,
         spec: 0,
-        express: false,
+        expdb: false,
     };
-    assert!(largest.max_sges() > 0 && largest.max_inline() > 0);
+    assert!(largest.max_sge() > 0 && largest.max_inline() > 0);
 }
 
-fn check_ids(ids: &EngineIds, offered: &QueueType) {
-    let count = ids.per_engine();
+fn check_ids(ids: &UdmaIds, offered: &QueueType) {
+    let count = ids.per_udma();
     assert!(count >= 2, "QPs 0 and 1 are both on the first engine");
     let mut places = vec![0, 1, count / 2, count - 1];
     places.dedup();
     let mut seen = HashSet::new();
-    for engine in 0..ids.engines() {
+    for udma in 0..ids.udma_count() {
         for &nth in &places {
-            let id = ids.id(engine, nth);
-            assert!(id < Cqe::NO_QUEUE && id - offered.base.get() < offered.count.get());
+            let id = ids.id(udma, nth);
+            assert!(id < Cqe::NO_QID && id - offered.qid_base.get() < offered.qid_count.get());
             assert!(seen.insert(id));
         }
-    }
-}
-
-/// An event that is understood has no bit that was not.
-pub fn events(data: &[u8]) {
-    let Ok((entry, _)) = Eqe::read_from_prefix(data) else {
-        return;
-    };
-    if let Some(event) = entry.event() {
-        let color = entry.word.get() & 1 != 0;
-        assert_eq!(Eqe::new(event, entry.queue_id(), color), entry);
     }
 }
 

@@ -25,7 +25,7 @@ mod stand_ins;
 
 use containers::{prelude, rbtree, xarray};
 pub use datapath::completions;
-pub use layouts::{descriptors, events, identity};
+pub use layouts::{descriptors, identity};
 use stand_ins::{hw, rdma, verbs};
 
 #[cfg(test)]
@@ -53,11 +53,6 @@ mod tests {
     #[test]
     fn descriptors() {
         replay("descriptors", super::descriptors, 4096);
-    }
-
-    #[test]
-    fn events() {
-        replay("events", super::events, 4);
     }
 
     #[test]

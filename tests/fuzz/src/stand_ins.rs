@@ -5,10 +5,10 @@
 pub(crate) mod hw {
     use crate::{fw::doorbell, prelude::Result};
 
-    pub(crate) struct Bell;
+    pub(crate) struct Doorbell;
 
-    impl Bell {
-        pub(crate) fn ring(&self, _: doorbell::Ring, _index: u16) {}
+    impl Doorbell {
+        pub(crate) fn ring(&self, _: doorbell::DbellRing, _index: u16) {}
     }
 
     /// Its own geometry, and no memory.
@@ -44,103 +44,103 @@ pub(crate) mod verbs {
 }
 
 pub(crate) mod rdma {
-    pub(crate) mod request {
+    pub(crate) mod wr {
         use crate::prelude::Result;
 
-        pub(crate) struct RequestId(pub(crate) usize);
+        pub(crate) struct WrId(pub(crate) usize);
         /// Its length.
         pub(crate) type Sge = u32;
-        pub(crate) type ReceiveRequests<'a> = std::iter::Once<(RequestId, Result<&'a [Sge]>)>;
-        pub(crate) type SendRequests<'a, T> = std::iter::Once<SendRequest<'a, T>>;
+        pub(crate) type RecvWrList<'a> = std::iter::Once<(WrId, Result<&'a [Sge]>)>;
+        pub(crate) type SendWrList<'a, T> = std::iter::Once<SendWr<'a, T>>;
 
-        pub(crate) struct SendRequest<'a, T> {
+        pub(crate) struct SendWr<'a, T> {
             pub(crate) device: &'a T,
-            pub(crate) id: RequestId,
+            pub(crate) id: WrId,
             pub(crate) signaled: bool,
             pub(crate) sequenced: bool,
         }
 
-        impl<T> SendRequest<'_, T> {
-            pub(crate) fn into_id(self) -> RequestId {
+        impl<T> SendWr<'_, T> {
+            pub(crate) fn into_wr_id(self) -> WrId {
                 self.id
             }
         }
     }
 
-    pub(crate) mod completion {
-        use super::request::RequestId;
+    pub(crate) mod wc {
+        use super::wr::WrId;
 
-        pub(crate) enum Status {
-            LocalLength,
-            LocalOperation,
-            LocalProtection,
-            Flushed,
-            WindowBind,
-            BadResponse,
-            LocalAccess,
-            RemoteInvalidRequest,
-            RemoteAccess,
-            RemoteOperation,
-            RetriesExceeded,
-            RnrRetriesExceeded,
-            General,
+        pub(crate) enum WcStatus {
+            LocLenErr,
+            LocQpOpErr,
+            LocProtErr,
+            WrFlushErr,
+            MwBindErr,
+            BadRespErr,
+            LocAccessErr,
+            RemInvReqErr,
+            RemAccessErr,
+            RemOpErr,
+            RetryExcErr,
+            RnrRetryExcErr,
+            GeneralErr,
         }
 
         #[derive(Clone, Copy)]
         pub(crate) struct SendOpcode;
 
-        pub(crate) enum Message {
+        pub(crate) enum RecvOpcode {
             Send,
-            SendWithImmediate([u8; 4]),
-            SendWithInvalidate(u32),
-            WriteWithImmediate([u8; 4]),
+            SendWithImm([u8; 4]),
+            SendWithInv(u32),
+            RdmaWriteWithImm([u8; 4]),
         }
 
-        pub(crate) struct Origin {
-            pub(crate) mac: [u8; 6],
+        pub(crate) struct UdSource {
+            pub(crate) smac: [u8; 6],
             pub(crate) ipv4: bool,
-            pub(crate) tagged: bool,
+            pub(crate) with_vlan: bool,
             pub(crate) vlan_id: u16,
-            pub(crate) priority: u8,
+            pub(crate) sl: u8,
         }
 
-        pub(crate) struct Received {
-            pub(crate) message: Message,
-            pub(crate) len: u32,
-            pub(crate) source_qpn: u32,
-            pub(crate) origin: Option<Origin>,
+        pub(crate) struct RecvWc {
+            pub(crate) opcode: RecvOpcode,
+            pub(crate) byte_len: u32,
+            pub(crate) src_qp: u32,
+            pub(crate) ud: Option<UdSource>,
         }
 
         pub(crate) enum Outcome {
             Failed,
             Sent,
-            Received(Received),
+            Received(RecvWc),
         }
 
-        pub(crate) struct Completions<'a> {
+        pub(crate) struct WcArray<'a> {
             pub(crate) room: usize,
             pub(crate) list: &'a mut Vec<(usize, Outcome)>,
         }
 
-        impl Completions<'_> {
+        impl WcArray<'_> {
             pub(crate) fn is_full(&self) -> bool {
                 self.room == 0
             }
 
-            fn push(&mut self, id: RequestId, outcome: Outcome) {
+            fn push(&mut self, id: WrId, outcome: Outcome) {
                 self.room = self.room.checked_sub(1).expect("a completion is lost");
                 self.list.push((id.0, outcome));
             }
 
-            pub(crate) fn failed(&mut self, id: RequestId, _: Status, _: u32) {
+            pub(crate) fn push_error(&mut self, id: WrId, _: WcStatus, _: u32) {
                 self.push(id, Outcome::Failed);
             }
 
-            pub(crate) fn sent(&mut self, id: RequestId, _: SendOpcode, _: u32) {
+            pub(crate) fn push_send(&mut self, id: WrId, _: SendOpcode, _: u32) {
                 self.push(id, Outcome::Sent);
             }
 
-            pub(crate) fn received(&mut self, id: RequestId, received: Received) {
+            pub(crate) fn push_recv(&mut self, id: WrId, received: RecvWc) {
                 self.push(id, Outcome::Received(received));
             }
         }

@@ -28,9 +28,8 @@ def test_one_request_asks_about_each_qp_at_most_once(device, verbs, model, netli
     names = len(model.table("port"))
     assert cost(model, netlink.ask_port) == (1, by_driver(rust=0, c=16 * names))
     assert cost(model, netlink.ask_sets) == (0, 16)
-    port, qps = cost(model, lambda: port_files(device))
-    assert qps == by_driver(rust=0, c=16 * names)
-    assert port <= names
+    # test_lifespan.py has the commands for the port.
+    assert cost(model, lambda: port_files(device))[1] == by_driver(rust=0, c=16 * names)
 
 
 @rust_only

@@ -73,7 +73,7 @@ def admin(device):
 
 
 def test_admin_commands_failures_and_timeouts(driver, device, verbs, model, kernel_log):
-    kernel_log.allow("counters|CreateMr")
+    kernel_log.allow("counters|CREATE_MR")
     driver.mark_changed()
     before = admin(device)
     model.clear_activity()

@@ -133,7 +133,7 @@ def test_slow_statistics_do_not_stop_a_card_with_one_admin_queue(
 
 
 def test_a_caller_that_may_not_sleep_fails_alone(own_device, model, kernel_log):
-    kernel_log.allow("gave up waiting for CreateAh")
+    kernel_log.allow("gave up waiting for CREATE_AH")
     model.fault("create_ah", "delay", ms=3000, skip=1, count=1)
     assert errno_of(kverbs, own_device, "atomic_ah") == ETIMEDOUT
     kverbs(own_device, "atomic_ah", 3)
@@ -142,7 +142,7 @@ def test_a_caller_that_may_not_sleep_fails_alone(own_device, model, kernel_log):
 
 @pytest.mark.long
 def test_its_command_still_stops_the_device_if_it_is_never_answered(driver, model, kernel_log):
-    kernel_log.allow("CreateAh")
+    kernel_log.allow("CREATE_AH")
     device = driver.reload({"admin_timeout_ms": 3000, "recover": 0})
     model.fault("create_ah", "drop", skip=1, count=1)
     assert errno_of(kverbs, device, "atomic_ah") == ETIMEDOUT
@@ -158,7 +158,7 @@ def test_flushes_do_not_wait_for_memory(device):
     switch.write_text("1")
     kverbs(device, "drain")
     switch.write_text("0")
-    own = [line for line in (tracing / "trace").read_text().splitlines() if "Notifier" in line]
+    own = [line for line in (tracing / "trace").read_text().splitlines() if "CqHandler" in line]
     assert own and all("workqueue=ionic_rdma_rs " in line for line in own)
     assert "kworker/R-ionic_rdma_rs" in sh("ps -e -o comm:40")
 

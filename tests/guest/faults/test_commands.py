@@ -45,10 +45,6 @@ def live_until(context, opcode, at_opcode):
         assert reached
 
 
-def in_log(opcode):
-    return opcode.title().replace("_", "")
-
-
 @pytest.mark.parametrize(
     ("opcode", "skip"), [*((opcode, 0) for opcode in OTHERS + DESTROY_MEMORY), ("create_cq", 1)]
 )
@@ -60,7 +56,7 @@ def test_a_refusal_changes_nothing(device, context, model, kernel_log, opcode, s
         assert (model.objects(), pinned_pages()) == before
         return context.run(command)
 
-    kernel_log.allow(f"refused {in_log(opcode)}")
+    kernel_log.allow(f"refused {opcode.upper()}")
     failures = device_counter(device, "admin_failures")
     live_until(context, opcode, refuse)
     assert device_counter(device, "admin_failures") == failures + 1
@@ -69,7 +65,7 @@ def test_a_refusal_changes_nothing(device, context, model, kernel_log, opcode, s
 
 
 def test_an_address_handle_that_the_card_keeps_is_not_reused(own_device, model, kernel_log):
-    kernel_log.allow("refused DestroyAh")
+    kernel_log.allow("refused DESTROY_AH")
     model.fault("destroy_ah", "fail", count=1)
     with open_context(own_device) as context:
         context.live()
@@ -92,7 +88,7 @@ def test_the_device_stops(impatient_device, model, kernel_log, opcode, kind):
         assert not any(model.objects().values())
         raise Stopped
 
-    kernel_log.allow(f"{in_log(opcode)}")
+    kernel_log.allow(opcode.upper())
     pins = pinned_pages()
     with open_context(impatient_device) as context:
         live_until(context, opcode, spoil)
@@ -101,14 +97,14 @@ def test_the_device_stops(impatient_device, model, kernel_log, opcode, kind):
         assert SENT in impatient_device.counters()
     assert pinned_pages() == pins
     (line,) = kernel_log.lines(STOPPING)
-    assert in_log(opcode) in line
+    assert opcode.upper() in line
 
 
 @pytest.mark.parametrize("opcode", DESTROY_MEMORY)
 def test_a_refused_destroy_stops_the_device_if_the_memory_has_to_go(
     impatient_device, model, kernel_log, opcode
 ):
-    kernel_log.allow(in_log(opcode))
+    kernel_log.allow(opcode.upper())
     pins = pinned_pages()
     with open_context(impatient_device) as context:
         context.new_qp(context.new_cq())
@@ -117,7 +113,7 @@ def test_a_refused_destroy_stops_the_device_if_the_memory_has_to_go(
     assert not any(model.objects().values())
     assert pinned_pages() == pins
     (line,) = kernel_log.lines(STOPPING)
-    assert in_log(opcode) in line
+    assert opcode.upper() in line
 
 
 def test_what_the_card_would_not_destroy_still_works(own_device, open_verbs, model, kernel_log):
@@ -126,7 +122,7 @@ def test_what_the_card_would_not_destroy_still_works(own_device, open_verbs, mod
         with refused(EINVAL):
             thing.close()
 
-    kernel_log.allow("refused Destroy")
+    kernel_log.allow("refused DESTROY")
     verbs = open_verbs(own_device)
     pair, cq = verbs.rc_pair(), verbs.cq()
     refuse("destroy_qp", pair.a.qp)

@@ -287,18 +287,31 @@ def test_pinned_memory_counts_against_its_limit(device, model):
 
 
 @pytest.mark.parametrize("admin_queues", [4, long(1)])
-def test_readers_do_not_starve_verbs(driver, model, kernel_log, admin_queues):
-    device = driver.reload(aq_count=admin_queues) if admin_queues != 4 else driver.reload()
+def test_readers_do_not_starve_verbs(driver, model, record, admin_queues):
+    """The firmware serves one command at a time, and three readers never pause."""
+
+    def reads():
+        return model.activity().commands["qp_stats_vals"]
+
+    def run(_, command):
+        before = reads()
+        reply = context.run(command)
+        passed.append(reads() - before)
+        return reply
+
+    device, passed = driver.reload(aq_count=admin_queues), []
     with open_context(device) as context, Netlink(device.name) as netlink, ExitStack() as stack:
         cq, set_id = context.new_cq(), None
         for _ in range(64):
             set_id = netlink.bind(context.new_qp_on_port(cq).number, set_id)
-        model.configure(command_us=500)
+        model.configure(command_us=20_000, overlap=False)
         for _ in range(3):
             stack.enter_context(Child(lambda child: workload.scrape(child, 0), unprivileged=True))
         model.clear_activity()
-        wait_until(lambda: model.activity().commands["qp_stats_vals"] > 64, "the readers")
-        for _ in range(10):
-            context.live()
-        assert Event.IBV_EVENT_DEVICE_FATAL not in context.take_events()
+        wait_until(lambda: reads() > 16, "the readers")
+        context.live(run)
+        model.configure(command_us=0)
+    record({"reads during each verb": passed})
+    # A verb has two commands at most. Readers that did not hold back would put 32 before each.
+    assert sum(passed) > 0 and sorted(passed)[len(passed) // 2] <= 8
     assert device_counter(device, "admin_timeouts") == 0

@@ -75,9 +75,9 @@ def test_a_stop_leaves_a_dump_without_user_data(device, model, open_verbs):
     stop(device, model, "query_qp")
     (data,) = wait_until(lambda: list(DUMPS.glob("devcd*/data")), "the dump")
     dump = data.read_text("ascii")
-    assert f"cause: the firmware did not answer QueryQp within {IMPATIENT_MS} ms\n" in dump
-    assert re.search(r"in flight:\n  \d+ us before the stop, .*: QueryQp \d+: no answer\n", dump)
-    assert len(re.findall(r": ModifyQp \d+: done after \d+ us\n", dump)) >= 3
+    assert f"cause: the firmware did not answer QUERY_QP within {IMPATIENT_MS} ms\n" in dump
+    assert re.search(r"in flight:\n  \d+ us before the stop, .*: QUERY_QP \d+: no answer\n", dump)
+    assert len(re.findall(r": MODIFY_QP \d+: done after \d+ us\n", dump)) >= 3
     assert len(re.findall(r"^admin queue \d: .*producer \d+", dump, re.MULTILINE)) == 4
     assert len(re.findall(r"^event queue \d: .*consumer \d+", dump, re.MULTILINE)) == 4
     assert not any(word in dump for word in ("secret", str(region.buf), f"{region.buf:x}"))
@@ -106,14 +106,14 @@ def attempts(model, count, opcode):
 @pytest.mark.long
 def test_a_dead_card_is_tried_with_growing_pauses_and_in_silence(device, model, kernel_log, record):
     kernel_log.allow("does not work yet")
-    logged = len(kernel_log.lines("ionic_rdma_rs"))
+    logged = len(kernel_log.lines(f" {device.name}: "))
     old = stop(device, model)
     model.fault("create_mr", "drop")
     recover()
     pauses = [later - earlier for earlier, later in pairwise(attempts(model, 5, "create_mr"))]
     assert pauses[0] < pauses[1] < pauses[2] and pauses[3] > pauses[1]
     assert registration() == old and "DOWN" in (device.port / "state").read_text()
-    assert len(kernel_log.lines("ionic_rdma_rs")) == logged + 2
+    assert len(kernel_log.lines(f" {device.name}: ")) == logged + 2
 
     # The worst moment: the command of an attempt has just been lost.
     model.clear_faults()

@@ -18,7 +18,7 @@ VERBS = 10_000
 PLANTED = "/src/build/planted"
 # The file, what it has, and what goes there. The model reads none of these fields.
 FAULTS = {
-    "modify_qp[0] byte 43": ("verbs/qp_attributes.rs", "states.0) << 4", "states.1) << 4"),
+    "modify_qp[0] byte 43": ("verbs/qp_attr.rs", "states.0) << 4", "states.1) << 4"),
     "create_ah[0] byte 27": ("hw/ah.rs", "crypto: 0", "crypto: 1"),
     "template[0] byte 16": ("fw/header.rs", "traffic_class, 0xff,", "traffic_class, 0,"),
 }

@@ -14,7 +14,6 @@ mod stats {
     pub(crate) mod descriptors;
     pub(crate) mod engine;
     pub(crate) mod name;
-    pub(crate) mod netlink;
     pub(crate) mod optional;
 }
 

@@ -2,11 +2,11 @@
 
 //! The whole card: its BARs, its firmware's life cycle, and the loop that does its work.
 
-use crate::chip::Chip;
+use crate::asic::Asic;
 use crate::cmb::{self, Cmb};
 use crate::eth::layout::{queue_type, Block, Command, Completion};
 use crate::eth::{self, identity, Ethernet};
-use crate::fw::doorbell::Doorbell;
+use crate::fw::doorbell::Dbell;
 use crate::pci::{self, PAGE};
 use crate::port::{self, Mac};
 use crate::rdma::Rdma;
@@ -36,7 +36,7 @@ const GENERATION_STEP: u8 = 0x10;
 const PACKETS_PER_TURN: usize = 64;
 
 pub(crate) struct Card {
-    pub(crate) chip: Chip,
+    pub(crate) asic: Asic,
     pub(crate) ethernet: Ethernet,
     pub(crate) rdma: Rdma,
     config: pci::Config,
@@ -56,7 +56,7 @@ impl Card {
             .bytes(44, b"MODEL");
         Self {
             config: pci::Config::new(cmb.is_some()),
-            chip: Chip::new(mac, cmb),
+            asic: Asic::new(mac, cmb),
             ethernet: Ethernet::default(),
             rdma: Rdma::default(),
             registers: registers.0,
@@ -69,18 +69,18 @@ impl Card {
         if !self.is_present {
             return data.fill(0xff);
         }
-        if let (CMB, Some(cmb)) = (region, &self.chip.cmb) {
+        if let (CMB, Some(cmb)) = (region, &self.asic.cmb) {
             if cmb.read(offset % cmb::SIZE, data).is_ok() {
                 return;
             }
         }
-        let ticks = self.chip.ticks().to_le_bytes();
+        let ticks = self.asic.ticks().to_le_bytes();
         for (at, byte) in (offset as usize..).zip(data) {
             *byte = match (region, at.checked_sub(INTERRUPT_BLOCKS)) {
                 (CONFIG, _) => self.config.bytes().get(at).copied().unwrap_or(0),
                 (REGISTERS, _) if (CLOCK..CLOCK_END).contains(&at) => ticks[at - CLOCK],
                 (REGISTERS, None) => self.registers.get(at).copied().unwrap_or(0),
-                (REGISTERS, Some(at)) => self.chip.interrupts.read(at & !3).to_le_bytes()[at & 3],
+                (REGISTERS, Some(at)) => self.asic.interrupts.read(at & !3).to_le_bytes()[at & 3],
                 _ => 0,
             };
         }
@@ -93,7 +93,7 @@ impl Card {
                 if self.config.write(offset as usize, data) {
                     self.reset();
                 }
-                self.chip.bus_master = self.config.bus_master();
+                self.asic.bus_master = self.config.bus_master();
             }
             REGISTERS => self.write_registers(offset as usize, data),
             DOORBELLS => {
@@ -103,12 +103,12 @@ impl Card {
             }
             CMB => {
                 if let Some(express) = self
-                    .chip
+                    .asic
                     .cmb
                     .as_ref()
                     .and_then(|cmb| cmb.write(offset, data))
                 {
-                    self.rdma.ring_express(&mut self.chip, &express);
+                    self.rdma.ring_express(&mut self.asic, &express);
                 }
             }
             _ => {}
@@ -117,7 +117,7 @@ impl Card {
 
     fn write_registers(&mut self, offset: usize, data: &[u8]) {
         if let (Some(at), Ok(word)) = (offset.checked_sub(INTERRUPT_BLOCKS), data.try_into()) {
-            self.chip.interrupts.write(at, u32::from_le_bytes(word));
+            self.asic.interrupts.write(at, u32::from_le_bytes(word));
         } else if offset >= COMMAND_DOORBELL && offset + data.len() <= COMMAND_END {
             self.put(offset, data);
             if offset == COMMAND_DOORBELL && data.first() == Some(&1) && self.back_at.is_none() {
@@ -132,14 +132,14 @@ impl Card {
 
     fn run_command(&mut self) {
         let command: Command = std::array::from_fn(|index| self.registers[COMMAND + index]);
-        let result = match eth::identify(&mut self.chip, &command) {
+        let result = match eth::identify(&mut self.asic, &command) {
             Some(data) => {
                 self.put(COMMAND_DATA, &data.0);
                 Ok([0; 8])
             }
             None => self
                 .ethernet
-                .execute(&mut self.chip, &mut self.rdma, &command),
+                .execute(&mut self.asic, &mut self.rdma, &command),
         };
         self.put(COMMAND_COMPLETION, Completion::new(result).as_bytes());
         self.put(COMMAND_DONE, &1u32.to_le_bytes());
@@ -147,27 +147,27 @@ impl Card {
 
     fn ring(&mut self, offset: u64, word: u64) {
         let (page, slot) = ((offset / PAGE) as u16, offset % PAGE / 8);
-        let Some(doorbell) = Doorbell::decode(word) else {
+        let Some(doorbell) = Dbell::decode(word) else {
             return;
         };
         match u8::try_from(slot) {
             Ok(kind @ queue_type::RDMA_ADMIN..) => {
-                self.rdma.ring(&mut self.chip, page, kind, doorbell)
+                self.rdma.ring(&mut self.asic, page, kind, doorbell)
             }
-            Ok(kind) if page == 0 && doorbell.queue_id == 0 => {
+            Ok(kind) if page == 0 && doorbell.qid == 0 => {
                 self.ethernet
-                    .ring(&mut self.chip, &mut self.rdma, kind, doorbell.index);
+                    .ring(&mut self.asic, &mut self.rdma, kind, doorbell.index);
             }
-            _ => self.chip.paths.note("foreign_doorbell"),
+            _ => self.asic.paths.note("foreign_doorbell"),
         }
     }
 
     /// A reset of the PCI function.
     pub(crate) fn reset(&mut self) {
-        self.ethernet.reset(&mut self.chip, &mut self.rdma);
-        self.chip.interrupts.reset();
-        self.chip.bus_master = false;
-        self.config = pci::Config::new(self.chip.cmb.is_some());
+        self.ethernet.reset(&mut self.asic, &mut self.rdma);
+        self.asic.interrupts.reset();
+        self.asic.bus_master = false;
+        self.config = pci::Config::new(self.asic.cmb.is_some());
         self.registers[COMMAND_DOORBELL..].fill(0);
     }
 
@@ -175,56 +175,56 @@ impl Card {
     pub(crate) fn set_present(&mut self, present: bool) {
         if std::mem::replace(&mut self.is_present, present) && !present {
             self.reset();
-            self.chip.clear_counters();
+            self.asic.clear_counters();
         }
     }
 
     pub(crate) fn restart_firmware(&mut self, down_for: Duration) {
         self.registers[FIRMWARE_STATUS] &= !RUNNING;
-        self.ethernet.announce_restart(&mut self.chip);
-        self.ethernet.reset(&mut self.chip, &mut self.rdma);
-        self.chip.clear_counters();
-        self.back_at = Some(self.chip.now + down_for);
+        self.ethernet.announce_restart(&mut self.asic);
+        self.ethernet.reset(&mut self.asic, &mut self.rdma);
+        self.asic.clear_counters();
+        self.back_at = Some(self.asic.now + down_for);
     }
 
     /// Takes a frame from the wire.
     pub(crate) fn receive(&mut self, bytes: &[u8]) {
-        if !self.chip.port.link_up || bytes.len() > port::MAX_FRAME {
+        if !self.asic.port.link_up || bytes.len() > port::MAX_FRAME {
             return;
         }
-        self.chip.port.record(bytes);
-        match Frame::new(bytes).filter(|_| self.chip.port.is_for_us(bytes)) {
-            Some(frame) => self.rdma.receive(&mut self.chip, &frame),
-            None => self.ethernet.receive(&mut self.chip, bytes),
+        self.asic.port.record(bytes);
+        match Frame::new(bytes).filter(|_| self.asic.port.is_for_us(bytes)) {
+            Some(frame) => self.rdma.receive(&mut self.asic, &frame),
+            None => self.ethernet.receive(&mut self.asic, bytes),
         }
     }
 
     /// Does some of what is due at `chip.now`, and returns when there will be more.
     pub(crate) fn work(&mut self) -> Option<Instant> {
-        let (chip, rdma) = (&mut self.chip, &mut self.rdma);
-        if self.back_at.take_if(|at| *at <= chip.now).is_some() {
+        let (asic, rdma) = (&mut self.asic, &mut self.rdma);
+        if self.back_at.take_if(|at| *at <= asic.now).is_some() {
             let status = &mut self.registers[FIRMWARE_STATUS];
             *status = status.wrapping_add(GENERATION_STEP) | RUNNING;
         }
-        chip.port.tick(chip.now);
-        rdma.tick(chip);
+        asic.port.tick(asic.now);
+        rdma.tick(asic);
 
         let busy = (0..PACKETS_PER_TURN).all(|_| {
-            let sent = rdma.transmit(chip);
-            let looped = !chip.port.looped.is_empty();
-            while let Some(bytes) = chip.port.looped.pop_front() {
+            let sent = rdma.transmit(asic);
+            let looped = !asic.port.looped.is_empty();
+            while let Some(bytes) = asic.port.looped.pop_front() {
                 if let Some(frame) = Frame::new(&bytes) {
-                    rdma.receive(chip, &frame);
+                    rdma.receive(asic, &frame);
                 }
             }
             sent || looped
         });
-        self.ethernet.push_stats(chip);
+        self.ethernet.push_stats(asic);
 
         let deadlines = [
-            busy.then_some(chip.now),
+            busy.then_some(asic.now),
             self.back_at,
-            chip.port.deadline(),
+            asic.port.deadline(),
             rdma.deadline(),
         ];
         deadlines.into_iter().flatten().min()

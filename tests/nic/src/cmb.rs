@@ -6,7 +6,7 @@
 //! in which writing a WQE's last 8 bytes also rings the doorbell that they hold.
 
 use crate::dma::Fault;
-use crate::fw::doorbell::Doorbell;
+use crate::fw::doorbell::Dbell;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -17,11 +17,11 @@ pub(crate) const BAR_SIZE: u64 = 8 * SIZE;
 pub(crate) const EXPRESS_WINDOWS: u64 = 4;
 
 /// A doorbell that came with its WQE.
-pub(crate) struct Express {
+pub(crate) struct ExpdbWrite {
     /// Where the WQE lies in controller memory.
     pub(crate) offset: u64,
     pub(crate) queue_type: u8,
-    pub(crate) doorbell: Doorbell,
+    pub(crate) doorbell: Dbell,
 }
 
 /// Kept in a file, so that QEMU can map the plain view into the guest.
@@ -39,7 +39,7 @@ impl Cmb {
     }
 
     /// Takes a write to the BAR.
-    pub(crate) fn write(&self, at: u64, data: &[u8]) -> Option<Express> {
+    pub(crate) fn write(&self, at: u64, data: &[u8]) -> Option<ExpdbWrite> {
         let (window, offset) = (at / SIZE, at % SIZE);
         self.0.write_all_at(data, offset).ok()?;
         if !(1..=EXPRESS_WINDOWS).contains(&window) {
@@ -51,10 +51,10 @@ impl Cmb {
         }
         let mut doorbell = [0; 8];
         self.read(end.checked_sub(8)?, &mut doorbell).ok()?;
-        Some(Express {
+        Some(ExpdbWrite {
             offset: end - stride,
             queue_type: doorbell[6],
-            doorbell: Doorbell::decode(u64::from_le_bytes(doorbell))?,
+            doorbell: Dbell::decode(u64::from_le_bytes(doorbell))?,
         })
     }
 }

@@ -2,13 +2,13 @@
 
 //! The requests of the control socket: one JSON object a line each way. See `docs/model.md`.
 
+use crate::asic::Occurrences;
 use crate::card::Card;
-use crate::chip::Occurrences;
 use crate::counters::Counters;
-use crate::port::{Impairment, Spoiled};
+use crate::port::{ImpairedPackets, Impairment};
 use crate::rdma::admin::faults::{self, Fault, Faults};
 use crate::rdma::tables::{Row, Table, Tables};
-use crate::rdma::{EventName, GarbageTarget, Spoiler};
+use crate::rdma::{CqeCorruption, EventName, GarbageTarget};
 use crate::settings::{check_share, Settings};
 use anyhow::{bail, Context, Result};
 use serde::Deserialize;
@@ -90,7 +90,7 @@ enum Request {
         count: u16,
         seed: u64,
     },
-    SpoilCompletion(Spoiler),
+    SpoilCompletion(CqeCorruption),
     Trace {
         go_on: bool,
     },
@@ -119,9 +119,9 @@ pub(crate) fn answer(card: &mut Card, line: &[u8]) -> Value {
 }
 
 fn run(card: &mut Card, request: Request) -> Result<Value> {
-    let (chip, rdma) = (&mut card.chip, &mut card.rdma);
+    let (asic, rdma) = (&mut card.asic, &mut card.rdma);
     match request {
-        Request::Settings => return Ok(json!(chip.settings)),
+        Request::Settings => return Ok(json!(asic.settings)),
         Request::Table { table: name } => return Ok(json!(table(card, name).rows())),
         Request::Values { scope } => {
             return Ok(json!(counters(card, &scope)?.list(|count| count.value)))
@@ -131,14 +131,14 @@ fn run(card: &mut Card, request: Request) -> Result<Value> {
         }
         Request::Activity => return Ok(activity(card)),
         Request::Objects => return Ok(json!(rdma.census())),
-        Request::Wire => return Ok(json!(chip.port.spoiled)),
-        Request::Violations => return Ok(json!(std::mem::take(&mut chip.violations))),
-        Request::Trace { go_on } => return Ok(json!(chip.trace.take(go_on))),
+        Request::Wire => return Ok(json!(asic.port.spoiled)),
+        Request::Violations => return Ok(json!(std::mem::take(&mut asic.violations))),
+        Request::Trace { go_on } => return Ok(json!(asic.trace.take(go_on))),
 
         Request::RestoreDefaults => restore_defaults(card),
         Request::Configure { settings } => {
-            chip.settings = chip.settings.with(settings)?;
-            chip.random.seed(chip.settings.seed);
+            asic.settings = asic.settings.with(settings)?;
+            asic.random.seed(asic.settings.seed);
         }
         Request::SetTable { table: name, rows } => *table(card, name) = Table::new(rows)?,
         Request::Add {
@@ -152,7 +152,7 @@ fn run(card: &mut Card, request: Request) -> Result<Value> {
         Request::Release => rdma.admin.release(),
         Request::ClearFaults => clear_faults(card),
         Request::ClearActivity => clear_activity(card),
-        Request::Link { up } => card.ethernet.set_link(chip, up),
+        Request::Link { up } => card.ethernet.set_link(asic, up),
         Request::Present { present } => card.set_present(present),
         Request::RestartFirmware { down_ms } => {
             card.restart_firmware(Duration::from_millis(down_ms.into()))
@@ -161,9 +161,9 @@ fn run(card: &mut Card, request: Request) -> Result<Value> {
             event,
             queue,
             count,
-        } => (0..count.unwrap_or(1)).try_for_each(|_| rdma.raise_event(chip, event, queue))?,
+        } => (0..count.unwrap_or(1)).try_for_each(|_| rdma.raise_event(asic, event, queue))?,
         Request::SpuriousInterrupts { count } => {
-            (0..count).for_each(|_| rdma.interrupt_spuriously(chip))
+            (0..count).for_each(|_| rdma.interrupt_spuriously(asic))
         }
         Request::Garbage {
             target,
@@ -171,16 +171,16 @@ fn run(card: &mut Card, request: Request) -> Result<Value> {
             seed,
         } => {
             let mut random = fastrand::Rng::with_seed(seed);
-            (0..count).for_each(|_| rdma.post_garbage(chip, target, &mut random));
+            (0..count).for_each(|_| rdma.post_garbage(asic, target, &mut random));
         }
-        Request::SpoilCompletion(spoiler) => rdma.spoil_completion(spoiler)?,
+        Request::SpoilCompletion(corruption) => rdma.spoil_completion(corruption)?,
         Request::Impair(impairment) => {
             check_share("loss", impairment.loss)?;
             check_share("reorder", impairment.reorder)?;
             check_share("ecn", impairment.ecn)?;
-            chip.port.impair(impairment);
+            asic.port.impair(impairment);
         }
-        Request::Pcap { path } => chip.port.capture(path.as_deref())?,
+        Request::Pcap { path } => asic.port.capture(path.as_deref())?,
     }
     Ok(Value::Null)
 }
@@ -194,8 +194,8 @@ fn table(card: &mut Card, name: TableName) -> &mut Table {
 
 fn counters<'a>(card: &'a mut Card, scope: &Value) -> Result<&'a mut Counters> {
     match (scope.as_str(), scope.as_u64().map(u32::try_from)) {
-        (Some("port"), _) => Ok(&mut card.chip.port_counters),
-        (Some("lif"), _) => Ok(&mut card.chip.lif_counters),
+        (Some("port"), _) => Ok(&mut card.asic.port_counters),
+        (Some("lif"), _) => Ok(&mut card.asic.lif_counters),
         (_, Some(Ok(qp))) => card
             .rdma
             .qp_counters(qp)
@@ -210,25 +210,25 @@ fn activity(card: &Card) -> Value {
         counts.extend(&seen.0);
         counts
     };
-    let (chip, admin) = (&card.chip, &card.rdma.admin);
+    let (asic, admin) = (&card.asic, &card.rdma.admin);
     json!({
         "commands": with_zeros(&admin.fetched, &faults::NAMES.map(|(_, name)| name)),
         "in_flight": admin.in_flight(),
         "peak_in_flight": admin.peak_in_flight,
-        "doorbells": with_zeros(&chip.doorbells, &["aq", "sq", "rq", "cq", "arm", "eth"]),
-        "interrupts": chip.interrupts.sent,
-        "paths": chip.paths.0,
+        "doorbells": with_zeros(&asic.doorbells, &["aq", "sq", "rq", "cq", "arm", "eth"]),
+        "interrupts": asic.interrupts.sent,
+        "paths": asic.paths.0,
     })
 }
 
 fn clear_activity(card: &mut Card) {
-    let (chip, admin) = (&mut card.chip, &mut card.rdma.admin);
-    for seen in [&mut admin.fetched, &mut chip.doorbells, &mut chip.paths] {
+    let (asic, admin) = (&mut card.asic, &mut card.rdma.admin);
+    for seen in [&mut admin.fetched, &mut asic.doorbells, &mut asic.paths] {
         seen.0.clear();
     }
     admin.peak_in_flight = admin.in_flight();
-    chip.interrupts.sent = 0;
-    chip.port.spoiled = Spoiled::default();
+    asic.interrupts.sent = 0;
+    asic.port.spoiled = ImpairedPackets::default();
 }
 
 fn clear_faults(card: &mut Card) {
@@ -237,11 +237,11 @@ fn clear_faults(card: &mut Card) {
 }
 
 fn restore_defaults(card: &mut Card) {
-    card.chip.settings = Settings::default();
-    card.chip.trace.take(false);
-    card.chip.port.impair(Impairment::default());
+    card.asic.settings = Settings::default();
+    card.asic.trace.take(false);
+    card.asic.port.impair(Impairment::default());
     card.rdma.admin.tables = Tables::default();
-    card.ethernet.set_link(&mut card.chip, true);
+    card.ethernet.set_link(&mut card.asic, true);
     card.set_present(true);
     clear_faults(card);
     clear_activity(card);

@@ -4,8 +4,8 @@
 
 #![forbid(unsafe_code)]
 
+mod asic;
 mod card;
-mod chip;
 mod cmb;
 mod control;
 mod counters;
@@ -78,6 +78,6 @@ fn main() -> Result<()> {
     };
     let cmb = flags.cmb.then(Cmb::new).transpose();
     let mut card = Card::new(flags.mac, cmb.context("cannot make controller memory")?);
-    card.chip.port.capture(flags.pcap.as_deref())?;
+    card.asic.port.capture(flags.pcap.as_deref())?;
     serve::run(card, &flags.socket, &flags.control, peer)
 }

@@ -36,7 +36,7 @@ pub(crate) struct Impairment {
 }
 
 #[derive(Default, Serialize)]
-pub(crate) struct Spoiled {
+pub(crate) struct ImpairedPackets {
     pub(crate) lost: u64,
     pub(crate) reordered: u64,
     pub(crate) marked: u64,
@@ -51,7 +51,7 @@ pub(crate) struct Port {
     pub(crate) has_peer: bool,
     pub(crate) to_wire: Vec<Vec<u8>>,
     pub(crate) looped: VecDeque<Vec<u8>>,
-    pub(crate) spoiled: Spoiled,
+    pub(crate) spoiled: ImpairedPackets,
     impairment: Impairment,
     random: fastrand::Rng,
     late: Option<(Instant, Vec<u8>)>,
@@ -68,7 +68,7 @@ impl Port {
             has_peer: false,
             to_wire: Vec::new(),
             looped: VecDeque::new(),
-            spoiled: Spoiled::default(),
+            spoiled: ImpairedPackets::default(),
             impairment: Impairment::default(),
             random: fastrand::Rng::with_seed(0),
             late: None,

@@ -95,7 +95,7 @@ impl Settings {
     }
 
     /// The DMA engine that serves a QP or CQ.
-    pub(crate) fn engine(&self, queue: u32) -> u32 {
+    pub(crate) fn udma(&self, queue: u32) -> u32 {
         match self.udma_shift {
             0 => 0,
             shift => queue.checked_shr(shift.into()).unwrap_or(0) & 1,

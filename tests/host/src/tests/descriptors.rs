@@ -6,8 +6,8 @@ use super::{for_seeds, table::descriptor};
 use crate::{
     fw::stats::BUFFER_SIZE,
     stats::{
-        descriptors::{parse, Flaw},
-        engine::{Misfit, Record, Sample},
+        descriptors::{parse, DescriptorError},
+        engine::{FieldError, Record, Sample},
     },
 };
 
@@ -31,10 +31,10 @@ fn each_flaw_is_told_and_spoils_only_its_own_descriptor() {
         found,
         [
             (&b"last"[..], None),
-            (b"unknown", Some(Flaw::UnknownType)),
-            (b"across", Some(Flaw::Misfit(Misfit::Outside))),
-            (b"far", Some(Flaw::Misfit(Misfit::Outside))),
-            (b"odd", Some(Flaw::Misfit(Misfit::Misaligned))),
+            (b"unknown", Some(DescriptorError::UnknownType)),
+            (b"across", Some(DescriptorError::Field(FieldError::Outside))),
+            (b"far", Some(DescriptorError::Field(FieldError::Outside))),
+            (b"odd", Some(DescriptorError::Field(FieldError::Misaligned))),
             (&[b'n'; 28], None),
         ]
     );

@@ -9,41 +9,39 @@ use zerocopy::{FromBytes, FromZeros};
 use super::for_seeds;
 use crate::fw::{
     cqe::Cqe,
-    header::{Path, Profile, Template},
-    identity::{Identity, Invalid, ENGINES},
+    header::{CsumProfile, HeaderTemplate, Path},
+    identity::{Identity, Invalid, MAX_UDMAS},
     wqe::Format,
 };
 
 fn identity() -> Identity {
     let mut identity = Identity::new_zeroed();
     identity.version = 2;
-    identity.max_stride_log2 = 9;
-    identity.engine_bit = 3;
-    identity.regions = 64.into();
-    identity.address_handles = 64.into();
+    identity.max_stride = 9;
+    identity.udma_shift = 3;
+    identity.nmrs_per_lif = 64.into();
+    identity.nahs_per_lif = 64.into();
     for queues in [
-        &mut identity.aq,
-        &mut identity.eq,
-        &mut identity.sq,
-        &mut identity.cq,
+        &mut identity.aq_qtype,
+        &mut identity.eq_qtype,
+        &mut identity.sq_qtype,
+        &mut identity.cq_qtype,
     ] {
-        queues.count = 64.into();
+        queues.qid_count = 64.into();
     }
     identity
 }
 
-fn qp_ids(identity: &Identity, engine: usize) -> Vec<u32> {
+fn qp_ids(identity: &Identity, udma: usize) -> Vec<u32> {
     let ids = identity.check().unwrap().qps;
-    (0..ids.per_engine())
-        .map(|nth| ids.id(engine, nth))
-        .collect()
+    (0..ids.per_udma()).map(|nth| ids.id(udma, nth)).collect()
 }
 
 #[test]
 fn engines_take_turns_in_groups() {
     let mut identity = identity();
-    identity.engine_bit = 1;
-    identity.sq.count = 10.into();
+    identity.udma_shift = 1;
+    identity.sq_qtype.qid_count = 10.into();
     assert_eq!(qp_ids(&identity, 0), [0, 1, 4, 5]);
     assert_eq!(qp_ids(&identity, 1), [2, 3, 6, 7]);
 }
@@ -51,10 +49,10 @@ fn engines_take_turns_in_groups() {
 #[test]
 fn engine_bit_zero_stands_for_one_engine() {
     let mut identity = identity();
-    identity.engine_bit = 0;
-    identity.sq.count = 8.into();
+    identity.udma_shift = 0;
+    identity.sq_qtype.qid_count = 8.into();
     assert_eq!(qp_ids(&identity, 0), [0, 1, 2, 3, 4, 5, 6, 7]);
-    assert_eq!(identity.check().unwrap().qps.engines(), 1);
+    assert_eq!(identity.check().unwrap().qps.udma_count(), 1);
 }
 
 #[test]
@@ -66,16 +64,16 @@ fn a_bad_identity_names_its_field() {
         (field, value)
     };
     assert_eq!(refusal(|id| id.version = 3), ("version", 3));
-    assert_eq!(refusal(|id| id.max_stride_log2 = 5), ("max_stride", 5));
+    assert_eq!(refusal(|id| id.max_stride = 5), ("max_stride", 5));
     assert_eq!(refusal(|id| id.minor_version = 1), ("page_size_cap", 0));
-    assert_eq!(refusal(|id| id.engine_bit = 6), ("udma_shift", 6));
-    assert_eq!(refusal(|id| id.engine_bit = 255), ("udma_shift", 255));
+    assert_eq!(refusal(|id| id.udma_shift = 6), ("udma_shift", 6));
+    assert_eq!(refusal(|id| id.udma_shift = 255), ("udma_shift", 255));
     assert_eq!(
-        refusal(|id| id.aq.count = 0.into()),
+        refusal(|id| id.aq_qtype.qid_count = 0.into()),
         ("aq_qtype.qid_count", 0)
     );
     assert_eq!(
-        refusal(|id| id.sq.base = 8.into()),
+        refusal(|id| id.sq_qtype.qid_base = 8.into()),
         ("sq_qtype.qid_base", 8)
     );
 }
@@ -84,17 +82,17 @@ fn a_bad_identity_names_its_field() {
 fn ids_are_distinct_and_within_the_firmware_s_range() {
     for_seeds(300, |rng| {
         let mut identity = identity();
-        identity.engine_bit = rng.u8(0..5);
-        identity.cq.count = rng.u32(64..2000).into();
-        identity.cq.base = rng.choice([0, 4096, Cqe::NO_QUEUE - 100]).unwrap().into();
+        identity.udma_shift = rng.u8(0..5);
+        identity.cq_qtype.qid_count = rng.u32(64..2000).into();
+        identity.cq_qtype.qid_base = rng.choice([0, 4096, Cqe::NO_QID - 100]).unwrap().into();
         let ids = identity.check().unwrap().cqs;
-        let all: BTreeSet<u32> = (0..ids.engines())
-            .flat_map(|engine| (0..ids.per_engine()).map(move |nth| ids.id(engine, nth)))
+        let all: BTreeSet<u32> = (0..ids.udma_count())
+            .flat_map(|udma| (0..ids.per_udma()).map(move |nth| ids.id(udma, nth)))
             .collect();
-        let base = identity.cq.base.get();
-        let range = base..Cqe::NO_QUEUE.min(base + identity.cq.count.get());
-        assert_eq!(ids.engines() == ENGINES, identity.engine_bit != 0);
-        assert_eq!(all.len(), ids.engines() * ids.per_engine() as usize);
+        let base = identity.cq_qtype.qid_base.get();
+        let range = base..Cqe::NO_QID.min(base + identity.cq_qtype.qid_count.get());
+        assert_eq!(ids.udma_count() == MAX_UDMAS, identity.udma_shift != 0);
+        assert_eq!(all.len(), ids.udma_count() * ids.per_udma() as usize);
         assert!(all.iter().all(|id| range.contains(id)));
     });
 }
@@ -105,7 +103,7 @@ fn a_slot_is_the_smallest_that_fits() {
         let format = Format::fitting(sges, inline);
         (
             1 << format.stride_log2,
-            format.max_sges(),
+            format.max_sge(),
             format.max_inline(),
         )
     };
@@ -122,12 +120,12 @@ fn an_express_doorbell_takes_the_end_of_the_slot() {
     let format = Format {
         stride_log2: 6,
         spec: 2,
-        express: true,
+        expdb: true,
     };
-    assert_eq!((format.max_sges(), format.max_inline()), (1, 24));
+    assert_eq!((format.max_sge(), format.max_inline()), (1, 24));
     // A process can name any combination.
     let format = Format { spec: 8, ..format };
-    assert_eq!(format.max_sges(), 0);
+    assert_eq!(format.max_sge(), 0);
 }
 
 #[test]
@@ -135,33 +133,33 @@ fn a_cancelled_completion_keeps_its_colour() {
     let mut bytes = [0; 32];
     bytes[28..].copy_from_slice(&[0x00, 0x12, 0x34, 0x41]);
     let mut entry = Cqe::read_from_bytes(&bytes).unwrap();
-    assert_eq!(entry.queue_id(), 0x1234);
+    assert_eq!(entry.qid(), 0x1234);
     entry.cancel();
-    assert_eq!(entry.tail.to_bytes(), [0xff, 0xff, 0xff, 0x41]);
+    assert_eq!(entry.qid_type_flags.to_bytes(), [0xff, 0xff, 0xff, 0x41]);
 }
 
 fn path() -> Path {
     Path {
-        source_mac: [2, 0, 0, 0, 0, 1],
-        dest_mac: [2, 0, 0, 0, 0, 2],
+        smac: [2, 0, 0, 0, 0, 1],
+        dmac: [2, 0, 0, 0, 0, 2],
         vlan_tag: None,
         ipv4: true,
-        source_ip: std::net::Ipv4Addr::new(192, 0, 2, 1)
+        saddr: std::net::Ipv4Addr::new(192, 0, 2, 1)
             .to_ipv6_mapped()
             .octets(),
-        dest_ip: std::net::Ipv4Addr::new(192, 0, 2, 2)
+        daddr: std::net::Ipv4Addr::new(192, 0, 2, 2)
             .to_ipv6_mapped()
             .octets(),
         traffic_class: 0x6a,
         flow_label: 0xfff1_2345,
         hop_limit: 64,
-        source_port: 0xc123,
+        udp_sport: 0xc123,
     }
 }
 
 #[test]
 fn an_ipv4_template() {
-    let template = Template::new(&path());
+    let template = HeaderTemplate::new(&path());
     let expected: [&[u8]; 4] = [
         &[2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 0x08, 0x00],
         &[0x45, 0x6a, 0xff, 0xff, 0, 0, 0x40, 0, 64, 17, 0, 0],
@@ -169,20 +167,20 @@ fn an_ipv4_template() {
         &[0xc1, 0x23, 0x12, 0xb7, 0, 32, 0, 0],
     ];
     assert_eq!(template.bytes(), expected.concat());
-    assert_eq!(template.profile(), Profile::Ipv4);
+    assert_eq!(template.profile(), CsumProfile::Ipv4);
 }
 
 #[test]
 fn a_flow_label_cannot_spill_into_the_traffic_class() {
-    let template = Template::new(&Path {
+    let template = HeaderTemplate::new(&Path {
         ipv4: false,
         vlan_tag: Some(0x600a),
         ..path()
     });
-    assert_eq!(template.bytes().len(), Template::MAX_LEN);
+    assert_eq!(template.bytes().len(), HeaderTemplate::MAX_LEN);
     assert_eq!(
         template.bytes()[12..22],
         [0x81, 0, 0x60, 0x0a, 0x86, 0xdd, 0x66, 0xa1, 0x23, 0x45]
     );
-    assert_eq!(template.profile(), Profile::VlanIpv6);
+    assert_eq!(template.profile(), CsumProfile::VlanIpv6);
 }

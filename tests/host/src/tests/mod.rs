@@ -5,7 +5,6 @@ mod descriptors;
 mod engine;
 mod fw;
 mod names;
-mod netlink;
 mod table;
 
 use fastrand::Rng;

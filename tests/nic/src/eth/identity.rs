@@ -3,7 +3,7 @@
 //! What the card says of itself. Comments name the fields as `ionic_if.h` does.
 
 use super::layout::{queue_type, Block};
-use crate::chip::{Chip, CLOCK_MASK};
+use crate::asic::{Asic, CLOCK_MASK};
 use crate::pci::DOORBELL_PAGES;
 use crate::{cmb, interrupts, port};
 
@@ -13,7 +13,7 @@ pub(crate) const SPEED_MBPS: u32 = 100_000;
 /// 4 KiB, 2 MiB and 1 GiB.
 const PAGE_SIZES: u64 = 0x4020_1000;
 
-pub(super) fn device(chip: &Chip) -> Block {
+pub(super) fn device(asic: &Asic) -> Block {
     const DISCOVER_CMB: u64 = 1 << 1;
     Block::new(SIZE)
         .bytes(0, &[1]) // version
@@ -25,7 +25,7 @@ pub(super) fn device(chip: &Chip) -> Block {
         .u32(24, 3) // intr_coal_div
         .u64(32, CLOCK_MASK) // hwstamp_mask
         .u32(40, 1) // hwstamp_mult
-        .u64(48, if chip.cmb.is_some() { DISCOVER_CMB } else { 0 }) // capabilities
+        .u64(48, if asic.cmb.is_some() { DISCOVER_CMB } else { 0 }) // capabilities
 }
 
 pub(super) fn port() -> Block {
@@ -37,12 +37,12 @@ pub(super) fn port() -> Block {
 }
 
 /// The features of the Ethernet side. It has no offloads.
-pub(super) fn features(chip: &Chip) -> u64 {
+pub(super) fn features(asic: &Asic) -> u64 {
     const RDMA_TIMESTAMP: u64 = 1 << 21;
-    u64::from(chip.identity.clock) * RDMA_TIMESTAMP
+    u64::from(asic.identity.clock) * RDMA_TIMESTAMP
 }
 
-pub(super) fn lif(chip: &Chip) -> Block {
+pub(super) fn lif(asic: &Asic) -> Block {
     const ETHERNET_AND_RDMA: u64 = 0b11;
     let mut block = Block::new(SIZE)
         .u64(0, ETHERNET_AND_RDMA) // capabilities
@@ -53,17 +53,17 @@ pub(super) fn lif(chip: &Chip) -> Block {
         .u32(22, 64) // min_frame_size
         .u32(26, port::MAX_FRAME as u32) // max_frame_size
         .u32(156, 1500) // config.mtu
-        .bytes(160, &chip.port.factory_mac) // config.mac
-        .u64(168, features(chip)); // config.features
+        .bytes(160, &asic.port.factory_mac) // config.mac
+        .u64(168, features(asic)); // config.features
     for kind in queue_type::ADMIN..=queue_type::TX {
         block = block.u32(176 + 4 * usize::from(kind), 1); // config.queue_count
     }
-    block.bytes(392, &rdma(chip).0)
+    block.bytes(392, &rdma(asic).0)
 }
 
-fn rdma(chip: &Chip) -> Block {
+fn rdma(asic: &Asic) -> Block {
     const QP_OPCODES: u8 = 11;
-    let card = &chip.identity;
+    let card = &asic.identity;
     let mut block = Block::new(94)
         .bytes(
             0,
@@ -103,18 +103,18 @@ fn rdma(chip: &Chip) -> Block {
     block
 }
 
-pub(super) fn queue(chip: &Chip, kind: u8) -> Block {
+pub(super) fn queue(asic: &Asic, kind: u8) -> Block {
     const EXPRESS_DOORBELLS: u64 = 1 << 10;
     let express =
-        chip.identity.express_doorbells && matches!(kind, queue_type::RX | queue_type::TX);
+        asic.identity.express_doorbells && matches!(kind, queue_type::RX | queue_type::TX);
     Block::new(SIZE)
         .bytes(1, &[1]) // supported: version 0 alone
         .u64(8, if express { EXPRESS_DOORBELLS } else { 0 }) // features
 }
 
-pub(super) fn cmb_regions(chip: &Chip) -> Block {
+pub(super) fn cmb_regions(asic: &Asic) -> Block {
     const UNITS: u32 = (cmb::SIZE >> 16) as u32;
-    let regions = 1 + u32::from(chip.identity.express_doorbells) * cmb::EXPRESS_WINDOWS as u32;
+    let regions = 1 + u32::from(asic.identity.express_doorbells) * cmb::EXPRESS_WINDOWS as u32;
     (0..regions).fold(Block::new(SIZE).u32(0, regions), |block, region| {
         let at = 8 + 16 * region as usize;
         block

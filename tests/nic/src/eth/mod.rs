@@ -7,7 +7,7 @@ pub(crate) mod layout;
 mod pushed;
 mod queue;
 
-use crate::chip::Chip;
+use crate::asic::Asic;
 use crate::port::is_multicast;
 use crate::rdma::Rdma;
 use layout::{opcode, queue_type, view, Block, Command, Completion, Refusal};
@@ -40,16 +40,16 @@ pub(crate) struct Ethernet {
 }
 
 /// The data area that answers a device command, if the command is one that has it.
-pub(crate) fn identify(chip: &mut Chip, command: &Command) -> Option<Block> {
+pub(crate) fn identify(asic: &mut Asic, command: &Command) -> Option<Block> {
     Some(match command[0] {
         opcode::IDENTIFY => {
-            chip.identity = chip.settings.clone();
-            identity::device(chip)
+            asic.identity = asic.settings.clone();
+            identity::device(asic)
         }
         opcode::PORT_IDENTIFY => identity::port(),
-        opcode::LIF_IDENTIFY => identity::lif(chip),
-        opcode::Q_IDENTIFY => identity::queue(chip, command[4]),
-        opcode::DISCOVER_CMB if chip.cmb.is_some() => identity::cmb_regions(chip),
+        opcode::LIF_IDENTIFY => identity::lif(asic),
+        opcode::Q_IDENTIFY => identity::queue(asic, command[4]),
+        opcode::DISCOVER_CMB if asic.cmb.is_some() => identity::cmb_regions(asic),
         _ => return None,
     })
 }
@@ -59,54 +59,54 @@ impl Ethernet {
         self.lif.queues.get_mut(usize::from(kind))?.as_mut()
     }
 
-    pub(crate) fn reset(&mut self, chip: &mut Chip, rdma: &mut Rdma) {
-        self.reset_lif(chip, rdma);
+    pub(crate) fn reset(&mut self, asic: &mut Asic, rdma: &mut Rdma) {
+        self.reset_lif(asic, rdma);
         self.port_info = None;
     }
 
-    fn reset_lif(&mut self, chip: &mut Chip, rdma: &mut Rdma) {
+    fn reset_lif(&mut self, asic: &mut Asic, rdma: &mut Rdma) {
         self.lif = Lif::default();
-        chip.port.mac = chip.port.factory_mac;
-        chip.port.filters.clear();
-        rdma.reset(chip);
+        asic.port.mac = asic.port.factory_mac;
+        asic.port.filters.clear();
+        rdma.reset(asic);
     }
 
     /// Runs a command from the registers or the admin queue.
     pub(crate) fn execute(
         &mut self,
-        chip: &mut Chip,
+        asic: &mut Asic,
         rdma: &mut Rdma,
         command: &Command,
     ) -> Result<[u8; 8], Refusal> {
         let mut reply = [0; 8];
         match command[0] {
             opcode::NOP | opcode::INIT | opcode::PORT_SETATTR | opcode::LIF_SETPHC => {}
-            opcode::RESET => self.reset(chip, rdma),
+            opcode::RESET => self.reset(asic, rdma),
             opcode::PORT_INIT => {
                 self.port_info = Some(view::<layout::InfoInit>(command).address.get());
-                self.push_link(chip);
+                self.push_link(asic);
             }
             opcode::PORT_RESET => self.port_info = None,
             opcode::LIF_INIT => {
                 let address = view::<layout::InfoInit>(command).address.get();
                 self.lif.info = Some(LifInfo::new(address));
-                chip.lif_counters.clear();
-                self.push_link(chip);
+                asic.lif_counters.clear();
+                self.push_link(asic);
             }
-            opcode::LIF_RESET => self.reset_lif(chip, rdma),
+            opcode::LIF_RESET => self.reset_lif(asic, rdma),
             opcode::LIF_SETATTR if command[1] == ATTRIBUTE_FEATURES => {
                 let wanted = view::<layout::LifFeatures>(command).features.get();
-                let granted = wanted & identity::features(chip);
-                chip.stamps_completions = granted != 0;
+                let granted = wanted & identity::features(asic);
+                asic.stamps_completions = granted != 0;
                 reply = granted.to_le_bytes();
             }
             opcode::LIF_GETATTR | opcode::LIF_SETATTR => {
                 let request: layout::LifAttribute = view(command);
                 if request.attribute == ATTRIBUTE_MAC {
                     if command[0] == opcode::LIF_SETATTR {
-                        chip.port.mac = request.mac;
+                        asic.port.mac = request.mac;
                     }
-                    reply[..6].copy_from_slice(&chip.port.mac);
+                    reply[..6].copy_from_slice(&asic.port.mac);
                 }
             }
             opcode::RX_MODE_SET => {
@@ -117,12 +117,12 @@ impl Ethernet {
                 let filter: layout::Filter = view(command);
                 self.lif.last_filter += 1;
                 if filter.matches == MATCH_MAC {
-                    chip.port.filters.insert(self.lif.last_filter, filter.mac);
+                    asic.port.filters.insert(self.lif.last_filter, filter.mac);
                 }
                 reply[..4].copy_from_slice(&self.lif.last_filter.to_le_bytes());
             }
             opcode::RX_FILTER_DEL => {
-                chip.port
+                asic.port
                     .filters
                     .remove(&view::<layout::Filter>(command).id.get());
             }
@@ -132,7 +132,7 @@ impl Ethernet {
                 let queue = self.queue(control.queue_type).ok_or(Refusal::QueueId)?;
                 queue.enabled = control.operation == QUEUE_ENABLE;
             }
-            opcode::RDMA_RESET_LIF..=opcode::RDMA_CREATE_ADMINQ => rdma.set_up(chip, command)?,
+            opcode::RDMA_RESET_LIF..=opcode::RDMA_CREATE_ADMINQ => rdma.set_up(asic, command)?,
             _ => return Err(Refusal::Opcode),
         }
         Ok(reply)
@@ -150,69 +150,69 @@ impl Ethernet {
         Ok(kind)
     }
 
-    pub(crate) fn ring(&mut self, chip: &mut Chip, rdma: &mut Rdma, kind: u8, index: u16) {
-        chip.doorbells.note("eth");
+    pub(crate) fn ring(&mut self, asic: &mut Asic, rdma: &mut Rdma, kind: u8, index: u16) {
+        asic.doorbells.note("eth");
         if let Some(queue) = self.queue(kind) {
             queue.ring(index);
         }
         while let Some(command) = self
             .queue(queue_type::ADMIN)
-            .and_then(|queue| queue.peek(chip))
+            .and_then(|queue| queue.peek(asic))
         {
-            let completion = Completion::new(self.execute(chip, rdma, &command));
+            let completion = Completion::new(self.execute(asic, rdma, &command));
             if let Some(queue) = self.queue(queue_type::ADMIN) {
-                queue.complete(chip, completion);
+                queue.complete(asic, completion);
             }
         }
         if let Some(queue) = self.queue(queue_type::TX) {
-            queue.transmit(chip);
+            queue.transmit(asic);
         }
     }
 
-    pub(crate) fn receive(&mut self, chip: &mut Chip, frame: &[u8]) {
-        if self.lif.promiscuous || is_multicast(frame) || chip.port.is_for_us(frame) {
+    pub(crate) fn receive(&mut self, asic: &mut Asic, frame: &[u8]) {
+        if self.lif.promiscuous || is_multicast(frame) || asic.port.is_for_us(frame) {
             if let Some(queue) = self.queue(queue_type::RX) {
-                queue.receive(chip, frame);
+                queue.receive(asic, frame);
             }
         }
     }
 
-    pub(crate) fn set_link(&mut self, chip: &mut Chip, up: bool) {
-        if std::mem::replace(&mut chip.port.link_up, up) == up {
+    pub(crate) fn set_link(&mut self, asic: &mut Asic, up: bool) {
+        if std::mem::replace(&mut asic.port.link_up, up) == up {
             return;
         }
         if !up {
             self.link_downs = self.link_downs.wrapping_add(1);
-            if chip.settings.link_flap_clears_counters {
-                chip.clear_counters();
+            if asic.settings.link_flap_clears_counters {
+                asic.clear_counters();
             }
         }
-        self.push_link(chip);
-        self.notify(chip, EVENT_LINK_CHANGE);
+        self.push_link(asic);
+        self.notify(asic, EVENT_LINK_CHANGE);
     }
 
-    pub(crate) fn announce_restart(&mut self, chip: &mut Chip) {
-        self.notify(chip, EVENT_RESET);
+    pub(crate) fn announce_restart(&mut self, asic: &mut Asic) {
+        self.notify(asic, EVENT_RESET);
     }
 
-    fn notify(&mut self, chip: &mut Chip, code: u16) {
+    fn notify(&mut self, asic: &mut Asic, code: u16) {
         if let Some(queue) = self.queue(queue_type::NOTIFY) {
-            queue.notify(chip, code);
+            queue.notify(asic, code);
         }
     }
 
-    fn push_link(&self, chip: &mut Chip) {
+    fn push_link(&self, asic: &mut Asic) {
         if let Some(address) = self.port_info {
-            pushed::port_status(chip, address, self.link_downs);
+            pushed::port_status(asic, address, self.link_downs);
         }
         if let Some(info) = &self.lif.info {
-            info.push_status(chip, self.link_downs);
+            info.push_status(asic, self.link_downs);
         }
     }
 
-    pub(crate) fn push_stats(&mut self, chip: &mut Chip) {
+    pub(crate) fn push_stats(&mut self, asic: &mut Asic) {
         if let Some(info) = &mut self.lif.info {
-            info.push_stats(chip);
+            info.push_stats(asic);
         }
     }
 }

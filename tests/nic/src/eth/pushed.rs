@@ -4,7 +4,7 @@
 
 use super::identity::SPEED_MBPS;
 use super::layout::Block;
-use crate::chip::Chip;
+use crate::asic::Asic;
 use crate::counters::{Key, Stat, Stat::*};
 
 /// Both blocks start with 256 bytes of configuration, and their status follows.
@@ -37,8 +37,8 @@ const RUNS: [(usize, &[Stat]); 7] = [
 const FIRST_RDMA_WORD: usize = 48;
 
 /// The operational status and speed, as both blocks give them.
-fn link(chip: &Chip) -> (u8, u32) {
-    if chip.port.link_up {
+fn link(asic: &Asic) -> (u8, u32) {
+    if asic.port.link_up {
         (1, SPEED_MBPS)
     } else {
         (2, 0)
@@ -46,22 +46,22 @@ fn link(chip: &Chip) -> (u8, u32) {
 }
 
 /// Fills `ionic_port_info.status`.
-pub(super) fn port_status(chip: &mut Chip, address: u64, link_downs: u16) {
+pub(super) fn port_status(asic: &mut Asic, address: u64, link_downs: u16) {
     const COPPER_100G_CABLE: [u8; 3] = [3, 1, 1];
-    let (status, speed) = link(chip);
+    let (status, speed) = link(asic);
     let block = Block::new(64)
         .u32(4, speed)
         .bytes(8, &[status])
         .u16(9, link_downs)
         .bytes(
             60,
-            if chip.port.link_up {
+            if asic.port.link_up {
                 &COPPER_100G_CABLE
             } else {
                 &[]
             },
         );
-    chip.post(address.wrapping_add(STATUS), &block.0);
+    asic.post(address.wrapping_add(STATUS), &block.0);
 }
 
 /// `struct ionic_lif_info`.
@@ -78,26 +78,26 @@ impl LifInfo {
         }
     }
 
-    pub(super) fn push_status(&self, chip: &mut Chip, link_downs: u16) {
-        let (status, speed) = link(chip);
+    pub(super) fn push_status(&self, asic: &mut Asic, link_downs: u16) {
+        let (status, speed) = link(asic);
         let block = Block::new(18)
             .u16(10, status.into())
             .u32(12, speed)
             .u16(16, link_downs);
-        chip.publish(self.address.wrapping_add(STATUS), &block.0, 10..12);
+        asic.publish(self.address.wrapping_add(STATUS), &block.0, 10..12);
     }
 
     /// Writes each word that has changed, whole.
-    pub(super) fn push_stats(&mut self, chip: &mut Chip) {
+    pub(super) fn push_stats(&mut self, asic: &mut Asic) {
         for (first, stats) in RUNS {
-            let filled = first < FIRST_RDMA_WORD || chip.settings.push_lif_stats;
+            let filled = first < FIRST_RDMA_WORD || asic.settings.push_lif_stats;
             for (word, &stat) in (first..).zip(stats) {
-                let value = u64::from(filled) * chip.lif_counters.value(&Key::Known(stat));
+                let value = u64::from(filled) * asic.lif_counters.value(&Key::Known(stat));
                 if std::mem::replace(&mut self.written[word], value) != value
-                    && chip.is_live("the pushed block", self.address.wrapping_add(STATUS))
+                    && asic.is_live("the pushed block", self.address.wrapping_add(STATUS))
                 {
                     let address = self.address.wrapping_add(LIF_STATS + 8 * word as u64);
-                    chip.post(address, &value.to_le_bytes());
+                    asic.post(address, &value.to_le_bytes());
                 }
             }
         }

@@ -3,7 +3,7 @@
 //! The Ethernet driver's rings.
 
 use super::layout::{Completion, QueueInit, RxDescriptor, ScatterList, TxDescriptor};
-use crate::chip::Chip;
+use crate::asic::Asic;
 use crate::counters::Stat;
 use crate::dma::Fault;
 use crate::interrupts::Source;
@@ -45,41 +45,41 @@ impl Queue {
         self.producer = (u32::from(index) % (1 << self.init.depth_log2)) as u16;
     }
 
-    pub(super) fn peek<T: FromBytes + IntoBytes>(&self, chip: &mut Chip) -> Option<T> {
+    pub(super) fn peek<T: FromBytes + IntoBytes>(&self, asic: &mut Asic) -> Option<T> {
         (self.enabled && self.slot() != u64::from(self.producer)).then_some(())?;
-        chip.fetch(self.entry::<T>(self.init.ring.get())).ok()
+        asic.fetch(self.entry::<T>(self.init.ring.get())).ok()
     }
 
-    pub(super) fn complete(&mut self, chip: &mut Chip, mut completion: Completion) {
+    pub(super) fn complete(&mut self, asic: &mut Asic, mut completion: Completion) {
         completion.index = (self.slot() as u16).into();
         if self.taken >> self.init.depth_log2 & 1 == 0 {
             completion.colour = COLOUR;
         }
         let address = self.entry::<Completion>(self.init.completions.get());
-        chip.publish(address, completion.as_bytes(), 15..16);
-        self.advance(chip);
+        asic.publish(address, completion.as_bytes(), 15..16);
+        self.advance(asic);
     }
 
-    fn advance(&mut self, chip: &mut Chip) {
+    fn advance(&mut self, asic: &mut Asic) {
         self.taken += 1;
-        chip.interrupts
+        asic.interrupts
             .raise(self.init.vector.get().into(), Source::Ethernet);
     }
 
     /// Posts an event on the notify queue, whose entries lie a page above its unused ring.
-    pub(super) fn notify(&mut self, chip: &mut Chip, code: u16) {
+    pub(super) fn notify(&mut self, asic: &mut Asic, code: u16) {
         let mut event = [0; 64];
         event[..8].copy_from_slice(&(self.taken + 1).to_le_bytes());
         event[8..10].copy_from_slice(&code.to_le_bytes());
         let address = self.entry::<[u8; 64]>(self.init.ring.get().wrapping_add(PAGE));
-        chip.publish(address, &event, 0..8);
-        self.advance(chip);
+        asic.publish(address, &event, 0..8);
+        self.advance(asic);
     }
 
-    pub(super) fn transmit(&mut self, chip: &mut Chip) {
-        while let Some(descriptor) = self.peek::<TxDescriptor>(chip) {
+    pub(super) fn transmit(&mut self, asic: &mut Asic) {
+        while let Some(descriptor) = self.peek::<TxDescriptor>(asic) {
             let mut frame = vec![0; descriptor.length.get().into()];
-            if chip
+            if asic
                 .read(descriptor.command.get() >> 12, &mut frame)
                 .is_ok()
             {
@@ -88,21 +88,21 @@ impl Queue {
                     (Stat::TxMcastPackets, Stat::TxMcastBytes),
                     (Stat::TxBcastPackets, Stat::TxBcastBytes),
                 ];
-                count(chip, &frame, stats);
-                chip.port.send_ethernet(frame);
+                count(asic, &frame, stats);
+                asic.port.send_ethernet(frame);
             }
-            self.complete(chip, Completion::default());
+            self.complete(asic, Completion::default());
         }
     }
 
-    pub(super) fn receive(&mut self, chip: &mut Chip, frame: &[u8]) {
+    pub(super) fn receive(&mut self, asic: &mut Asic, frame: &[u8]) {
         const TOO_LARGE: u8 = 16;
-        let Some(descriptor) = self.peek::<RxDescriptor>(chip) else {
-            chip.lif_counters.add(Stat::RxQueueEmpty, 1);
+        let Some(descriptor) = self.peek::<RxDescriptor>(asic) else {
+            asic.lif_counters.add(Stat::RxQueueEmpty, 1);
             return;
         };
         let mut completion = Completion::default();
-        match self.scatter(chip, &descriptor, frame) {
+        match self.scatter(asic, &descriptor, frame) {
             Ok(pieces) => {
                 completion.pieces = pieces;
                 completion.length = (frame.len() as u16).into();
@@ -111,26 +111,26 @@ impl Queue {
                     (Stat::RxMcastPackets, Stat::RxMcastBytes),
                     (Stat::RxBcastPackets, Stat::RxBcastBytes),
                 ];
-                count(chip, frame, stats);
+                count(asic, frame, stats);
             }
             Err(Fault) => completion.status = TOO_LARGE,
         }
-        self.complete(chip, completion);
+        self.complete(asic, completion);
     }
 
     /// Returns how many buffers the frame took beyond the first.
-    fn scatter(&self, chip: &mut Chip, head: &RxDescriptor, frame: &[u8]) -> Result<u8, Fault> {
+    fn scatter(&self, asic: &mut Asic, head: &RxDescriptor, frame: &[u8]) -> Result<u8, Fault> {
         let (first, mut rest) = frame.split_at(frame.len().min(head.length.get().into()));
-        chip.write(head.address.get(), first)?;
+        asic.write(head.address.get(), first)?;
         if rest.is_empty() {
             return Ok(0);
         }
         let list: ScatterList =
-            chip.fetch(self.entry::<ScatterList>(self.init.scatter_lists.get()))?;
+            asic.fetch(self.entry::<ScatterList>(self.init.scatter_lists.get()))?;
         for (pieces, buffer) in (1..).zip(list.iter().take_while(|buffer| buffer.length != 0)) {
             let piece;
             (piece, rest) = rest.split_at(rest.len().min(buffer.length.get().into()));
-            chip.write(buffer.address.get(), piece)?;
+            asic.write(buffer.address.get(), piece)?;
             if rest.is_empty() {
                 return Ok(pieces);
             }
@@ -140,9 +140,9 @@ impl Queue {
 }
 
 /// Takes the packet and byte counters for unicast, multicast and broadcast.
-fn count(chip: &mut Chip, frame: &[u8], stats: [(Stat, Stat); 3]) {
+fn count(asic: &mut Asic, frame: &[u8], stats: [(Stat, Stat); 3]) {
     let class = usize::from(is_multicast(frame)) + usize::from(frame.starts_with(&[0xff; 6]));
     let (packets, bytes) = stats[class];
-    chip.lif_counters.add(packets, 1);
-    chip.lif_counters.add(bytes, frame.len() as u64);
+    asic.lif_counters.add(packets, 1);
+    asic.lif_counters.add(bytes, frame.len() as u64);
 }

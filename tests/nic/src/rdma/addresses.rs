@@ -3,28 +3,28 @@
 //! Address handles. Each connected QP uses up an id too.
 
 use super::admin::Refusal;
-use crate::chip::Chip;
+use crate::asic::Asic;
 use crate::roce::frame::Route;
 use crate::trace::Entry;
 use std::collections::BTreeMap;
 
 /// An AH's protection domain and route, or nothing for the id of a QP's own.
-type Handle = Option<(u32, Route)>;
+type Ah = Option<(u32, Route)>;
 
 #[derive(Default)]
-pub(super) struct Addresses(BTreeMap<u32, Handle>);
+pub(super) struct AhTable(BTreeMap<u32, Ah>);
 
-impl Addresses {
+impl AhTable {
     /// Copies a header template, and checks it against the checksum profile that came with it.
     pub(super) fn fetch(
-        chip: &mut Chip,
+        asic: &mut Asic,
         address: u64,
         length: u32,
         profile: u8,
     ) -> Result<Route, Refusal> {
         let mut headers = vec![0; length.min(u8::MAX.into()) as usize];
-        chip.read(address, &mut headers)?;
-        chip.trace.record(|| Entry::Template {
+        asic.read(address, &mut headers)?;
+        asic.trace.record(|| Entry::Template {
             bytes: headers.clone(),
         });
         let route = Route::new(headers)
@@ -34,16 +34,16 @@ impl Addresses {
                 "its template does not fit profile {profile}"
             )));
         }
-        chip.paths
+        asic.paths
             .note(if route.is_ipv4() { "ipv4" } else { "ipv6" });
         if route.is_tagged() {
-            chip.paths.note("vlan");
+            asic.paths.note("vlan");
         }
         Ok(route)
     }
 
-    pub(super) fn create(&mut self, chip: &Chip, id: u32, handle: Handle) -> Result<(), Refusal> {
-        Refusal::check_new(id, 0..chip.identity.ah_count, &self.0)?;
+    pub(super) fn create(&mut self, asic: &Asic, id: u32, handle: Ah) -> Result<(), Refusal> {
+        Refusal::check_new(id, 0..asic.identity.ah_count, &self.0)?;
         self.0.insert(id, handle);
         Ok(())
     }

@@ -3,13 +3,13 @@
 //! Completion queues, and when they raise an event.
 
 use super::admin::Refusal;
-use super::events::Events;
+use super::events::EqTable;
 use super::memory::Ring;
-use super::Spoiler;
-use crate::chip::Chip;
-use crate::fw::cqe::{Cqe, Kind};
-use crate::fw::doorbell::{self, Doorbell};
-use crate::fw::eqe::Event;
+use super::CqeCorruption;
+use crate::asic::Asic;
+use crate::fw::cqe::{Cqe, CqeType};
+use crate::fw::doorbell::{self, Dbell};
+use crate::fw::eqe::EqeEvent;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 use zerocopy::IntoBytes;
@@ -46,23 +46,23 @@ struct Backlog {
 }
 
 #[derive(Default)]
-pub(super) struct Completions {
+pub(super) struct CqTable {
     pub(super) queues: BTreeMap<u32, Cq>,
-    pub(super) events: Events,
-    pub(super) spoiler: Option<Spoiler>,
+    pub(super) events: EqTable,
+    pub(super) corruption: Option<CqeCorruption>,
     backlogs: BTreeMap<u32, Backlog>,
 }
 
-impl Completions {
+impl CqTable {
     pub(super) fn create(
         &mut self,
-        chip: &Chip,
+        asic: &Asic,
         id: u32,
         ring: Ring,
         eq: u32,
         doorbell_page: u16,
     ) -> Result<(), Refusal> {
-        Refusal::check_new(id, 0..chip.identity.cq_count, &self.queues)?;
+        Refusal::check_new(id, 0..asic.identity.cq_count, &self.queues)?;
         if !self.events.0.contains_key(&eq) {
             return Err(Refusal::missing("event queue", eq));
         }
@@ -72,7 +72,7 @@ impl Completions {
             doorbell_page,
             users: 0,
             is_admin: false,
-            armed: if chip.settings.cqs_start_armed {
+            armed: if asic.settings.cqs_start_armed {
                 Armed::Any
             } else {
                 Armed::No
@@ -104,28 +104,31 @@ impl Completions {
         self.queues.get(&id).is_some_and(|cq| !cq.ring.is_full())
     }
 
-    pub(super) fn push(&mut self, chip: &mut Chip, id: u32, mut entry: Cqe, solicited: bool) {
+    pub(super) fn push(&mut self, asic: &mut Asic, id: u32, mut entry: Cqe, solicited: bool) {
         let Some(cq) = self.queues.get_mut(&id).filter(|cq| !cq.overflowed) else {
             return;
         };
-        if let Some(spoiler) = self.spoiler.take_if(|spoiler| spoiler.is_for(&entry)) {
-            spoiler.apply(&mut entry);
+        if let Some(corruption) = self
+            .corruption
+            .take_if(|corruption| corruption.is_for(&entry))
+        {
+            corruption.apply(&mut entry);
         }
         if cq.ring.is_full() {
             let backlog = self.backlogs.entry(id).or_insert(Backlog {
                 entries: VecDeque::new(),
-                deadline: chip.now + OVERFLOW_AFTER,
+                deadline: asic.now + OVERFLOW_AFTER,
             });
             return backlog.entries.push_back((entry, solicited));
         }
-        cq.ring.push(chip, entry.as_mut_bytes());
+        cq.ring.push(asic, entry.as_mut_bytes());
         if solicited || entry.outcome().is_err() {
             cq.solicited_end = cq.ring.card;
         }
-        self.notify(chip, id);
+        self.notify(asic, id);
     }
 
-    fn notify(&mut self, chip: &mut Chip, id: u32) {
+    fn notify(&mut self, asic: &mut Asic, id: u32) {
         let Some(cq) = self.queues.get_mut(&id) else {
             return;
         };
@@ -136,14 +139,14 @@ impl Completions {
         };
         if end > cq.ring.host {
             cq.armed = Armed::No;
-            self.events.raise(chip, cq.eq, Event::CqNotify, id);
+            self.events.raise(asic, cq.eq, EqeEvent::CqNotify, id);
         }
     }
 
-    pub(super) fn ring(&mut self, chip: &mut Chip, page: u16, doorbell: Doorbell) {
-        let id = doorbell.queue_id;
-        chip.doorbells
-            .note(if doorbell.ring == doorbell::Ring::Index {
+    pub(super) fn ring(&mut self, asic: &mut Asic, page: u16, doorbell: Dbell) {
+        let id = doorbell.qid;
+        asic.doorbells
+            .note(if doorbell.ring == doorbell::DbellRing::Index {
                 "cq"
             } else {
                 "arm"
@@ -153,16 +156,16 @@ impl Completions {
             .get_mut(&id)
             .filter(|cq| cq.doorbell_page == page)
         else {
-            return chip.paths.note("foreign_doorbell");
+            return asic.paths.note("foreign_doorbell");
         };
         let (which, wanted) = match doorbell.ring {
-            doorbell::Ring::ArmAny => (0, Armed::Any),
-            doorbell::Ring::ArmSolicited => (1, Armed::Solicited),
-            doorbell::Ring::Index => {
+            doorbell::DbellRing::ArmAny => (0, Armed::Any),
+            doorbell::DbellRing::ArmSolicited => (1, Armed::Solicited),
+            doorbell::DbellRing::Index => {
                 cq.ring.consumed(doorbell.index);
                 let waiting = self.backlogs.remove(&id).into_iter();
                 for (entry, solicited) in waiting.flat_map(|backlog| backlog.entries) {
-                    self.push(chip, id, entry, solicited);
+                    self.push(asic, id, entry, solicited);
                 }
                 return;
             }
@@ -171,14 +174,14 @@ impl Completions {
         if is_new && wanted > cq.armed {
             cq.armed = wanted;
         }
-        self.notify(chip, id);
+        self.notify(asic, id);
     }
 
     /// Drops what a QP has waiting, since the driver scrubs its CQs only once.
     pub(super) fn forget(&mut self, qp: u32) {
         self.backlogs.retain(|_, backlog| {
             let is_other =
-                |entry: &Cqe| entry.queue_id() != qp || entry.kind() == Some(Kind::Admin);
+                |entry: &Cqe| entry.qid() != qp || entry.cqe_type() == Some(CqeType::Admin);
             backlog.entries.retain(|(entry, _)| is_other(entry));
             !backlog.entries.is_empty()
         });
@@ -188,12 +191,12 @@ impl Completions {
         self.backlogs.values().map(|backlog| backlog.deadline).min()
     }
 
-    pub(super) fn tick(&mut self, chip: &mut Chip) {
+    pub(super) fn tick(&mut self, asic: &mut Asic) {
         self.backlogs.retain(|&id, backlog| {
-            let waits = chip.now < backlog.deadline;
+            let waits = asic.now < backlog.deadline;
             if let (false, Some(cq)) = (waits, self.queues.get_mut(&id)) {
                 cq.overflowed = true;
-                self.events.raise(chip, cq.eq, Event::CqError, id);
+                self.events.raise(asic, cq.eq, EqeEvent::CqErr, id);
             }
             waits
         });

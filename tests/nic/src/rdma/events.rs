@@ -3,10 +3,10 @@
 //! Event queues.
 
 use super::admin::Refusal;
-use super::memory::{Ring, Shape};
-use crate::chip::Chip;
+use super::memory::{Geometry, Ring};
+use crate::asic::Asic;
 use crate::fw::admin::Pages;
-use crate::fw::eqe::{Eqe, Event};
+use crate::fw::eqe::{Eqe, EqeEvent};
 use crate::interrupts::{Source, VECTORS};
 use std::collections::BTreeMap;
 use zerocopy::IntoBytes;
@@ -18,51 +18,51 @@ pub(super) struct Eq {
 }
 
 impl Eq {
-    pub(super) fn push(&mut self, chip: &mut Chip, mut entry: Eqe) {
-        self.ring.push(chip, entry.as_mut_bytes());
-        if chip.random.f64() < chip.settings.lose_interrupts {
-            chip.paths.note("lost_interrupt");
+    pub(super) fn push(&mut self, asic: &mut Asic, mut entry: Eqe) {
+        self.ring.push(asic, entry.as_mut_bytes());
+        if asic.random.f64() < asic.settings.lose_interrupts {
+            asic.paths.note("lost_interrupt");
         } else {
-            chip.interrupts.raise(self.vector, Source::Rdma);
+            asic.interrupts.raise(self.vector, Source::Rdma);
         }
     }
 }
 
 #[derive(Default)]
-pub(super) struct Events(pub(super) BTreeMap<u32, Eq>);
+pub(super) struct EqTable(pub(super) BTreeMap<u32, Eq>);
 
-impl Events {
+impl EqTable {
     pub(super) fn create(
         &mut self,
-        chip: &mut Chip,
+        asic: &mut Asic,
         id: u32,
         pages: Pages,
-        shape: Shape,
+        shape: Geometry,
         vector: u32,
     ) -> Result<(), Refusal> {
         // All else names an event queue without the base, as the C driver does.
-        let id = id.wrapping_sub(chip.identity.eq_base);
-        Refusal::check_new(id, 0..chip.identity.eq_count, &self.0)?;
-        if shape.depth_log2 > chip.settings.max_eq_depth_log2 {
+        let id = id.wrapping_sub(asic.identity.eq_base);
+        Refusal::check_new(id, 0..asic.identity.eq_count, &self.0)?;
+        if shape.depth_log2 > asic.settings.max_eq_depth_log2 {
             return Err(Refusal::TOO_BIG);
         }
         let vector = vector as usize;
         if vector >= VECTORS {
             return Err(Refusal::malformed(format!("there is no vector {vector}")));
         }
-        let ring = Ring::of::<Eqe>(chip, pages, shape)?;
+        let ring = Ring::of::<Eqe>(asic, pages, shape)?;
         self.0.insert(id, Eq { ring, vector });
         Ok(())
     }
 
-    pub(super) fn raise(&mut self, chip: &mut Chip, eq: u32, event: Event, queue: u32) {
+    pub(super) fn raise(&mut self, asic: &mut Asic, eq: u32, event: EqeEvent, queue: u32) {
         if let Some(eq) = self.0.get_mut(&eq) {
-            eq.push(chip, Eqe::new(event, queue, false));
+            eq.push(asic, Eqe::new(event, queue, false));
         }
     }
 
     /// The first two event queues carry the events of their engine's QPs.
-    pub(super) fn raise_for_qp(&mut self, chip: &mut Chip, event: Event, qp: u32) {
-        self.raise(chip, chip.identity.engine(qp), event, qp);
+    pub(super) fn raise_for_qp(&mut self, asic: &mut Asic, event: EqeEvent, qp: u32) {
+        self.raise(asic, asic.identity.udma(qp), event, qp);
     }
 }

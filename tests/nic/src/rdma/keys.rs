@@ -4,10 +4,10 @@
 
 use super::admin::Refusal;
 use super::memory::Memory;
-use crate::chip::Chip;
+use crate::asic::Asic;
 use crate::dma::Fault;
 use crate::fw::admin::{CreateMr, Pages};
-use crate::fw::mr::{self, flags::*, DMA_KEY};
+use crate::fw::mr::{self, flags::*, DMA_LKEY};
 use crate::fw::{qp, wqe};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -17,7 +17,7 @@ const REMOTE: u16 = REMOTE_WRITE | REMOTE_READ | REMOTE_ATOMIC;
 
 /// The QP on whose behalf a key is used.
 #[derive(Clone, Copy)]
-pub(super) struct User {
+pub(super) struct Accessor {
     pub(super) qp: u32,
     pub(super) pd: u32,
     pub(super) flags: u16,
@@ -31,12 +31,12 @@ pub(super) struct Span {
 }
 
 impl Span {
-    pub(super) fn read(&self, chip: &mut Chip, data: &mut [u8]) -> Result<(), Fault> {
-        self.memory.read(chip, self.offset, data)
+    pub(super) fn read(&self, asic: &mut Asic, data: &mut [u8]) -> Result<(), Fault> {
+        self.memory.read(asic, self.offset, data)
     }
 
-    pub(super) fn write(&self, chip: &mut Chip, data: &[u8]) -> Result<(), Fault> {
-        self.memory.write(chip, self.offset, data)
+    pub(super) fn write(&self, asic: &mut Asic, data: &[u8]) -> Result<(), Fault> {
+        self.memory.write(asic, self.offset, data)
     }
 }
 
@@ -51,14 +51,14 @@ enum Target {
 }
 
 /// What a valid key leads to.
-struct Grant {
+struct MrAccess {
     va: u64,
     length: u64,
     access: u16,
     target: Target,
 }
 
-impl Grant {
+impl MrAccess {
     fn new(va: u64, length: u64, access: u16, target: Target) -> Self {
         let va = if access & ZERO_BASED != 0 { 0 } else { va };
         Self {
@@ -70,60 +70,60 @@ impl Grant {
     }
 }
 
-struct Key {
+struct Mr {
     key: u32,
     pd: u32,
     kind: u16,
-    grant: Option<Grant>,
+    grant: Option<MrAccess>,
     /// What it has taken of the page table.
     pages: u32,
 }
 
 #[derive(Default)]
-pub(super) struct Keys {
-    keys: BTreeMap<u32, Key>,
+pub(super) struct MrTable {
+    keys: BTreeMap<u32, Mr>,
     pages_in_use: u32,
 }
 
-impl Keys {
+impl MrTable {
     pub(super) fn count(&self, windows: bool) -> usize {
-        let is_window = |key: &&Key| key.kind & WINDOW != 0;
+        let is_window = |key: &&Mr| key.kind & IS_MW != 0;
         self.keys
             .values()
             .filter(|key| is_window(key) == windows)
             .count()
     }
 
-    pub(super) fn create(&mut self, chip: &mut Chip, command: CreateMr) -> Result<(), Refusal> {
-        let (key, kind) = (command.key.get(), command.flags.get());
+    pub(super) fn create(&mut self, asic: &mut Asic, command: CreateMr) -> Result<(), Refusal> {
+        let (key, kind) = (command.id_ver.get(), command.dbid_flags.get());
         let index = mr::index(key);
-        Refusal::check_new(index, 1..chip.identity.mr_count, &self.keys)?;
+        Refusal::check_new(index, 1..asic.identity.mr_count, &self.keys)?;
         let pages = Pages {
-            address: command.address.get(),
-            count: command.page_count.get(),
-            size_log2: command.page_size_log2,
+            dma_addr: command.dma_addr.get(),
+            map_count: command.map_count.get(),
+            page_size_log2: command.page_size_log2,
         };
-        if self.pages_in_use.saturating_add(pages.count) > chip.identity.page_table_entries {
+        if self.pages_in_use.saturating_add(pages.map_count) > asic.identity.page_table_entries {
             return Err(Refusal::TOO_BIG);
         }
         let mut grant = None;
-        if pages.count != 0 {
+        if pages.map_count != 0 {
             let (va, length) = (command.va.get(), command.length.get());
-            let start = va & !(u64::MAX << pages.size_log2.min(63));
-            let memory = Memory::new(chip, pages, start, length)?;
-            note_pages(chip, pages);
-            grant = Some(Grant::new(va, length, kind, Target::Own(memory.into())));
+            let start = va & !(u64::MAX << pages.page_size_log2.min(63));
+            let memory = Memory::new(asic, pages, start, length)?;
+            note_pages(asic, pages);
+            grant = Some(MrAccess::new(va, length, kind, Target::Own(memory.into())));
         }
         let pd = command.pd_id.get();
-        self.pages_in_use += pages.count;
+        self.pages_in_use += pages.map_count;
         self.keys.insert(
             index,
-            Key {
+            Mr {
                 key,
                 pd,
                 kind,
                 grant,
-                pages: pages.count,
+                pages: pages.map_count,
             },
         );
         Ok(())
@@ -140,7 +140,7 @@ impl Keys {
     /// Checks an access of one kind: [`LOCAL_READ`] or one flag.
     pub(super) fn span(
         &self,
-        user: User,
+        user: Accessor,
         key: u32,
         va: u64,
         length: u64,
@@ -153,7 +153,7 @@ impl Keys {
             qp::flags::PRIVILEGED
         };
         // The key of an empty access is never looked at.
-        if length == 0 || (key == DMA_KEY && user.flags & privilege != 0) {
+        if length == 0 || (key == DMA_LKEY && user.flags & privilege != 0) {
             return Ok(Span {
                 memory: Memory::Contiguous(va).into(),
                 offset: 0,
@@ -189,15 +189,15 @@ impl Keys {
     }
 
     /// The entry that a work request names, if it has all of the flags in `kind`.
-    fn entry(&mut self, user: User, key: u32, kind: u16) -> Result<&mut Key, Fault> {
+    fn entry(&mut self, user: Accessor, key: u32, kind: u16) -> Result<&mut Mr, Fault> {
         let entry = self.keys.get_mut(&mr::index(key));
         entry
             .filter(|entry| entry.pd == user.pd && entry.kind & kind == kind)
             .ok_or(Fault)
     }
 
-    pub(super) fn invalidate(&mut self, user: User, key: u32) -> Result<(), Fault> {
-        let entry = self.entry(user, key, INVALIDATE)?;
+    pub(super) fn invalidate(&mut self, user: Accessor, key: u32) -> Result<(), Fault> {
+        let entry = self.entry(user, key, INV_EN)?;
         if entry.key != key && entry.grant.is_some() {
             return Err(Fault);
         }
@@ -209,56 +209,56 @@ impl Keys {
     /// Fast registration under `key`, which has the new tag.
     pub(super) fn register(
         &mut self,
-        chip: &mut Chip,
-        user: User,
+        asic: &mut Asic,
+        user: Accessor,
         key: u32,
-        request: wqe::Register,
+        request: wqe::RegMr,
     ) -> Result<(), Fault> {
-        let entry = self.entry(user, key, RETAG | INVALIDATE)?;
+        let entry = self.entry(user, key, UKEY_EN | INV_EN)?;
         if user.flags & qp::flags::PRIVILEGED == 0
-            || entry.kind & WINDOW != 0
+            || entry.kind & IS_MW != 0
             || entry.grant.is_some()
         {
             return Err(Fault);
         }
         let pages = Pages {
-            address: request.address.get(),
-            count: request.page_count.get(),
-            size_log2: request.page_size_log2,
+            dma_addr: request.dma_addr.get(),
+            map_count: request.map_count.get(),
+            page_size_log2: request.page_size_log2,
         };
         let length = request.length.get();
-        let memory = Memory::new(chip, pages, request.offset.get(), length).map_err(|refusal| {
-            refusal.report(chip, "a fast registration");
+        let memory = Memory::new(asic, pages, request.offset.get(), length).map_err(|refusal| {
+            refusal.report(asic, "a fast registration");
             Fault
         })?;
         let target = Target::Own(memory.into());
-        entry.grant = Some(Grant::new(
+        entry.grant = Some(MrAccess::new(
             request.va.get(),
             length,
             request.flags.get(),
             target,
         ));
         entry.key = key;
-        chip.paths.note("fast_registration");
-        note_pages(chip, pages);
+        asic.paths.note("fast_registration");
+        note_pages(asic, pages);
         Ok(())
     }
 
     /// Binds a window under `key`, which has the new tag.
     pub(super) fn bind(
         &mut self,
-        chip: &mut Chip,
-        user: User,
+        asic: &mut Asic,
+        user: Accessor,
         key: u32,
-        request: wqe::BindWindow,
+        request: wqe::BindMw,
     ) -> Result<(), Fault> {
         let (va, length, access) = (request.va.get(), request.length.get(), request.flags.get());
         let writes = access & (REMOTE_WRITE | REMOTE_ATOMIC) != 0;
-        let needed = WINDOW_BIND | if writes { LOCAL_WRITE } else { 0 };
-        let span = self.span(user, request.region_key.get(), va, length, needed)?;
+        let needed = MW_BIND | if writes { LOCAL_WRITE } else { 0 };
+        let span = self.span(user, request.lkey.get(), va, length, needed)?;
 
-        let window = self.entry(user, key, WINDOW)?;
-        let type_2 = window.kind & INVALIDATE != 0;
+        let window = self.entry(user, key, IS_MW)?;
+        let type_2 = window.kind & INV_EN != 0;
         if type_2 && (window.grant.is_some() || length == 0) {
             return Err(Fault);
         }
@@ -267,9 +267,9 @@ impl Keys {
             offset: span.offset,
             qp: type_2.then_some(user.qp),
         };
-        window.grant = (length != 0).then(|| Grant::new(va, length, access, target));
+        window.grant = (length != 0).then(|| MrAccess::new(va, length, access, target));
         window.key = key;
-        chip.paths.note(if type_2 {
+        asic.paths.note(if type_2 {
             "window_type_2"
         } else {
             "window_type_1"
@@ -278,16 +278,16 @@ impl Keys {
     }
 }
 
-fn note_pages(chip: &mut Chip, pages: Pages) {
-    chip.paths.note(if pages.count > 1 {
+fn note_pages(asic: &mut Asic, pages: Pages) {
+    asic.paths.note(if pages.map_count > 1 {
         "page_list_mr"
     } else {
         "contiguous_mr"
     });
-    match pages.size_log2 {
-        12 => chip.paths.note("pages_4k"),
-        21 => chip.paths.note("pages_2m"),
-        30 => chip.paths.note("pages_1g"),
+    match pages.page_size_log2 {
+        12 => asic.paths.note("pages_4k"),
+        21 => asic.paths.note("pages_2m"),
+        30 => asic.paths.note("pages_1g"),
         _ => {}
     }
 }

@@ -3,7 +3,7 @@
 //! Host or controller memory as the driver describes it, and rings that lie in it.
 
 use super::admin::Refusal;
-use crate::chip::Chip;
+use crate::asic::Asic;
 use crate::cmb;
 use crate::dma::Fault;
 use crate::fw::admin::Pages;
@@ -12,13 +12,13 @@ use crate::trace::Entry;
 use std::ops::Range;
 use zerocopy::{little_endian::U64, IntoBytes};
 
-fn trace_pages(chip: &mut Chip, offset: u64, pages: impl Iterator<Item = u64>) {
+fn trace_pages(asic: &mut Asic, offset: u64, pages: impl Iterator<Item = u64>) {
     let first_word = |page| {
         let mut word = U64::ZERO;
-        let read = chip.dma.read(page, word.as_mut_bytes());
+        let read = asic.dma.read(page, word.as_mut_bytes());
         read.map_or(u64::MAX, |()| word.get())
     };
-    chip.trace.record(|| Entry::Pages {
+    asic.trace.record(|| Entry::Pages {
         offset,
         first_words: pages.map(first_word).collect(),
     });
@@ -37,21 +37,21 @@ pub(super) enum Memory {
 impl Memory {
     /// Copies the page list, if there is one, of `length` bytes from `start` in the first page.
     pub(super) fn new(
-        chip: &mut Chip,
+        asic: &mut Asic,
         pages: Pages,
         start: u64,
         length: u64,
     ) -> Result<Self, Refusal> {
         let Pages {
-            address,
-            count,
-            size_log2,
+            dma_addr: address,
+            map_count: count,
+            page_size_log2: size_log2,
         } = pages;
         if count == 1 {
-            trace_pages(chip, address % 4096, [address & !4095].into_iter());
+            trace_pages(asic, address % 4096, [address & !4095].into_iter());
             return Ok(Self::Contiguous(address));
         }
-        if count > chip.identity.page_table_entries {
+        if count > asic.identity.page_table_entries {
             return Err(Refusal::TOO_BIG);
         }
         if ![12, 21, 30].contains(&size_log2) {
@@ -63,11 +63,11 @@ impl Memory {
             )));
         }
         let mut pages = vec![U64::ZERO; count as usize];
-        chip.read(address, pages.as_mut_bytes())?;
+        asic.read(address, pages.as_mut_bytes())?;
         if let Some(page) = pages.iter().find(|page| page.get() % (1 << size_log2) != 0) {
             return Err(Refusal::malformed(format!("a page at {:#x}", page.get())));
         }
-        trace_pages(chip, start, pages.iter().map(|page| page.get()));
+        trace_pages(asic, start, pages.iter().map(|page| page.get()));
         Ok(Self::Listed {
             pages,
             size_log2,
@@ -109,31 +109,31 @@ impl Memory {
         Ok(())
     }
 
-    pub(super) fn read(&self, chip: &mut Chip, offset: u64, data: &mut [u8]) -> Result<(), Fault> {
+    pub(super) fn read(&self, asic: &mut Asic, offset: u64, data: &mut [u8]) -> Result<(), Fault> {
         self.each_piece(offset, data.len(), |address, part| match self {
-            Self::Controller(_) => chip
+            Self::Controller(_) => asic
                 .cmb
                 .as_ref()
                 .ok_or(Fault)?
                 .read(address, &mut data[part]),
-            _ => chip.read(address, &mut data[part]),
+            _ => asic.read(address, &mut data[part]),
         })
     }
 
-    pub(super) fn write(&self, chip: &mut Chip, offset: u64, data: &[u8]) -> Result<(), Fault> {
+    pub(super) fn write(&self, asic: &mut Asic, offset: u64, data: &[u8]) -> Result<(), Fault> {
         self.each_piece(offset, data.len(), |address, part| {
-            chip.write(address, &data[part])
+            asic.write(address, &data[part])
         })
     }
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Shape {
+pub(super) struct Geometry {
     pub(super) depth_log2: u8,
     pub(super) stride_log2: u8,
 }
 
-impl Shape {
+impl Geometry {
     /// User space chooses shapes, so a bad one is not the driver's fault.
     fn size(self, min_stride_log2: u8, max_stride_log2: u8) -> Result<u64, Refusal> {
         let fits = (1..=16).contains(&self.depth_log2)
@@ -146,7 +146,7 @@ impl Shape {
 /// A ring, with both of its indices counted from its creation so that they never wrap.
 pub(super) struct Ring {
     memory: Memory,
-    shape: Shape,
+    shape: Geometry,
     /// The next slot that the card reads or writes.
     pub(super) card: u64,
     /// What the driver has posted or, if the card writes the ring, consumed.
@@ -156,7 +156,7 @@ pub(super) struct Ring {
 }
 
 impl Ring {
-    fn new(memory: Memory, shape: Shape) -> Self {
+    fn new(memory: Memory, shape: Geometry) -> Self {
         Self {
             memory,
             shape,
@@ -167,29 +167,31 @@ impl Ring {
     }
 
     /// A ring whose slots hold one `T` each.
-    pub(super) fn of<T>(chip: &mut Chip, pages: Pages, shape: Shape) -> Result<Self, Refusal> {
+    pub(super) fn of<T>(asic: &mut Asic, pages: Pages, shape: Geometry) -> Result<Self, Refusal> {
         let stride_log2 = size_of::<T>().ilog2() as u8;
         let size = shape.size(stride_log2, stride_log2)?;
-        Ok(Self::new(Memory::new(chip, pages, 0, size)?, shape))
+        Ok(Self::new(Memory::new(asic, pages, 0, size)?, shape))
     }
 
     pub(super) fn of_work(
-        chip: &mut Chip,
+        asic: &mut Asic,
         pages: Pages,
-        shape: Shape,
+        shape: Geometry,
         in_cmb: bool,
     ) -> Result<Self, Refusal> {
-        let size = shape.size(wqe::MIN_STRIDE_LOG2, chip.identity.max_stride)?;
+        let size = shape.size(wqe::MIN_STRIDE_LOG2, asic.identity.max_stride)?;
         if !in_cmb {
-            return Ok(Self::new(Memory::new(chip, pages, 0, size)?, shape));
+            return Ok(Self::new(Memory::new(asic, pages, 0, size)?, shape));
         }
-        if chip.cmb.is_none() || pages.count != 1 || pages.address > cmb::SIZE.saturating_sub(size)
+        if asic.cmb.is_none()
+            || pages.map_count != 1
+            || pages.dma_addr > cmb::SIZE.saturating_sub(size)
         {
             return Err(Refusal::malformed(
                 "a queue outside controller memory".into(),
             ));
         }
-        Ok(Self::new(Memory::Controller(pages.address), shape))
+        Ok(Self::new(Memory::Controller(pages.dma_addr), shape))
     }
 
     pub(super) fn depth(&self) -> u64 {
@@ -229,32 +231,32 @@ impl Ring {
     }
 
     /// The slots from the driver's last producer index up to `index`.
-    pub(super) fn slots_up_to(&self, chip: &mut Chip, index: u16) -> Vec<Vec<u8>> {
+    pub(super) fn slots_up_to(&self, asic: &mut Asic, index: u16) -> Vec<Vec<u8>> {
         let count = u64::from(index).wrapping_sub(self.host) % self.depth();
         let positions = self.host..self.host + count;
-        positions.flat_map(|at| self.slot(chip, at)).collect()
+        positions.flat_map(|at| self.slot(asic, at)).collect()
     }
 
     /// Reads the next slot, and stays on it.
-    pub(super) fn peek(&self, chip: &mut Chip) -> Result<Vec<u8>, Fault> {
-        self.slot(chip, self.card)
+    pub(super) fn peek(&self, asic: &mut Asic) -> Result<Vec<u8>, Fault> {
+        self.slot(asic, self.card)
     }
 
-    fn slot(&self, chip: &mut Chip, position: u64) -> Result<Vec<u8>, Fault> {
+    fn slot(&self, asic: &mut Asic, position: u64) -> Result<Vec<u8>, Fault> {
         let mut slot = vec![0; 1 << self.shape.stride_log2];
-        self.memory.read(chip, self.offset(position), &mut slot)?;
+        self.memory.read(asic, self.offset(position), &mut slot)?;
         Ok(slot)
     }
 
     /// Writes the next slot, with the lap's colour in bit 0 of its last big-endian word.
-    pub(super) fn push(&mut self, chip: &mut Chip, entry: &mut [u8]) {
+    pub(super) fn push(&mut self, asic: &mut Asic, entry: &mut [u8]) {
         let end = entry.len();
         entry[end - 1] = entry[end - 1] & !1 | u8::from(self.card & self.depth() == 0);
-        let is_live = self.witness.is_none_or(|at| chip.is_live("a ring", at));
+        let is_live = self.witness.is_none_or(|at| asic.is_live("a ring", at));
         if let (true, Ok((address, _))) = (is_live, self.memory.locate(self.offset(self.card))) {
-            chip.publish(address, entry, end - 4..end);
+            asic.publish(address, entry, end - 4..end);
             let differs = |poison| entry.iter().any(|&byte| byte != poison);
-            let is_telling = chip.settings.poison.is_some_and(differs);
+            let is_telling = asic.settings.poison.is_some_and(differs);
             self.witness = is_telling.then_some(address);
         }
         self.card += 1;

@@ -6,27 +6,27 @@ mod addresses;
 pub(crate) mod admin;
 mod completions;
 mod events;
+mod injection;
 mod keys;
 mod memory;
-mod mischief;
 mod qp;
 mod schedule;
 pub(crate) mod tables;
 
-pub(crate) use mischief::{EventName, GarbageTarget, Spoiler};
+pub(crate) use injection::{CqeCorruption, EventName, GarbageTarget};
 
-use crate::chip::Chip;
-use crate::cmb::Express;
+use crate::asic::Asic;
+use crate::cmb::ExpdbWrite;
 use crate::counters::{Counters, Stat};
 use crate::eth::layout::{self as eth, opcode, queue_type};
-use crate::fw::doorbell::Doorbell;
+use crate::fw::doorbell::Dbell;
 use crate::roce::frame::Frame;
 use crate::roce::packet::Kind;
 use crate::trace::Entry;
-use addresses::Addresses;
+use addresses::AhTable;
 use admin::Admin;
-use completions::Completions;
-use keys::Keys;
+use completions::CqTable;
+use keys::MrTable;
 use qp::Qp;
 use schedule::Schedule;
 use std::collections::BTreeMap;
@@ -35,28 +35,28 @@ use std::time::Instant;
 /// The objects that QPs share.
 #[derive(Default)]
 struct Shared {
-    keys: Keys,
-    addresses: Addresses,
-    completions: Completions,
+    keys: MrTable,
+    addresses: AhTable,
+    completions: CqTable,
 }
 
 /// All that a QP works on besides itself.
 struct Context<'a> {
-    chip: &'a mut Chip,
-    keys: &'a mut Keys,
-    addresses: &'a mut Addresses,
-    completions: &'a mut Completions,
+    asic: &'a mut Asic,
+    keys: &'a mut MrTable,
+    addresses: &'a mut AhTable,
+    completions: &'a mut CqTable,
 }
 
 impl Shared {
-    fn context<'a>(&'a mut self, chip: &'a mut Chip) -> Context<'a> {
+    fn context<'a>(&'a mut self, asic: &'a mut Asic) -> Context<'a> {
         let Self {
             keys,
             addresses,
             completions,
         } = self;
         Context {
-            chip,
+            asic,
             keys,
             addresses,
             completions,
@@ -75,15 +75,15 @@ impl Objects {
     /// Acts on a QP, if it exists, and then gives it a turn to send.
     fn with_qp<T>(
         &mut self,
-        chip: &mut Chip,
+        asic: &mut Asic,
         id: u32,
         act: impl FnOnce(&mut Qp, &mut Context<'_>) -> T,
     ) -> Option<T> {
         let qp = self.qps.get_mut(&id)?;
-        let result = act(qp, &mut self.shared.context(chip));
+        let result = act(qp, &mut self.shared.context(asic));
         let alarm = qp.deadline();
-        self.schedule.set_alarm(id, &mut qp.booking, alarm);
-        self.schedule.wake(id, &mut qp.booking);
+        self.schedule.set_alarm(id, &mut qp.entry, alarm);
+        self.schedule.wake(id, &mut qp.entry);
         Some(result)
     }
 }
@@ -96,21 +96,21 @@ pub(crate) struct Rdma {
 
 impl Rdma {
     /// Drops every object, and so ends all DMA.
-    pub(crate) fn reset(&mut self, chip: &mut Chip) {
+    pub(crate) fn reset(&mut self, asic: &mut Asic) {
         self.admin.reset();
         self.objects = Objects::default();
-        if chip.settings.rdma_reset_clears_counters {
-            chip.clear_counters();
+        if asic.settings.rdma_reset_clears_counters {
+            asic.clear_counters();
         }
     }
 
     /// Runs one of the RDMA commands that come by way of the Ethernet side.
     pub(crate) fn set_up(
         &mut self,
-        chip: &mut Chip,
+        asic: &mut Asic,
         command: &eth::Command,
     ) -> Result<(), eth::Refusal> {
-        chip.trace.record(|| Entry::Command {
+        asic.trace.record(|| Entry::Command {
             op: admin::faults::name(command[0]),
             bytes: command.into(),
         });
@@ -118,35 +118,35 @@ impl Rdma {
             return Err(eth::Refusal::Rdma);
         }
         if command[0] == opcode::RDMA_RESET_LIF {
-            self.reset(chip);
+            self.reset(asic);
             return Ok(());
         }
         self.admin
-            .create_queue(chip, &mut self.objects, command)
+            .create_queue(asic, &mut self.objects, command)
             .map_err(|refusal| {
-                refusal.report(chip, admin::faults::name(command[0]));
+                refusal.report(asic, admin::faults::name(command[0]));
                 eth::Refusal::Invalid
             })
     }
 
-    pub(crate) fn ring(&mut self, chip: &mut Chip, page: u16, kind: u8, doorbell: Doorbell) {
-        if chip.trace.is_on() {
-            self.trace_doorbell(chip, page, kind, doorbell);
+    pub(crate) fn ring(&mut self, asic: &mut Asic, page: u16, kind: u8, doorbell: Dbell) {
+        if asic.trace.is_on() {
+            self.trace_doorbell(asic, page, kind, doorbell);
         }
         match kind {
-            queue_type::RDMA_ADMIN => self.admin.ring(chip, page, doorbell),
+            queue_type::RDMA_ADMIN => self.admin.ring(asic, page, doorbell),
             queue_type::RDMA_COMPLETION => {
-                self.objects.shared.completions.ring(chip, page, doorbell)
+                self.objects.shared.completions.ring(asic, page, doorbell)
             }
             queue_type::RDMA_SEND | queue_type::RDMA_RECEIVE => {
-                chip.doorbells.note(if kind == queue_type::RDMA_SEND {
+                asic.doorbells.note(if kind == queue_type::RDMA_SEND {
                     "sq"
                 } else {
                     "rq"
                 });
                 let ring = |qp: &mut Qp, _: &mut Context<'_>| qp.ring(page, kind, doorbell.index);
-                if self.objects.with_qp(chip, doorbell.queue_id, ring) != Some(true) {
-                    chip.paths.note("foreign_doorbell");
+                if self.objects.with_qp(asic, doorbell.qid, ring) != Some(true) {
+                    asic.paths.note("foreign_doorbell");
                 }
             }
             _ => {}
@@ -154,9 +154,9 @@ impl Rdma {
     }
 
     /// Those of the admin queues follow the timing of interrupts, and their commands are on record.
-    fn trace_doorbell(&mut self, chip: &mut Chip, page: u16, kind: u8, doorbell: Doorbell) {
+    fn trace_doorbell(&mut self, asic: &mut Asic, page: u16, kind: u8, doorbell: Dbell) {
         let Objects { qps, shared, .. } = &mut self.objects;
-        let id = doorbell.queue_id;
+        let id = doorbell.qid;
         let is_admin_cq = shared.completions.get(id).is_ok_and(|cq| cq.is_admin);
         let queue = match kind {
             queue_type::RDMA_ADMIN => return,
@@ -167,8 +167,8 @@ impl Rdma {
             _ => "unknown",
         };
         let qp = qps.get_mut(&id).filter(|_| page == 0 && queue != "cq");
-        let requests = qp.map_or(Vec::new(), |qp| qp.new_requests(chip, kind, doorbell.index));
-        chip.trace.record(|| Entry::Doorbell {
+        let requests = qp.map_or(Vec::new(), |qp| qp.new_requests(asic, kind, doorbell.index));
+        asic.trace.record(|| Entry::Doorbell {
             queue,
             page,
             id,
@@ -178,22 +178,20 @@ impl Rdma {
         });
     }
 
-    pub(crate) fn ring_express(&mut self, chip: &mut Chip, express: &Express) {
+    pub(crate) fn ring_express(&mut self, asic: &mut Asic, express: &ExpdbWrite) {
         let taken = self
             .objects
-            .with_qp(chip, express.doorbell.queue_id, |qp, _| {
-                qp.ring_express(express)
-            });
-        chip.paths.note(if taken == Some(true) {
+            .with_qp(asic, express.doorbell.qid, |qp, _| qp.ring_express(express));
+        asic.paths.note(if taken == Some(true) {
             "express_doorbell"
         } else {
             "foreign_doorbell"
         });
     }
 
-    pub(crate) fn receive(&mut self, chip: &mut Chip, frame: &Frame<'_>) {
+    pub(crate) fn receive(&mut self, asic: &mut Asic, frame: &Frame<'_>) {
         if !frame.is_intact() {
-            return chip.count(Stat::RxIcrcErrors, 1);
+            return asic.count(Stat::RxIcrcErrors, 1);
         }
         let packet = frame.packet();
         let mut counts = match packet {
@@ -206,9 +204,9 @@ impl Rdma {
         counts.extend(frame.met_congestion().then_some((Stat::RxRdmaEcnPkts, 1)));
         counts
             .iter()
-            .for_each(|&(stat, amount)| chip.count(stat, amount));
+            .for_each(|&(stat, amount)| asic.count(stat, amount));
         if let Some(packet) = packet {
-            self.objects.with_qp(chip, packet.dest_qp, |qp, cx| {
+            self.objects.with_qp(asic, packet.dest_qp, |qp, cx| {
                 counts
                     .iter()
                     .for_each(|&(stat, amount)| qp.counters.add(stat, amount));
@@ -218,13 +216,13 @@ impl Rdma {
     }
 
     /// Gives the next QP its turn. Returns false if none wants one.
-    pub(crate) fn transmit(&mut self, chip: &mut Chip) -> bool {
+    pub(crate) fn transmit(&mut self, asic: &mut Asic) -> bool {
         let Objects {
             qps,
             shared,
             schedule,
         } = &mut self.objects;
-        if !chip.port.is_paused() {
+        if !asic.port.is_paused() {
             schedule.ready.append(&mut schedule.paused);
         }
         let Some(id) = schedule.ready.pop_front() else {
@@ -233,24 +231,24 @@ impl Rdma {
         let Some(qp) = qps.get_mut(&id) else {
             return true;
         };
-        if chip.port.is_paused() && !qp.loops_back(chip) {
+        if asic.port.is_paused() && !qp.loops_back(asic) {
             schedule.paused.push_back(id);
             return true;
         }
-        qp.booking.is_ready = false;
-        if qp.transmit(&mut shared.context(chip)) {
-            schedule.wake(id, &mut qp.booking);
+        qp.entry.is_ready = false;
+        if qp.transmit(&mut shared.context(asic)) {
+            schedule.wake(id, &mut qp.entry);
         }
         let alarm = qp.deadline();
-        schedule.set_alarm(id, &mut qp.booking, alarm);
+        schedule.set_alarm(id, &mut qp.entry, alarm);
         true
     }
 
-    pub(crate) fn tick(&mut self, chip: &mut Chip) {
-        self.admin.tick(chip, &mut self.objects);
-        self.objects.shared.completions.tick(chip);
-        while let Some(id) = self.objects.schedule.pop_due(chip.now) {
-            self.objects.with_qp(chip, id, Qp::tick);
+    pub(crate) fn tick(&mut self, asic: &mut Asic) {
+        self.admin.tick(asic, &mut self.objects);
+        self.objects.shared.completions.tick(asic);
+        while let Some(id) = self.objects.schedule.pop_due(asic.now) {
+            self.objects.with_qp(asic, id, Qp::tick);
         }
     }
 

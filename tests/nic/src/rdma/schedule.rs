@@ -7,7 +7,7 @@ use std::time::Instant;
 
 /// What the schedule knows of one QP. It may also hold stale entries, which do no harm.
 #[derive(Default)]
-pub(super) struct Booking {
+pub(super) struct ScheduleEntry {
     pub(super) is_ready: bool,
     pub(super) alarm: Option<Instant>,
 }
@@ -22,14 +22,14 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    pub(super) fn wake(&mut self, qp: u32, booking: &mut Booking) {
-        if !std::mem::replace(&mut booking.is_ready, true) {
+    pub(super) fn wake(&mut self, qp: u32, entry: &mut ScheduleEntry) {
+        if !std::mem::replace(&mut entry.is_ready, true) {
             self.ready.push_back(qp);
         }
     }
 
-    pub(super) fn set_alarm(&mut self, qp: u32, booking: &mut Booking, alarm: Option<Instant>) {
-        if let Some(old) = std::mem::replace(&mut booking.alarm, alarm) {
+    pub(super) fn set_alarm(&mut self, qp: u32, entry: &mut ScheduleEntry, alarm: Option<Instant>) {
+        if let Some(old) = std::mem::replace(&mut entry.alarm, alarm) {
             self.alarms.remove(&(old, qp));
         }
         self.alarms.extend(alarm.map(|new| (new, qp)));

@@ -32,7 +32,7 @@ impl Shared {
     /// Acts on the card, then lets it do at once what that has made due.
     fn with<T>(&self, act: impl FnOnce(&mut Card) -> T) -> T {
         let mut state = self.state.lock();
-        state.card.chip.now = Instant::now();
+        state.card.asic.now = Instant::now();
         let result = act(&mut state.card);
         if let Some(due) = self.work(&mut state.card) {
             if state.alarm.is_none_or(|alarm| due < alarm) {
@@ -45,7 +45,7 @@ impl Shared {
 
     fn work(&self, card: &mut Card) -> Option<Instant> {
         let due = card.work();
-        if !card.chip.port.to_wire.is_empty() {
+        if !card.asic.port.to_wire.is_empty() {
             self.wire_has_work.notify_one();
         }
         due
@@ -54,7 +54,7 @@ impl Shared {
     fn keep_time(&self) {
         let mut state = self.state.lock();
         loop {
-            state.card.chip.now = Instant::now();
+            state.card.asic.now = Instant::now();
             state.alarm = self.work(&mut state.card);
             match state.alarm {
                 Some(due) if due <= Instant::now() => MutexGuard::bump(&mut state),

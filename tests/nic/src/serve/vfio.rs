@@ -16,7 +16,7 @@ use vfio_user::{
 };
 
 pub(super) fn serve(mut shared: &Shared, socket: &Path) -> Result<()> {
-    let cmb = shared.with(|card| card.chip.cmb.as_ref().map(|cmb| cmb.0.as_raw_fd()));
+    let cmb = shared.with(|card| card.asic.cmb.as_ref().map(|cmb| cmb.0.as_raw_fd()));
     let regions = (0..VFIO_PCI_NUM_REGIONS).map(|index| region(index, cmb));
     let irqs = (0..VFIO_PCI_NUM_IRQS).map(|index| IrqInfo {
         index,
@@ -87,13 +87,13 @@ impl ServerBackend for &Shared {
         // What comes without a file is ROM or another device's memory.
         let Some(file) = file else { return Ok(()) };
         let writable = flags.contains(DmaMapFlags::WRITE);
-        let dma = &mut self.state.lock().card.chip.dma;
+        let dma = &mut self.state.lock().card.asic.dma;
         dma.map(address, size, file, offset, writable)
     }
 
     fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {
         let all = flags.contains(DmaUnmapFlags::UNMAP_ALL);
-        let dma = &mut self.state.lock().card.chip.dma;
+        let dma = &mut self.state.lock().card.asic.dma;
         dma.unmap(address, if all { u64::MAX } else { size });
         Ok(())
     }
@@ -114,7 +114,7 @@ impl ServerBackend for &Shared {
         if index == VFIO_PCI_MSIX_IRQ_INDEX {
             // A count of 0 turns all vectors off.
             let count = if count == 0 { VECTORS } else { count as usize };
-            let interrupts = &mut self.state.lock().card.chip.interrupts;
+            let interrupts = &mut self.state.lock().card.asic.interrupts;
             let mut triggers = triggers.into_iter();
             for vector in (start as usize..VECTORS).take(count) {
                 interrupts.connect(vector, triggers.next());

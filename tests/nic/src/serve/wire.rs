@@ -42,7 +42,7 @@ pub(super) fn serve(shared: &Shared, peer: &Peer) {
             thread::sleep(RETRY);
             continue;
         };
-        shared.with(|card| card.chip.port.has_peer = true);
+        shared.with(|card| card.asic.port.has_peer = true);
         // Reading never waits for writing, so two full sockets cannot block each other.
         thread::scope(|scope| {
             scope.spawn(|| {
@@ -56,8 +56,8 @@ pub(super) fn serve(shared: &Shared, peer: &Peer) {
             }
             let _ = stream.shutdown(Shutdown::Both);
             shared.with(|card| {
-                card.chip.port.has_peer = false;
-                card.chip.port.to_wire.clear();
+                card.asic.port.has_peer = false;
+                card.asic.port.to_wire.clear();
             });
             shared.wire_has_work.notify_one();
         });
@@ -85,15 +85,15 @@ fn send(shared: &Shared, mut stream: &UnixStream) -> io::Result<()> {
     loop {
         let mut state = shared.state.lock();
         shared.wire_has_work.wait_while(&mut state, |state| {
-            state.card.chip.port.has_peer && state.card.chip.port.to_wire.is_empty()
+            state.card.asic.port.has_peer && state.card.asic.port.to_wire.is_empty()
         });
-        if !state.card.chip.port.has_peer {
+        if !state.card.asic.port.has_peer {
             return Ok(());
         }
         drop(state);
 
         let mut bytes = Vec::new();
-        for frame in shared.with(|card| mem::take(&mut card.chip.port.to_wire)) {
+        for frame in shared.with(|card| mem::take(&mut card.asic.port.to_wire)) {
             bytes.extend((frame.len() as u32).to_be_bytes());
             bytes.extend(frame);
         }

@@ -7,8 +7,8 @@ use crate::control;
 use crate::eth::layout::{opcode, queue_type, Block};
 use crate::fw::admin::{self, Command, Encoded};
 use crate::fw::cqe::Cqe;
-use crate::fw::doorbell::{self, Doorbell};
-use crate::fw::eqe::{Eqe, Event};
+use crate::fw::doorbell::{self, Dbell};
+use crate::fw::eqe::{Eqe, EqeEvent};
 use crate::fw::qp::{State, Type};
 use crate::fw::wqe::{self, Op};
 use serde_json::{json, Value};
@@ -37,8 +37,8 @@ impl Ring {
 
     fn put(&mut self, card: &Card, slot: &[u8]) {
         let address = self.address + 64 * u64::from(self.index());
-        card.chip.dma.write(address, &[0; 64]).unwrap();
-        card.chip.dma.write(address, slot).unwrap();
+        card.asic.dma.write(address, &[0; 64]).unwrap();
+        card.asic.dma.write(address, slot).unwrap();
         self.position += 1;
     }
 
@@ -47,7 +47,7 @@ impl Ring {
         let next = || {
             let mut entry = T::new_zeroed();
             let address = self.address + size_of::<T>() as u64 * u64::from(self.index());
-            card.chip.dma.read(address, entry.as_mut_bytes()).unwrap();
+            card.asic.dma.read(address, entry.as_mut_bytes()).unwrap();
             let colour = entry.as_mut_bytes()[size_of::<T>() - 1] & 1;
             let is_new = u64::from(colour) != self.position >> self.depth_log2 & 1;
             self.position += u64::from(is_new);
@@ -76,7 +76,7 @@ impl Driver {
         let mut card = Card::new(MAC, None);
         let file = TempFile::new().unwrap().into_file();
         file.set_len(MEMORY).unwrap();
-        card.chip.dma.map(0, MEMORY, file, 0, true).unwrap();
+        card.asic.dma.map(0, MEMORY, file, 0, true).unwrap();
         card.write(card::CONFIG, 4, &[6]);
 
         let queues = [
@@ -106,9 +106,9 @@ impl Driver {
         };
         let everything = admin::CreateMr {
             length: MEMORY.into(),
-            key: KEY.into(),
-            page_count: 1.into(),
-            flags: 0x1f.into(),
+            id_ver: KEY.into(),
+            map_count: 1.into(),
+            dbid_flags: 0x1f.into(),
             ..Default::default()
         };
         driver.command(&everything).unwrap();
@@ -134,32 +134,32 @@ impl Driver {
     }
 
     pub fn violations(&mut self) -> String {
-        std::mem::take(&mut self.card.chip.violations).join("\n")
+        std::mem::take(&mut self.card.asic.violations).join("\n")
     }
 
     /// Moves the clock from one deadline to the next.
     pub fn run_for(&mut self, time: Duration) {
-        let end = self.card.chip.now + time;
+        let end = self.card.asic.now + time;
         while let Some(due) = self.card.work().filter(|&due| due <= end) {
-            self.card.chip.now = self.card.chip.now.max(due);
+            self.card.asic.now = self.card.asic.now.max(due);
         }
-        self.card.chip.now = end;
+        self.card.asic.now = end;
     }
 
     pub fn allocate(&mut self, contents: &[u8]) -> u64 {
         let address = self.free;
         self.free += contents.len().next_multiple_of(4096) as u64;
-        self.card.chip.dma.write(address, contents).unwrap();
+        self.card.asic.dma.write(address, contents).unwrap();
         address
     }
 
     pub fn bytes(&self, address: u64, length: usize) -> Vec<u8> {
         let mut bytes = vec![0; length];
-        self.card.chip.dma.read(address, &mut bytes).unwrap();
+        self.card.asic.dma.read(address, &mut bytes).unwrap();
         bytes
     }
 
-    pub fn ring_page(&mut self, page: u64, kind: u8, doorbell: Doorbell) {
+    pub fn ring_page(&mut self, page: u64, kind: u8, doorbell: Dbell) {
         let offset = page * 4096 + 8 * u64::from(kind);
         self.card
             .write(card::DOORBELLS, offset, &doorbell.encode().to_le_bytes());
@@ -170,9 +170,9 @@ impl Driver {
         self.ring_page(
             0,
             kind,
-            Doorbell {
-                queue_id,
-                ring: doorbell::Ring::Index,
+            Dbell {
+                qid: queue_id,
+                ring: doorbell::DbellRing::Index,
                 index,
             },
         );
@@ -200,9 +200,9 @@ impl Driver {
     }
 
     /// The new events about one CQ or QP. Those about others are lost.
-    pub fn events(&mut self, queue: u32) -> Vec<Event> {
+    pub fn events(&mut self, queue: u32) -> Vec<EqeEvent> {
         let all = self.eq.take::<Eqe>(&self.card).into_iter();
-        all.filter(|entry| entry.queue_id() == queue)
+        all.filter(|entry| entry.qid() == queue)
             .map(|entry| entry.event().unwrap())
             .collect()
     }
@@ -225,25 +225,25 @@ impl Driver {
             }
         });
         let create_cq = admin::CreateCq {
-            id: id.into(),
+            id_ver: id.into(),
             depth_log2: cq_depth_log2,
             stride_log2: 5,
-            page_count: 1.into(),
-            address: cq.address.into(),
+            map_count: 1.into(),
+            dma_addr: cq.address.into(),
             ..Default::default()
         };
         self.command(&create_cq).unwrap();
-        let queue = |ring: &Ring| admin::WorkQueue {
+        let queue = |ring: &Ring| admin::CreateWq {
             cq_id: id.into(),
             depth_log2: DEPTH_LOG2,
             stride_log2: 6,
-            page_count: 1.into(),
-            address: ring.address.into(),
+            map_count: 1.into(),
+            dma_addr: ring.address.into(),
             ..Default::default()
         };
         let create_qp = admin::CreateQp {
-            id: id.into(),
-            qp_type: transport as u8,
+            id_ver: id.into(),
+            type_state: transport as u8,
             sq: queue(&sq),
             rq: queue(&rq),
             ..Default::default()
@@ -254,9 +254,9 @@ impl Driver {
 
     pub fn move_to(&mut self, id: u32, state: State) -> Result<u32, u32> {
         self.command(&admin::ModifyQp {
-            id: id.into(),
-            mask: 1.into(),
-            states: state as u8,
+            id_ver: id.into(),
+            attr_mask: 1.into(),
+            type_state: state as u8,
             ..Default::default()
         })
     }
@@ -279,25 +279,25 @@ impl Driver {
             let qp = self.create_qp(id, Type::Rc, cq_depth_log2);
             self.move_to(id, State::Init).unwrap();
             let mut modify = admin::ModifyQp {
-                id: id.into(),
-                mask: EVERY_ATTRIBUTE_BUT_SQ_PSN.into(),
-                states: State::Rtr as u8,
-                flags: 7.into(),
+                id_ver: id.into(),
+                attr_mask: EVERY_ATTRIBUTE_BUT_SQ_PSN.into(),
+                type_state: State::Rtr as u8,
+                access_flags: 7.into(),
                 rq_psn: 0xff_fff0.into(),
                 sq_psn: 0xff_fff0.into(),
-                qkey_or_dest_qpn: peer.into(),
-                mtu_log2: MTU.ilog2() as u8,
-                retries: rnr_retries << 4 | 7,
+                qkey_dest_qpn: peer.into(),
+                pmtu: MTU.ilog2() as u8,
+                retry: rnr_retries << 4 | 7,
                 rnr_timer: 12,
-                ack_timeout: 14,
-                requester_depth_log2: 2,
-                responder_depth_log2: 2,
-                ah_id_and_len: (42 << 24 | id).into(),
-                header_address: self.template().into(),
+                retry_timeout: 14,
+                rrq_depth: 2,
+                rsq_depth: 2,
+                ah_id_len: (42 << 24 | id).into(),
+                dma_addr: self.template().into(),
                 ..Default::default()
             };
             self.command(&modify).unwrap();
-            (modify.mask, modify.states) = (STATE_AND_SQ_PSN.into(), State::Rts as u8);
+            (modify.attr_mask, modify.type_state) = (STATE_AND_SQ_PSN.into(), State::Rts as u8);
             self.command(&modify).unwrap();
             qp
         })
@@ -309,10 +309,10 @@ impl Driver {
     }
 
     pub fn post_receive(&mut self, qp: &mut Qp, address: u64, length: u32) {
-        let base = wqe::Base {
-            id: qp.rq.position.into(),
-            sge_count_or_tag: 1,
-            immediate_or_key: length.into(),
+        let base = wqe::BaseHdr {
+            wqe_id: qp.rq.position.into(),
+            num_sge_key: 1,
+            imm_data_key: length.into(),
             ..Default::default()
         };
         let slot = [base.as_bytes(), &[0; 16], sge(address, length).as_bytes()].concat();
@@ -325,17 +325,17 @@ fn sge(address: u64, length: u32) -> wqe::Sge {
     wqe::Sge {
         va: address.into(),
         len: length.into(),
-        key: KEY.into(),
+        lkey: KEY.into(),
     }
 }
 
 /// A signalled send WQE.
 pub fn request(op: Op, count_or_tag: u8, word: u32, body: &[&[u8]]) -> Vec<u8> {
-    let base = wqe::Base {
+    let base = wqe::BaseHdr {
         op: op.code(2),
-        sge_count_or_tag: count_or_tag,
-        flags: wqe::flags::SIGNALED.into(),
-        immediate_or_key: word.into(),
+        num_sge_key: count_or_tag,
+        flags: wqe::flags::SIG.into(),
+        imm_data_key: word.into(),
         ..Default::default()
     };
     [base.as_bytes(), &body.concat()].concat()
@@ -344,7 +344,7 @@ pub fn request(op: Op, count_or_tag: u8, word: u32, body: &[&[u8]]) -> Vec<u8> {
 pub fn transfer(op: Op, local: u64, length: u32, remote: u64, rkey: u32) -> Vec<u8> {
     let body = wqe::Rdma {
         remote_va: remote.into(),
-        remote_key: rkey.into(),
+        remote_rkey: rkey.into(),
         length: length.into(),
     };
     request(op, 1, 0, &[body.as_bytes(), sge(local, length).as_bytes()])
@@ -353,15 +353,15 @@ pub fn transfer(op: Op, local: u64, length: u32, remote: u64, rkey: u32) -> Vec<
 pub fn fetch_add(local: u64, remote: u64) -> Vec<u8> {
     let body = wqe::Atomic {
         remote_va: remote.into(),
-        remote_key: KEY.into(),
+        remote_rkey: KEY.into(),
         swap_or_add: 1.into(),
         ..Default::default()
     };
     let result = wqe::AtomicResultV2 {
-        key: KEY.into(),
+        lkey: KEY.into(),
         va: local.into(),
     };
-    request(Op::FetchAndAdd, 1, 0, &[body.as_bytes(), result.as_bytes()])
+    request(Op::AtomicFa, 1, 0, &[body.as_bytes(), result.as_bytes()])
 }
 
 pub fn outcomes(entries: &[Cqe]) -> Vec<Result<u32, u32>> {

@@ -6,8 +6,8 @@ use super::driver::{transfer, Driver, Qp, MEMORY};
 use crate::dma::Dma;
 use crate::eth::layout::queue_type;
 use crate::fw::cqe::Cqe;
-use crate::fw::doorbell::{Doorbell, Ring};
-use crate::fw::eqe::Event;
+use crate::fw::doorbell::{Dbell, DbellRing};
+use crate::fw::eqe::EqeEvent;
 use crate::fw::qp::State;
 use crate::fw::wqe::Op;
 use crate::interrupts::{Interrupts, Source};
@@ -17,16 +17,16 @@ use vmm_sys_util::tempfile::TempFile;
 
 fn complete(driver: &mut Driver, qp: &mut Qp, count: usize) {
     for _ in 0..count {
-        driver.post_send(qp, &transfer(Op::Write, 0, 0, 0, 0));
+        driver.post_send(qp, &transfer(Op::RdmaWrite, 0, 0, 0, 0));
     }
 }
 
-fn arm(driver: &mut Driver, page: u64, ring: Ring, index: u16) {
+fn arm(driver: &mut Driver, page: u64, ring: DbellRing, index: u16) {
     driver.ring_page(
         page,
         queue_type::RDMA_COMPLETION,
-        Doorbell {
-            queue_id: 2,
+        Dbell {
+            qid: 2,
             ring,
             index,
         },
@@ -39,22 +39,26 @@ fn each_arming_gives_one_event() {
     driver.configure(json!({"cqs_start_armed": false}));
     let [mut a, _] = driver.pair(7, 9);
     complete(&mut driver, &mut a, 1);
-    arm(&mut driver, 0, Ring::ArmSolicited, 1);
-    arm(&mut driver, 1, Ring::ArmAny, 1);
+    arm(&mut driver, 0, DbellRing::ArmSolicited, 1);
+    arm(&mut driver, 1, DbellRing::ArmAny, 1);
     assert_eq!(
         driver.events(2),
         [],
         "neither solicited nor from its own page"
     );
-    arm(&mut driver, 0, Ring::ArmAny, 1);
-    assert_eq!(driver.events(2), [Event::CqNotify], "an entry was waiting");
+    arm(&mut driver, 0, DbellRing::ArmAny, 1);
+    assert_eq!(
+        driver.events(2),
+        [EqeEvent::CqNotify],
+        "an entry was waiting"
+    );
 
     driver.poll(&mut a);
-    arm(&mut driver, 0, Ring::ArmAny, 2);
+    arm(&mut driver, 0, DbellRing::ArmAny, 2);
     assert_eq!(driver.events(2), []);
     complete(&mut driver, &mut a, 2);
-    arm(&mut driver, 0, Ring::ArmAny, 2);
-    assert_eq!(driver.events(2), [Event::CqNotify]);
+    arm(&mut driver, 0, DbellRing::ArmAny, 2);
+    assert_eq!(driver.events(2), [EqeEvent::CqNotify]);
 }
 
 #[test]
@@ -67,13 +71,13 @@ fn a_full_cq_holds_entries_back_and_overflows_only_in_the_end() {
     assert!(laps
         .concat()
         .iter()
-        .map(|entry| entry.send().msn.get())
+        .map(|entry| entry.send().msg_msn.get())
         .eq(1..=8));
 
     driver.events(2);
     complete(&mut driver, &mut a, 4);
     driver.run_for(Duration::from_secs(2));
-    assert_eq!(driver.events(2), [Event::CqError]);
+    assert_eq!(driver.events(2), [EqeEvent::CqErr]);
 }
 
 #[test]
@@ -97,7 +101,7 @@ fn a_freed_ring_is_noticed_and_left_alone() {
         }
         assert_eq!(driver.violations(), "");
         let freed = [poison; 4 * size_of::<Cqe>()];
-        driver.card.chip.dma.write(a.cq.address, &freed).unwrap();
+        driver.card.asic.dma.write(a.cq.address, &freed).unwrap();
         complete(&mut driver, &mut a, 1);
         assert!(driver.violations().contains("was freed"));
         assert_eq!(driver.bytes(a.cq.address, freed.len()), freed);
@@ -111,7 +115,7 @@ fn an_entry_written_before_the_poison_was_known_proves_nothing() {
     complete(&mut driver, &mut a, 1);
     driver.poll(&mut a);
     // So looks an event queue's second lap, when all its events are for CQ 0.
-    driver.card.chip.dma.write(a.cq.address, &[0; 64]).unwrap();
+    driver.card.asic.dma.write(a.cq.address, &[0; 64]).unwrap();
     driver.configure(json!({"poison": 0}));
     complete(&mut driver, &mut a, 1);
     assert_eq!(driver.violations(), "");

@@ -4,17 +4,17 @@
 
 use super::driver::{fetch_add, outcomes, request, transfer, Driver, KEY, MTU};
 use crate::fw::admin::CreateMr;
-use crate::fw::cqe::{Kind, Status};
-use crate::fw::eqe::Event;
+use crate::fw::cqe::{CqeStatus, CqeType};
+use crate::fw::eqe::EqeEvent;
 use crate::fw::mr::flags;
-use crate::fw::wqe::{BindWindow, Op};
+use crate::fw::wqe::{BindMw, Op};
 use serde_json::json;
 use std::time::Duration;
 use zerocopy::IntoBytes;
 
 const LONG: Duration = Duration::from_secs(600);
 
-fn failed(status: Status) -> Result<u32, u32> {
+fn failed(status: CqeStatus) -> Result<u32, u32> {
     Err(status as u32)
 }
 
@@ -25,7 +25,7 @@ fn counters_count_the_frames_of_a_message() {
     let buffer = driver.allocate(&[0; 4096]);
     driver.post_send(
         &mut a,
-        &transfer(Op::Write, buffer, 2 * MTU + 1, buffer, KEY),
+        &transfer(Op::RdmaWrite, buffer, 2 * MTU + 1, buffer, KEY),
     );
     // Three packets of 58 bytes of headers, a RETH, 3 bytes of padding, and an ACK of 62.
     let bytes = 3 * 58 + 16 + 2 * u64::from(MTU) + 4 + 62;
@@ -61,8 +61,8 @@ fn every_request_runs_once_and_whole_on_a_bad_wire() {
                 driver.allocate(&vec![0xee; data.len() + 8]),
             );
             let slot = match random.u8(..4) {
-                0 => transfer(Op::Write, from, length, to, KEY),
-                1 => transfer(Op::Read, to, length, from, KEY),
+                0 => transfer(Op::RdmaWrite, from, length, to, KEY),
+                1 => transfer(Op::RdmaRead, to, length, from, KEY),
                 2 => {
                     driver.post_receive(&mut b, to, length);
                     receives.push(Ok(length));
@@ -81,7 +81,10 @@ fn every_request_runs_once_and_whole_on_a_bad_wire() {
 
         let sent = driver.poll(&mut a);
         assert_eq!(outcomes(&sent), [Ok(0); 100], "seed {seed}");
-        assert!(sent.iter().map(|entry| entry.send().msn.get()).eq(1..=100));
+        assert!(sent
+            .iter()
+            .map(|entry| entry.send().msg_msn.get())
+            .eq(1..=100));
         assert_eq!(outcomes(&driver.poll(&mut b)), receives);
         assert_eq!(driver.bytes(total, 8), adds.to_le_bytes());
         for (address, data) in expected {
@@ -91,10 +94,10 @@ fn every_request_runs_once_and_whole_on_a_bad_wire() {
             driver.tally(&format!("{way}_rdma_ucast_pkts"))
                 + driver.tally(&format!("{way}_rdma_cnp_pkts"))
         });
-        assert_eq!(sent - received, driver.card.chip.port.spoiled.lost);
+        assert_eq!(sent - received, driver.card.asic.port.spoiled.lost);
         assert_eq!(
             driver.tally("rx_rdma_ecn_pkts"),
-            driver.card.chip.port.spoiled.marked
+            driver.card.asic.port.spoiled.marked
         );
         assert!(driver.tally("tx_rdma_retx_pkts") > 0 && driver.tally("rx_rdma_cnp_pkts") > 0);
         assert_eq!(driver.violations(), "");
@@ -107,15 +110,18 @@ fn a_dead_wire_uses_up_the_retries_and_the_rest_is_flushed() {
     let [mut a, _] = driver.pair(7, 9);
     driver.control(json!({"op": "impair", "loss": 1, "reorder": 0, "ecn": 0, "seed": 0}));
     for _ in 0..3 {
-        driver.post_send(&mut a, &transfer(Op::Write, 0, 0, 0, 0));
+        driver.post_send(&mut a, &transfer(Op::RdmaWrite, 0, 0, 0, 0));
     }
     driver.run_for(LONG);
     let entries = driver.poll(&mut a);
     assert_eq!(
         outcomes(&entries),
-        [failed(Status::RetriesExceeded), failed(Status::Flushed)]
+        [
+            failed(CqeStatus::RetryExceeded),
+            failed(CqeStatus::WqeFlushedErr)
+        ]
     );
-    assert_eq!(entries[0].send().msn, 1);
+    assert_eq!(entries[0].send().msg_msn, 1);
     assert_eq!(
         (
             driver.tally("tx_rdma_ack_timeout"),
@@ -140,7 +146,7 @@ fn a_send_waits_for_its_receive_as_long_as_the_nak_says() {
     driver.run_for(LONG);
     assert_eq!(
         outcomes(&driver.poll(&mut a)),
-        [failed(Status::RnrRetriesExceeded)]
+        [failed(CqeStatus::RnrRetryExceeded)]
     );
     assert_eq!(driver.tally("resp_rx_outof_buf"), 1 + 3);
 }
@@ -150,17 +156,20 @@ fn a_stale_key_fails_both_ends_and_writes_nothing() {
     let mut driver = Driver::new();
     let [mut a, mut b] = driver.pair(7, 9);
     let (from, to) = (driver.allocate(b"new"), driver.allocate(b"old"));
-    driver.post_send(&mut a, &transfer(Op::Write, from, 3, to, KEY + 1));
+    driver.post_send(&mut a, &transfer(Op::RdmaWrite, from, 3, to, KEY + 1));
     assert_eq!(
         outcomes(&driver.poll(&mut a)),
-        [failed(Status::RemoteAccess)]
+        [failed(CqeStatus::RemoteAccErr)]
     );
-    assert_eq!(driver.events(3), [Event::QpAccessError]);
+    assert_eq!(driver.events(3), [EqeEvent::QpErrAccess]);
     assert_eq!(driver.bytes(to, 3), b"old");
 
     assert!(driver.poll(&mut b).is_empty());
     driver.post_receive(&mut b, to, 3);
-    assert_eq!(outcomes(&driver.poll(&mut b)), [failed(Status::Flushed)]);
+    assert_eq!(
+        outcomes(&driver.poll(&mut b)),
+        [failed(CqeStatus::WqeFlushedErr)]
+    );
 }
 
 #[test]
@@ -172,11 +181,11 @@ fn a_send_that_is_too_long_fails_its_receive() {
     driver.post_send(&mut a, &transfer(Op::Send, buffer, MTU + 1, 0, 0));
     assert_eq!(
         outcomes(&driver.poll(&mut a)),
-        [failed(Status::RemoteInvalidRequest)]
+        [failed(CqeStatus::RemoteInvReqErr)]
     );
     assert_eq!(
         outcomes(&driver.poll(&mut b)),
-        [failed(Status::LocalLength)]
+        [failed(CqeStatus::LocalLenErr)]
     );
 }
 
@@ -188,13 +197,13 @@ fn a_region_follows_its_page_list() {
     let region = CreateMr {
         va: 0x7000_0ffe.into(),
         length: 4.into(),
-        key: 0x200.into(),
-        page_count: 2.into(),
+        id_ver: 0x200.into(),
+        map_count: 2.into(),
         page_size_log2: 12,
-        address: driver
+        dma_addr: driver
             .allocate([first, second].map(u64::to_le).as_bytes())
             .into(),
-        flags: flags::REMOTE_WRITE.into(),
+        dbid_flags: flags::REMOTE_WRITE.into(),
         ..Default::default()
     };
     driver.command(&region).unwrap();
@@ -202,12 +211,12 @@ fn a_region_follows_its_page_list() {
     for length in [4, 5] {
         driver.post_send(
             &mut a,
-            &transfer(Op::Write, from, length, 0x7000_0ffe, 0x200),
+            &transfer(Op::RdmaWrite, from, length, 0x7000_0ffe, 0x200),
         );
     }
     assert_eq!(
         outcomes(&driver.poll(&mut a)),
-        [Ok(0), failed(Status::RemoteAccess)]
+        [Ok(0), failed(CqeStatus::RemoteAccErr)]
     );
     assert_eq!(
         [driver.bytes(first + 0xffe, 2), driver.bytes(second, 3)].concat(),
@@ -219,38 +228,35 @@ fn a_region_follows_its_page_list() {
 fn a_window_is_open_from_its_bind_to_its_invalidation() {
     let mut driver = Driver::new();
     let [mut a, mut b] = driver.pair(7, 9);
-    let kind = flags::WINDOW | flags::RETAG | flags::INVALIDATE;
+    let kind = flags::IS_MW | flags::UKEY_EN | flags::INV_EN;
     driver
         .command(&CreateMr {
-            key: 0x200.into(),
-            flags: kind.into(),
+            id_ver: 0x200.into(),
+            dbid_flags: kind.into(),
             ..Default::default()
         })
         .unwrap();
     let (from, to) = (driver.allocate(b"12"), driver.allocate(b"..."));
-    let bind = BindWindow {
+    let bind = BindMw {
         va: (to + 1).into(),
         length: 1.into(),
-        region_key: KEY.into(),
+        lkey: KEY.into(),
         flags: (flags::REMOTE_WRITE | flags::ZERO_BASED).into(),
     };
-    driver.post_send(
-        &mut b,
-        &request(Op::BindWindow, 9, 0x200, &[bind.as_bytes()]),
-    );
-    driver.post_send(&mut a, &transfer(Op::Write, from, 1, 0, 0x209));
-    driver.post_send(&mut b, &request(Op::Invalidate, 0, 0x209, &[]));
-    driver.post_send(&mut a, &transfer(Op::Write, from + 1, 1, 0, 0x209));
+    driver.post_send(&mut b, &request(Op::BindMw, 9, 0x200, &[bind.as_bytes()]));
+    driver.post_send(&mut a, &transfer(Op::RdmaWrite, from, 1, 0, 0x209));
+    driver.post_send(&mut b, &request(Op::LocalInv, 0, 0x209, &[]));
+    driver.post_send(&mut a, &transfer(Op::RdmaWrite, from + 1, 1, 0, 0x209));
 
     let local: Vec<_> = driver
         .poll(&mut b)
         .iter()
-        .map(|entry| (entry.kind(), entry.outcome()))
+        .map(|entry| (entry.cqe_type(), entry.outcome()))
         .collect();
-    assert_eq!(local, [(Some(Kind::SendLocal), Ok(0)); 2]);
+    assert_eq!(local, [(Some(CqeType::SendNpg), Ok(0)); 2]);
     assert_eq!(
         outcomes(&driver.poll(&mut a)),
-        [Ok(0), failed(Status::RemoteAccess)]
+        [Ok(0), failed(CqeStatus::RemoteAccErr)]
     );
     assert_eq!(driver.bytes(to, 3), b".1.");
 }
@@ -268,7 +274,7 @@ fn random_work_requests_end_in_a_completion() {
             let at = random.usize(8..slot.len());
             slot[at] = random.u8(..);
         }
-        slot[11] |= crate::fw::wqe::flags::SIGNALED as u8;
+        slot[11] |= crate::fw::wqe::flags::SIG as u8;
         driver.post_send(&mut a, &slot);
         driver.run_for(LONG);
         assert_eq!(driver.poll(&mut a).len(), 1, "{slot:02x?}");

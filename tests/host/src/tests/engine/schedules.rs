@@ -144,13 +144,13 @@ impl<'a> Schedule<'a> {
                 _ => {}
             }
         }
-        let troubles = self.host.engine.take_troubles();
-        assert_eq!(troubles.values_fell, 0);
+        let errors = self.host.engine.take_errors();
+        assert_eq!(errors.values_fell, 0);
         assert!(
-            self.has_faults || troubles.qp_read_failures == 0,
+            self.has_faults || errors.qp_read_failures == 0,
             "a verb gave up on a good card"
         );
-        if troubles.qp_read_failures != 0 {
+        if errors.qp_read_failures != 0 {
             self.sets
                 .iter_mut()
                 .for_each(|(_, sum)| sum.is_short = true);

@@ -3,13 +3,13 @@
 //! What each admin command does.
 
 use super::Refusal;
-use crate::chip::Chip;
+use crate::asic::Asic;
+use crate::fw::admin::{AdminStatus, ModifyQp, Opcode, Pages, QueryQp};
 use crate::fw::admin::{CreateAh, CreateCq, CreateQp, DestroyAh, DestroyCq, DestroyMr, DestroyQp};
-use crate::fw::admin::{ModifyQp, Opcode, Pages, QueryQp, Status};
 use crate::fw::cqe::Cqe;
 use crate::fw::stats;
-use crate::rdma::addresses::Addresses;
-use crate::rdma::memory::{Ring, Shape};
+use crate::rdma::addresses::AhTable;
+use crate::rdma::memory::{Geometry, Ring};
 use crate::rdma::qp::Qp;
 use crate::rdma::tables::Tables;
 use crate::rdma::Objects;
@@ -21,72 +21,69 @@ const QP_STATISTICS: u16 = 1 << 1;
 fn parse<T: FromBytes>(body: &[u8]) -> Result<T, Refusal> {
     T::read_from_bytes(body).map_err(|_| {
         let what = format!("its body has {} bytes, not {}", body.len(), size_of::<T>());
-        Refusal::violation(Status::BadCommand, what)
+        Refusal::violation(AdminStatus::BadCmd, what)
     })
 }
 
 /// The host memory that a command fills.
 pub(super) fn buffer(opcode: u8, body: &[u8]) -> Option<u64> {
-    use Opcode::{QpStatsHeaders, QpStatsValues, StatsHeaders, StatsValues};
+    use Opcode::{QpStatsHdrs, QpStatsVals, StatsHdrs, StatsVals};
     let address = match Opcode::from_raw(opcode)? {
-        StatsHeaders | StatsValues | QpStatsHeaders | QpStatsValues => {
-            parse::<stats::Request>(body).ok()?.address
+        StatsHdrs | StatsVals | QpStatsHdrs | QpStatsVals => {
+            parse::<stats::StatsBuffer>(body).ok()?.dma_addr
         }
-        Opcode::QueryQp => parse::<QueryQp>(body).ok()?.send_report_address,
+        Opcode::QueryQp => parse::<QueryQp>(body).ok()?.sq_dma_addr,
         _ => return None,
     };
     Some(address.get())
 }
 
 pub(super) fn execute(
-    chip: &mut Chip,
+    asic: &mut Asic,
     objects: &mut Objects,
     tables: &Tables,
     opcode: u8,
     body: &[u8],
 ) -> Result<(), Refusal> {
-    let known = Opcode::from_raw(opcode).filter(|_| opcode < chip.identity.admin_opcodes);
+    let known = Opcode::from_raw(opcode).filter(|_| opcode < asic.identity.admin_opcodes);
     let opcode = known.ok_or_else(|| {
         Refusal::violation(
-            Status::BadCommand,
+            AdminStatus::BadCmd,
             format!("firmware has no opcode {opcode}"),
         )
     })?;
     let shared = &mut objects.shared;
     match opcode {
         Opcode::Noop => Ok(()),
-        Opcode::CreateMr => shared.keys.create(chip, parse(body)?),
-        Opcode::DestroyMr => shared.keys.destroy(parse::<DestroyMr>(body)?.key.get()),
-        Opcode::CreateCq => create_cq(chip, objects, parse(body)?),
+        Opcode::CreateMr => shared.keys.create(asic, parse(body)?),
+        Opcode::DestroyMr => shared.keys.destroy(parse::<DestroyMr>(body)?.mr_id.get()),
+        Opcode::CreateCq => create_cq(asic, objects, parse(body)?),
         Opcode::DestroyCq => shared
             .completions
-            .destroy(parse::<DestroyCq>(body)?.id.get()),
+            .destroy(parse::<DestroyCq>(body)?.cq_id.get()),
         Opcode::CreateAh => {
             let ah: CreateAh = parse(body)?;
-            let route = Addresses::fetch(
-                chip,
-                ah.header_address.get(),
-                ah.header_len.get(),
-                ah.header_profile,
-            )?;
+            let route = AhTable::fetch(asic, ah.dma_addr.get(), ah.length.get(), ah.csum_profile)?;
             shared
                 .addresses
-                .create(chip, ah.id.get(), Some((ah.pd_id.get(), route)))
+                .create(asic, ah.id_ver.get(), Some((ah.pd_id.get(), route)))
         }
-        Opcode::DestroyAh => shared.addresses.destroy(parse::<DestroyAh>(body)?.id.get()),
+        Opcode::DestroyAh => shared
+            .addresses
+            .destroy(parse::<DestroyAh>(body)?.ah_id.get()),
         Opcode::CreateQp => {
             let command: CreateQp = parse(body)?;
-            let id = command.id.get();
-            Refusal::check_new(id, 1..chip.identity.qp_count, &objects.qps)?;
+            let id = command.id_ver.get();
+            Refusal::check_new(id, 1..asic.identity.qp_count, &objects.qps)?;
             objects
                 .qps
-                .insert(id, Qp::new(&mut shared.context(chip), &command)?.into());
+                .insert(id, Qp::new(&mut shared.context(asic), &command)?.into());
             Ok(())
         }
         Opcode::ModifyQp => {
             let command: ModifyQp = parse(body)?;
-            let id = command.id.get();
-            if let Some(limit) = chip.settings.responder_resources {
+            let id = command.id_ver.get();
+            if let Some(limit) = asic.settings.responder_resources {
                 let qps = objects.qps.iter();
                 let needed =
                     qps.map(|(&of, qp)| qp.responder_resources((of == id).then_some(&command)));
@@ -94,84 +91,83 @@ pub(super) fn execute(
                     return Err(Refusal::TOO_BIG);
                 }
             }
-            let result = objects.with_qp(chip, id, |qp, cx| qp.modify(cx, &command));
+            let result = objects.with_qp(asic, id, |qp, cx| qp.modify(cx, &command));
             result.unwrap_or_else(|| Err(Refusal::missing("QP", id)))
         }
         Opcode::QueryQp => {
             let command: QueryQp = parse(body)?;
-            let id = command.id.get();
+            let id = command.id_ver.get();
             let qp = objects
                 .qps
                 .get(&id)
                 .ok_or_else(|| Refusal::missing("QP", id))?;
-            Ok(qp.query(chip, &command)?)
+            Ok(qp.query(asic, &command)?)
         }
         Opcode::DestroyQp => {
-            let id = parse::<DestroyQp>(body)?.id.get();
+            let id = parse::<DestroyQp>(body)?.qp_id.get();
             let qp = objects
                 .qps
                 .remove(&id)
                 .ok_or_else(|| Refusal::missing("QP", id))?;
-            qp.destroy(&mut shared.context(chip));
+            qp.destroy(&mut shared.context(asic));
             Ok(())
         }
-        Opcode::StatsHeaders
-        | Opcode::StatsValues
-        | Opcode::QpStatsHeaders
-        | Opcode::QpStatsValues => statistics(chip, objects, tables, opcode, parse(body)?),
+        Opcode::StatsHdrs | Opcode::StatsVals | Opcode::QpStatsHdrs | Opcode::QpStatsVals => {
+            statistics(asic, objects, tables, opcode, parse(body)?)
+        }
     }
 }
 
-fn create_cq(chip: &mut Chip, objects: &mut Objects, command: CreateCq) -> Result<(), Refusal> {
+fn create_cq(asic: &mut Asic, objects: &mut Objects, command: CreateCq) -> Result<(), Refusal> {
     let pages = Pages {
-        address: command.address.get(),
-        count: command.page_count.get(),
-        size_log2: command.page_size_log2,
+        dma_addr: command.dma_addr.get(),
+        map_count: command.map_count.get(),
+        page_size_log2: command.page_size_log2,
     };
-    let shape = Shape {
+    let shape = Geometry {
         depth_log2: command.depth_log2,
         stride_log2: command.stride_log2,
     };
-    let ring = Ring::of::<Cqe>(chip, pages, shape)?;
+    let ring = Ring::of::<Cqe>(asic, pages, shape)?;
     let completions = &mut objects.shared.completions;
     completions.create(
-        chip,
-        command.id.get(),
+        asic,
+        command.id_ver.get(),
         ring,
         command.eq_id.get(),
-        command.doorbell_id.get(),
+        command.dbid_flags.get(),
     )
 }
 
 fn statistics(
-    chip: &mut Chip,
+    asic: &mut Asic,
     objects: &Objects,
     tables: &Tables,
     opcode: Opcode,
-    request: stats::Request,
+    request: stats::StatsBuffer,
 ) -> Result<(), Refusal> {
     let (table, capability) = match opcode {
-        Opcode::StatsHeaders | Opcode::StatsValues => (&tables.port, PORT_STATISTICS),
+        Opcode::StatsHdrs | Opcode::StatsVals => (&tables.port, PORT_STATISTICS),
         _ => (&tables.qp, QP_STATISTICS),
     };
-    if chip.identity.stats_type & capability == 0 {
+    if asic.identity.stats_type & capability == 0 {
         return Err(Refusal::violation(
-            Status::BadCommand,
+            AdminStatus::BadCmd,
             "firmware has no such table".into(),
         ));
     }
-    let mut page = vec![0; stats::BUFFER_SIZE.min(request.len.get() as usize)];
+    let mut page = vec![0; stats::BUFFER_SIZE.min(request.length.get() as usize)];
     match opcode {
-        Opcode::StatsValues => table.write_values(&mut page, &chip.port_counters),
-        Opcode::QpStatsValues => {
+        Opcode::StatsVals => table.write_values(&mut page, &asic.port_counters),
+        Opcode::QpStatsVals => {
             // The QP's destruction may have overtaken this on another admin queue.
             let qp = objects
                 .qps
-                .get(&request.qp_id.get())
+                .get(&request.id_ver.get())
                 .ok_or(Refusal::BAD_INDEX)?;
             table.write_values(&mut page, &qp.counters);
         }
         _ => table.write_descriptors(&mut page),
     }
-    Ok(chip.write(request.address.get(), &page)?)
+    Ok(asic.write(request.dma_addr.get(), &page)?)
 }

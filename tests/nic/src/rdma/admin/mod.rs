@@ -6,14 +6,14 @@ mod commands;
 pub(crate) mod faults;
 mod refusal;
 
-use super::memory::{Ring, Shape};
+use super::memory::{Geometry, Ring};
 use super::tables::Tables;
 use super::Objects;
-use crate::chip::{Chip, Occurrences};
+use crate::asic::{Asic, Occurrences};
 use crate::eth::layout::{self as eth, opcode};
 use crate::fw::admin::{Header, Pages, STRIDE};
 use crate::fw::cqe::{self, Cqe};
-use crate::fw::doorbell::Doorbell;
+use crate::fw::doorbell::Dbell;
 use crate::trace::Entry;
 use faults::{Faults, Kind};
 pub(super) use refusal::Refusal;
@@ -46,7 +46,7 @@ struct Queue {
 
 impl Queue {
     /// Takes the next command whole: its first slot, its opcode and its body.
-    fn fetch(&mut self, chip: &mut Chip) -> Result<(u16, u8, Vec<u8>), Refusal> {
+    fn fetch(&mut self, asic: &mut Asic) -> Result<(u16, u8, Vec<u8>), Refusal> {
         let slot = (self.ring.card % self.ring.depth()) as u16;
         let mut bytes = Vec::new();
         loop {
@@ -55,17 +55,17 @@ impl Queue {
                     "its doorbell came before its last stride".into(),
                 ));
             }
-            let stride = self.ring.peek(chip);
+            let stride = self.ring.peek(asic);
             self.ring.card += 1;
             bytes.extend(stride?);
             if let Ok((header, rest)) = Header::read_from_prefix(&bytes) {
                 if let Some(body) = rest.get(..header.len.get().into()) {
-                    let op = faults::name(header.opcode);
-                    chip.trace.record(|| Entry::Command {
+                    let op = faults::name(header.op);
+                    asic.trace.record(|| Entry::Command {
                         op,
                         bytes: bytes.clone(),
                     });
-                    return Ok((slot, header.opcode, body.into()));
+                    return Ok((slot, header.op, body.into()));
                 }
             }
         }
@@ -127,7 +127,7 @@ impl Admin {
     /// Makes one of the queues that exist before any admin queue does.
     pub(super) fn create_queue(
         &mut self,
-        chip: &mut Chip,
+        asic: &mut Asic,
         objects: &mut Objects,
         command: &eth::Command,
     ) -> Result<(), Refusal> {
@@ -135,20 +135,20 @@ impl Admin {
         let (id, target) = (request.id.get(), request.target.get());
         let doorbell_page = request.doorbell_page.get();
         let pages = Pages::contiguous(request.address.get());
-        let shape = Shape {
+        let shape = Geometry {
             depth_log2: request.depth_log2,
             stride_log2: request.stride_log2,
         };
         let completions = &mut objects.shared.completions;
         match command[0] {
-            opcode::RDMA_CREATE_EQ => completions.events.create(chip, id, pages, shape, target),
+            opcode::RDMA_CREATE_EQ => completions.events.create(asic, id, pages, shape, target),
             opcode::RDMA_CREATE_CQ => {
-                let ring = Ring::of::<Cqe>(chip, pages, shape)?;
-                completions.create(chip, id, ring, target, doorbell_page)
+                let ring = Ring::of::<Cqe>(asic, pages, shape)?;
+                completions.create(asic, id, ring, target, doorbell_page)
             }
             _ => {
-                Refusal::check_new(id, 0..chip.identity.aq_count, &self.queues)?;
-                let ring = Ring::of::<[u8; STRIDE]>(chip, pages, shape)?;
+                Refusal::check_new(id, 0..asic.identity.aq_count, &self.queues)?;
+                let ring = Ring::of::<[u8; STRIDE]>(asic, pages, shape)?;
                 let cq = completions.get(target)?;
                 cq.users += 1;
                 cq.is_admin = true;
@@ -169,23 +169,23 @@ impl Admin {
         }
     }
 
-    pub(super) fn ring(&mut self, chip: &mut Chip, page: u16, doorbell: Doorbell) {
-        chip.doorbells.note("aq");
-        let queue = self.queues.get_mut(&doorbell.queue_id);
+    pub(super) fn ring(&mut self, asic: &mut Asic, page: u16, doorbell: Dbell) {
+        asic.doorbells.note("aq");
+        let queue = self.queues.get_mut(&doorbell.qid);
         let Some(queue) = queue.filter(|queue| queue.doorbell_page == page) else {
-            return chip.paths.note("foreign_doorbell");
+            return asic.paths.note("foreign_doorbell");
         };
         queue.ring.posted(doorbell.index);
         while queue.ring.has_work() {
-            let (slot, opcode, body) = match queue.fetch(chip) {
+            let (slot, opcode, body) = match queue.fetch(asic) {
                 Ok(command) => command,
-                Err(refusal) => return refusal.report(chip, "a command"),
+                Err(refusal) => return refusal.report(asic, "a command"),
             };
             self.fetched.note(faults::name(opcode));
 
-            let busy_until = self.busy_until.filter(|_| !chip.settings.overlap);
-            let start = busy_until.map_or(chip.now, |until| until.max(chip.now));
-            let mut due = start + Duration::from_micros(chip.settings.command_us.into());
+            let busy_until = self.busy_until.filter(|_| !asic.settings.overlap);
+            let start = busy_until.map_or(asic.now, |until| until.max(asic.now));
+            let mut due = start + Duration::from_micros(asic.settings.command_us.into());
             self.busy_until = Some(due);
             let fault = self.faults.next(opcode);
             if let Some(delay) = fault.filter(|fault| fault.kind == Kind::Delay) {
@@ -195,8 +195,8 @@ impl Admin {
             let is_late = matches!(fault, Some(Kind::Delay | Kind::Hold | Kind::SetAside));
             let buffer = commands::buffer(opcode, &body).filter(|&at| {
                 // The buffer is the card's now. A mark tells it from freed memory later on.
-                chip.settings.poison.is_some()
-                    && (!chip.is_poisoned(at) || (is_late && chip.write(at, b"pending!").is_ok()))
+                asic.settings.poison.is_some()
+                    && (!asic.is_poisoned(at) || (is_late && asic.write(at, b"pending!").is_ok()))
             });
             queue.commands.push_back(Command {
                 slot,
@@ -215,9 +215,9 @@ impl Admin {
         self.queues.values().flat_map(deadlines).flatten().min()
     }
 
-    pub(super) fn tick(&mut self, chip: &mut Chip, objects: &mut Objects) {
+    pub(super) fn tick(&mut self, asic: &mut Asic, objects: &mut Objects) {
         for (&id, queue) in &mut self.queues {
-            while queue.due(objects).is_some_and(|due| due <= chip.now) {
+            while queue.due(objects).is_some_and(|due| due <= asic.now) {
                 let Some(command) = queue.commands.pop_front() else {
                     break;
                 };
@@ -228,11 +228,11 @@ impl Admin {
                     queue.set_aside.push(command);
                     continue;
                 }
-                let answer = run(chip, objects, &self.tables, id, &command);
+                let answer = run(asic, objects, &self.tables, id, &command);
                 let overtaken = queue.overtaken.take().map(|(_, answer)| answer);
                 let answers = match command.fault {
                     Some(Kind::Reorder) if overtaken.is_none() => {
-                        queue.overtaken = Some((chip.now + REORDER_WAIT, answer));
+                        queue.overtaken = Some((asic.now + REORDER_WAIT, answer));
                         continue;
                     }
                     Some(Kind::Twice) => [Some(answer), Some(answer), overtaken],
@@ -242,21 +242,21 @@ impl Admin {
                     objects
                         .shared
                         .completions
-                        .push(chip, queue.cq, answer, false);
+                        .push(asic, queue.cq, answer, false);
                 }
             }
-            if let Some((_, answer)) = queue.overtaken.take_if(|(due, _)| *due <= chip.now) {
+            if let Some((_, answer)) = queue.overtaken.take_if(|(due, _)| *due <= asic.now) {
                 objects
                     .shared
                     .completions
-                    .push(chip, queue.cq, answer, false);
+                    .push(asic, queue.cq, answer, false);
             }
         }
     }
 }
 
 fn run(
-    chip: &mut Chip,
+    asic: &mut Asic,
     objects: &mut Objects,
     tables: &Tables,
     queue: u32,
@@ -264,19 +264,19 @@ fn run(
 ) -> Cqe {
     let result = match command.buffer {
         _ if command.fault == Some(Kind::Fail) => Err(Refusal::BAD_STATE),
-        Some(at) if chip.is_poisoned(at) => Err(Refusal::malformed(format!(
+        Some(at) if asic.is_poisoned(at) => Err(Refusal::malformed(format!(
             "its buffer at {at:#x} was freed before the answer"
         ))),
-        _ => commands::execute(chip, objects, tables, command.opcode, &command.body),
+        _ => commands::execute(asic, objects, tables, command.opcode, &command.body),
     };
     let outcome = result.map(|()| 0).map_err(|refusal| {
-        refusal.report(chip, faults::name(command.opcode));
+        refusal.report(asic, faults::name(command.opcode));
         refusal.status as u32
     });
-    let body = cqe::Admin {
-        index: command.slot.into(),
-        opcode: command.opcode,
+    let body = cqe::AdminCqe {
+        cmd_idx: command.slot.into(),
+        cmd_op: command.opcode,
         ..Default::default()
     };
-    Cqe::new(cqe::Kind::Admin, queue, transmute!(body), outcome, false)
+    Cqe::new(cqe::CqeType::Admin, queue, transmute!(body), outcome, false)
 }

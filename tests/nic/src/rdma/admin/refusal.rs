@@ -2,33 +2,33 @@
 
 //! Why a command was refused, and whether the driver should have known better.
 
-use crate::chip::Chip;
+use crate::asic::Asic;
 use crate::dma::Fault;
-use crate::fw::admin::Status;
+use crate::fw::admin::AdminStatus;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 pub(crate) struct Refusal {
-    pub(super) status: Status,
+    pub(super) status: AdminStatus,
     /// What the driver did wrong, if no correct driver can get this refusal.
     violation: Option<String>,
 }
 
 impl Refusal {
-    pub(crate) const BAD_INDEX: Self = Self::blameless(Status::BadIndex);
-    pub(crate) const BAD_STATE: Self = Self::blameless(Status::BadState);
-    pub(crate) const BAD_TYPE: Self = Self::blameless(Status::BadType);
-    pub(crate) const BAD_ATTRIBUTE: Self = Self::blameless(Status::BadAttribute);
-    pub(crate) const TOO_BIG: Self = Self::blameless(Status::TooBig);
+    pub(crate) const BAD_INDEX: Self = Self::blameless(AdminStatus::BadIndex);
+    pub(crate) const BAD_STATE: Self = Self::blameless(AdminStatus::BadState);
+    pub(crate) const BAD_TYPE: Self = Self::blameless(AdminStatus::BadType);
+    pub(crate) const BAD_ATTRIBUTE: Self = Self::blameless(AdminStatus::BadAttr);
+    pub(crate) const TOO_BIG: Self = Self::blameless(AdminStatus::MsgTooBig);
 
-    const fn blameless(status: Status) -> Self {
+    const fn blameless(status: AdminStatus) -> Self {
         Self {
             status,
             violation: None,
         }
     }
 
-    pub(crate) fn violation(status: Status, what: String) -> Self {
+    pub(crate) fn violation(status: AdminStatus, what: String) -> Self {
         Self {
             status,
             violation: Some(what),
@@ -36,11 +36,11 @@ impl Refusal {
     }
 
     pub(crate) fn malformed(what: String) -> Self {
-        Self::violation(Status::BadAttribute, what)
+        Self::violation(AdminStatus::BadAttr, what)
     }
 
     pub(crate) fn missing(kind: &str, id: u32) -> Self {
-        Self::violation(Status::BadIndex, format!("there is no {kind} {id}"))
+        Self::violation(AdminStatus::BadIndex, format!("there is no {kind} {id}"))
     }
 
     /// Checks the id of a new object.
@@ -56,12 +56,12 @@ impl Refusal {
         } else {
             return Ok(());
         };
-        Err(Self::violation(Status::BadIndex, what))
+        Err(Self::violation(AdminStatus::BadIndex, what))
     }
 
-    pub(crate) fn report(&self, chip: &mut Chip, command: &str) {
+    pub(crate) fn report(&self, asic: &mut Asic, command: &str) {
         if let Some(what) = &self.violation {
-            chip.violation(format!("{command}: {what}"));
+            asic.violation(format!("{command}: {what}"));
         }
     }
 }

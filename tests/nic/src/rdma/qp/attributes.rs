@@ -3,11 +3,11 @@
 //! Modifying and querying a QP.
 
 use super::{Context, Qp, Refusal, Requester, Responder};
-use crate::chip::Chip;
+use crate::asic::Asic;
 use crate::dma::Fault;
 use crate::fw::admin::{ModifyQp, QueryQp};
-use crate::fw::qp::{flags, ReceiveReport, SendReport, State, Type};
-use crate::rdma::addresses::Addresses;
+use crate::fw::qp::{flags, QueryQpRq, QueryQpSq, State, Type};
+use crate::rdma::addresses::AhTable;
 use crate::roce::frame::Route;
 use crate::roce::packet::PSN_MASK;
 use zerocopy::IntoBytes;
@@ -73,10 +73,9 @@ fn may_move(from: State, to: State) -> bool {
 impl Qp {
     /// How many reads and atomics of its peer the QP has room for, after `command` if there is one.
     pub(crate) fn responder_resources(&self, command: Option<&ModifyQp>) -> u32 {
-        let changed = command.filter(|command| command.mask.get() & mask::RESPONDER_DEPTH != 0);
-        let log2 = changed.map_or(self.attributes.responder_depth_log2, |it| {
-            it.responder_depth_log2
-        });
+        let changed =
+            command.filter(|command| command.attr_mask.get() & mask::RESPONDER_DEPTH != 0);
+        let log2 = changed.map_or(self.attributes.responder_depth_log2, |it| it.rsq_depth);
         (1 << log2.min(16)) - 1
     }
 
@@ -86,16 +85,16 @@ impl Qp {
         cx: &mut Context<'_>,
         command: &ModifyQp,
     ) -> Result<(), Refusal> {
-        let has = |bit: u32| command.mask.get() & bit != 0;
+        let has = |bit: u32| command.attr_mask.get() & bit != 0;
         let mut next = None;
         if has(mask::STATE) {
             // The QP may have failed without the driver's knowledge, so this is no violation.
             let state =
-                State::from_raw(command.states & 0xf).filter(|&to| may_move(self.state, to));
+                State::from_raw(command.type_state & 0xf).filter(|&to| may_move(self.state, to));
             next = Some(state.ok_or(Refusal::BAD_STATE)?);
         }
         let is_busy = !matches!(self.state, State::Reset | State::Init);
-        if has(mask::MTU) && (is_busy || !(8..=MAX_MTU_LOG2).contains(&command.mtu_log2)) {
+        if has(mask::MTU) && (is_busy || !(8..=MAX_MTU_LOG2).contains(&command.pmtu)) {
             return Err(Refusal::BAD_ATTRIBUTE);
         }
         if has(mask::ROUTE) {
@@ -108,17 +107,17 @@ impl Qp {
                 *field = value;
             }
         };
-        set(mask::MTU, &mut attributes.mtu_log2, command.mtu_log2);
+        set(mask::MTU, &mut attributes.mtu_log2, command.pmtu);
         set(
             mask::TIMEOUT,
             &mut attributes.ack_timeout,
-            command.ack_timeout & 0x1f,
+            command.retry_timeout & 0x1f,
         );
-        set(mask::RETRIES, &mut attributes.retries, command.retries & 7);
+        set(mask::RETRIES, &mut attributes.retries, command.retry & 7);
         set(
             mask::RNR_RETRIES,
             &mut attributes.rnr_retries,
-            command.retries >> 4 & 7,
+            command.retry >> 4 & 7,
         );
         set(
             mask::RNR_TIMER,
@@ -128,21 +127,21 @@ impl Qp {
         set(
             mask::REQUESTER_DEPTH,
             &mut attributes.requester_depth_log2,
-            command.requester_depth_log2,
+            command.rrq_depth,
         );
         set(
             mask::RESPONDER_DEPTH,
             &mut attributes.responder_depth_log2,
-            command.responder_depth_log2,
+            command.rsq_depth,
         );
         if has(mask::ACCESS) {
-            attributes.access = command.flags.get() & ACCESS;
+            attributes.access = command.access_flags.get() & ACCESS;
         }
         if has(mask::SQD_NOTIFY) {
-            attributes.notify_when_drained = command.flags.get() & flags::SQD_NOTIFY != 0;
+            attributes.notify_when_drained = command.access_flags.get() & flags::SQD_NOTIFY != 0;
         }
         if has(mask::QKEY | mask::DEST_QP) {
-            attributes.qkey_or_dest_qp = command.qkey_or_dest_qpn.get();
+            attributes.qkey_or_dest_qp = command.qkey_dest_qpn.get();
         }
         if has(mask::RATE_LIMIT) {
             attributes.rate_limit_kbps = command.rate_limit_kbps.get();
@@ -164,17 +163,17 @@ impl Qp {
             return Err(Refusal::BAD_ATTRIBUTE);
         }
         let (id, length) = (
-            command.ah_id_and_len.get() & 0xff_ffff,
-            command.ah_id_and_len.get() >> 24,
+            command.ah_id_len.get() & 0xff_ffff,
+            command.ah_id_len.get() >> 24,
         );
-        let route = Addresses::fetch(
-            cx.chip,
-            command.header_address.get(),
+        let route = AhTable::fetch(
+            cx.asic,
+            command.dma_addr.get(),
             length,
-            command.header_profile,
+            command.tfp_csum_profile,
         )?;
         if self.ah != Some(id) {
-            cx.addresses.create(cx.chip, id, None)?;
+            cx.addresses.create(cx.asic, id, None)?;
             if let Some(old) = self.ah.replace(id) {
                 cx.addresses.release(old);
             }
@@ -194,7 +193,7 @@ impl Qp {
                 self.sq.reset();
                 self.rq.reset();
                 cx.completions.forget(self.user.qp);
-                if cx.chip.settings.qp_reset_clears_counters {
+                if cx.asic.settings.qp_reset_clears_counters {
                     self.counters.clear();
                 }
             }
@@ -209,7 +208,7 @@ impl Qp {
         }
     }
 
-    pub(crate) fn query(&self, chip: &mut Chip, command: &QueryQp) -> Result<(), Fault> {
+    pub(crate) fn query(&self, asic: &mut Asic, command: &QueryQp) -> Result<(), Fault> {
         let attributes = &self.attributes;
         let qp_flags = self.user.flags
             | attributes.access
@@ -220,36 +219,36 @@ impl Qp {
         } else {
             attributes.mtu_log2
         };
-        let send = SendReport {
+        let send = QueryQpSq {
             rnr_timer: attributes.rnr_timer,
-            ack_timeout: attributes.ack_timeout,
-            flags: qp_flags.into(),
-            qkey_or_dest_qpn: attributes.qkey_or_dest_qp.into(),
+            retry_timeout: attributes.ack_timeout,
+            access_perms_flags: qp_flags.into(),
+            qkey_dest_qpn: attributes.qkey_or_dest_qp.into(),
             rate_limit_kbps: attributes.rate_limit_kbps.into(),
             rq_psn: (self.responder.expected as u32 & PSN_MASK).into(),
             ..Default::default()
         };
-        let receive = ReceiveReport {
-            state_and_mtu: (self.state as u8) << 4 | mtu_log2,
-            retries: attributes.rnr_retries << 4 | attributes.retries,
-            requester_depth_log2: attributes.requester_depth_log2,
-            responder_depth_log2: attributes.responder_depth_log2,
+        let receive = QueryQpRq {
+            state_pmtu: (self.state as u8) << 4 | mtu_log2,
+            retry_rnrtry: attributes.rnr_retries << 4 | attributes.retries,
+            rrq_depth: attributes.requester_depth_log2,
+            rsq_depth: attributes.responder_depth_log2,
             sq_psn: (self.requester.next as u32 & PSN_MASK).into(),
-            flags: qp_flags.into(),
+            access_perms_flags: qp_flags.into(),
             ..Default::default()
         };
         let header = attributes.route.as_ref().map_or(&[][..], Route::headers);
         let buffers = [
-            (command.send_report_address, send.as_bytes()),
-            (command.receive_report_address, receive.as_bytes()),
-            (command.header_address, header),
+            (command.sq_dma_addr, send.as_bytes()),
+            (command.rq_dma_addr, receive.as_bytes()),
+            (command.hdr_dma_addr, header),
         ];
         for (address, bytes) in buffers.into_iter().filter(|(address, _)| *address != 0) {
             let mut bytes = bytes.to_vec();
-            if chip.settings.query_fills_page {
+            if asic.settings.query_fills_page {
                 bytes.resize(4096, 0xff);
             }
-            chip.write(address.get(), &bytes)?;
+            asic.write(address.get(), &bytes)?;
         }
         Ok(())
     }

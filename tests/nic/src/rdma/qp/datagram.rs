@@ -6,7 +6,7 @@ use super::attributes::MAX_MTU_LOG2;
 use super::work::{Message, Request};
 use super::{Context, Qp};
 use crate::counters::Stat;
-use crate::fw::cqe::{Receive, Status};
+use crate::fw::cqe::{CqeStatus, RecvCqe};
 use crate::roce::frame::Frame;
 use crate::roce::packet::{Extra, Kind, Packet};
 
@@ -23,7 +23,7 @@ impl Qp {
         self.take_send(cx, &wqe);
         let frame = wqe.request.and_then(|request| match request {
             Request::Message(message) => self.build_datagram(cx, &message),
-            Request::Local(_) => Err(Status::LocalOperation),
+            Request::Local(_) => Err(CqeStatus::LocalQpOperErr),
         });
         match frame {
             Ok(frame) => {
@@ -37,25 +37,29 @@ impl Qp {
         true
     }
 
-    fn build_datagram(&self, cx: &mut Context<'_>, message: &Message) -> Result<Vec<u8>, Status> {
+    fn build_datagram(
+        &self,
+        cx: &mut Context<'_>,
+        message: &Message,
+    ) -> Result<Vec<u8>, CqeStatus> {
         let Message {
             headers,
             buffers,
             destination,
         } = message;
         if headers.kind != Kind::Send || matches!(headers.extra, Extra::Invalidate(_)) {
-            return Err(Status::LocalOperation);
+            return Err(CqeStatus::LocalQpOperErr);
         }
         let length = headers.length as usize;
         if length > MTU {
-            return Err(Status::LocalLength);
+            return Err(CqeStatus::LocalLenErr);
         }
         let payload = buffers
             .gather(cx, self.user, 0, length)
-            .map_err(|_| Status::LocalProtection)?;
+            .map_err(|_| CqeStatus::LocalProtErr)?;
         let route = cx.addresses.route(destination.ah_id.get(), self.user.pd);
         let qkey = destination.dest_qkey.get();
-        Ok(route.ok_or(Status::LocalOperation)?.frame(&Packet {
+        Ok(route.ok_or(CqeStatus::LocalQpOperErr)?.frame(&Packet {
             kind: Kind::Datagram,
             dest_qp: destination.dest_qpn.get(),
             psn: self.requester.next as u32,
@@ -86,10 +90,10 @@ impl Qp {
             return self.count(cx, Stat::RespRxOutofBuf);
         };
         let mut body = wqe.completion(packet);
-        body.source_mac = frame.source_mac();
+        body.src_mac = frame.source_mac();
         body.vlan_tag = frame.vlan().unwrap_or(0).into();
-        body.op_and_flags |= (u8::from(frame.is_ipv4()) * Receive::IPV4)
-            | (u8::from(frame.vlan().is_some()) * Receive::VLAN);
+        body.op_and_flags |= (u8::from(frame.is_ipv4()) * RecvCqe::IS_IPV4)
+            | (u8::from(frame.vlan().is_some()) * RecvCqe::IS_VLAN);
 
         let data = [&frame.grh(), packet.payload].concat();
         match wqe.fill(cx, self.user, 0, &data) {

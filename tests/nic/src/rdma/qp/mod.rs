@@ -10,17 +10,17 @@ mod responses;
 mod work;
 
 use super::admin::Refusal;
-use super::keys::User;
-use super::memory::{Ring, Shape};
-use super::schedule::Booking;
+use super::keys::Accessor;
+use super::memory::{Geometry, Ring};
+use super::schedule::ScheduleEntry;
 use super::Context;
-use crate::chip::Chip;
-use crate::cmb::Express;
+use crate::asic::Asic;
+use crate::cmb::ExpdbWrite;
 use crate::counters::{Counters, Stat};
 use crate::eth::layout::queue_type;
 use crate::fw::admin::{self, CreateQp, Pages};
-use crate::fw::cqe::{self, Cqe, Status};
-use crate::fw::eqe::Event;
+use crate::fw::cqe::{self, Cqe, CqeStatus};
+use crate::fw::eqe::EqeEvent;
 use crate::fw::qp::{flags, State, Type};
 use crate::roce::frame::{Frame, Route};
 use crate::roce::packet::{Kind, Packet};
@@ -33,8 +33,8 @@ use zerocopy::transmute;
 const CNP_TRAFFIC_CLASS: u8 = 48 << 2;
 
 /// What a completion has above the index of its request.
-fn timestamp(chip: &Chip) -> u64 {
-    u64::from(chip.stamps_completions) * (chip.ticks() << u16::BITS)
+fn timestamp(asic: &Asic) -> u64 {
+    u64::from(asic.stamps_completions) * (asic.ticks() << u16::BITS)
 }
 
 struct WorkQueue {
@@ -48,26 +48,26 @@ impl WorkQueue {
     fn new(
         cx: &mut Context<'_>,
         qp: u32,
-        queue: &admin::WorkQueue,
+        queue: &admin::CreateWq,
         in_cmb: bool,
     ) -> Result<Self, Refusal> {
         let cq = queue.cq_id.get();
         cx.completions.get(cq)?;
-        if cx.chip.identity.engine(cq) != cx.chip.identity.engine(qp) {
+        if cx.asic.identity.udma(cq) != cx.asic.identity.udma(qp) {
             return Err(Refusal::malformed(format!(
                 "QP {qp} and CQ {cq} are on different engines"
             )));
         }
         let pages = Pages {
-            address: queue.address.get(),
-            count: queue.page_count.get(),
-            size_log2: queue.page_size_log2,
+            dma_addr: queue.dma_addr.get(),
+            map_count: queue.map_count.get(),
+            page_size_log2: queue.page_size_log2,
         };
-        let shape = Shape {
+        let shape = Geometry {
             depth_log2: queue.depth_log2,
             stride_log2: queue.stride_log2,
         };
-        let ring = Ring::of_work(cx.chip, pages, shape, in_cmb)?;
+        let ring = Ring::of_work(cx.asic, pages, shape, in_cmb)?;
         Ok(Self {
             ring,
             cq,
@@ -81,7 +81,7 @@ impl WorkQueue {
 }
 
 pub(super) struct Qp {
-    user: User,
+    user: Accessor,
     transport: Type,
     doorbell_page: u16,
     state: State,
@@ -93,20 +93,20 @@ pub(super) struct Qp {
     requester: Requester,
     responder: Responder,
     pub(super) counters: Counters,
-    pub(super) booking: Booking,
+    pub(super) entry: ScheduleEntry,
 }
 
 impl Qp {
     pub(super) fn new(cx: &mut Context<'_>, command: &CreateQp) -> Result<Self, Refusal> {
-        let (id, qp_flags) = (command.id.get(), command.flags.get() as u16);
-        let doorbell_page = command.doorbell_id.get();
-        let transport = Type::from_raw(command.qp_type).ok_or_else(|| {
+        let (id, qp_flags) = (command.id_ver.get(), command.priv_flags.get() as u16);
+        let doorbell_page = command.dbid_flags.get();
+        let transport = Type::from_raw(command.type_state).ok_or_else(|| {
             Refusal::violation(
-                admin::Status::BadType,
-                format!("there is no QP type {}", command.qp_type),
+                admin::AdminStatus::BadType,
+                format!("there is no QP type {}", command.type_state),
             )
         })?;
-        if transport == Type::Ud && cx.chip.settings.refuses_ud_qps {
+        if transport == Type::Ud && cx.asic.settings.refuses_ud_qps {
             return Err(Refusal::BAD_TYPE);
         }
         if doorbell_page != 0 && qp_flags & (flags::PRIVILEGED | flags::REMOTE_PRIVILEGED) != 0 {
@@ -120,7 +120,7 @@ impl Qp {
             cx.completions.get(cq)?.users += 1;
         }
         Ok(Self {
-            user: User {
+            user: Accessor {
                 qp: id,
                 pd: command.pd_id.get(),
                 flags: qp_flags,
@@ -135,7 +135,7 @@ impl Qp {
             requester: Requester::new(0),
             responder: Responder::new(0),
             counters: Counters::default(),
-            booking: Booking::default(),
+            entry: ScheduleEntry::default(),
         })
     }
 
@@ -168,19 +168,19 @@ impl Qp {
     }
 
     /// The slots that a doorbell with `index` would hand over.
-    pub(super) fn new_requests(&mut self, chip: &mut Chip, kind: u8, index: u16) -> Vec<Vec<u8>> {
-        self.queue(kind).ring.slots_up_to(chip, index)
+    pub(super) fn new_requests(&mut self, asic: &mut Asic, kind: u8, index: u16) -> Vec<Vec<u8>> {
+        self.queue(kind).ring.slots_up_to(asic, index)
     }
 
-    pub(super) fn ring_express(&mut self, express: &Express) -> bool {
+    pub(super) fn ring_express(&mut self, express: &ExpdbWrite) -> bool {
         let kind = express.queue_type;
         self.queue(kind).ring.holds_cmb_offset(express.offset)
             && self.ring(self.doorbell_page, kind, express.doorbell.index)
     }
 
-    pub(super) fn loops_back(&self, chip: &Chip) -> bool {
+    pub(super) fn loops_back(&self, asic: &Asic) -> bool {
         let route = self.attributes.route.as_ref();
-        route.is_some_and(|route| chip.port.is_for_us(route.headers()))
+        route.is_some_and(|route| asic.port.is_for_us(route.headers()))
     }
 
     /// Takes one step, which sends at most one packet. Returns false if there was none to take.
@@ -232,7 +232,7 @@ impl Qp {
     }
 
     fn count_many(&mut self, cx: &mut Context<'_>, stat: Stat, amount: u64) {
-        cx.chip.count(stat, amount);
+        cx.asic.count(stat, amount);
         self.counters.add(stat, amount);
     }
 
@@ -258,74 +258,74 @@ impl Qp {
             self.count(cx, Stat::TxRdmaUcastPkts);
             self.count_many(cx, Stat::TxRdmaUcastBytes, size);
         }
-        cx.chip.port.send_roce(frame, cx.chip.now);
+        cx.asic.port.send_roce(frame, cx.asic.now);
         size
     }
 
     fn complete_send(
         &mut self,
         cx: &mut Context<'_>,
-        kind: cqe::Kind,
-        mut body: cqe::Send,
-        outcome: Result<(), Status>,
+        kind: cqe::CqeType,
+        mut body: cqe::SendCqe,
+        outcome: Result<(), CqeStatus>,
     ) {
         match outcome {
             Ok(()) => {}
-            Err(Status::Flushed) => self.count(cx, Stat::ReqRxCqeFlush),
+            Err(CqeStatus::WqeFlushedErr) => self.count(cx, Stat::ReqRxCqeFlush),
             Err(_) => self.count(cx, Stat::ReqRxCqeErr),
         }
-        body.wqe_id |= timestamp(cx.chip);
+        body.npg_wqe_id |= timestamp(cx.asic);
         let outcome = outcome.map(|()| 0).map_err(|status| status as u32);
         let entry = Cqe::new(kind, self.user.qp, transmute!(body), outcome, false);
-        cx.completions.push(cx.chip, self.sq.cq, entry, false);
+        cx.completions.push(cx.asic, self.sq.cq, entry, false);
     }
 
     /// Retires one WQE by itself, after every message that was acknowledged before it.
-    fn complete_locally(&mut self, cx: &mut Context<'_>, wqe: u64, outcome: Result<(), Status>) {
+    fn complete_locally(&mut self, cx: &mut Context<'_>, wqe: u64, outcome: Result<(), CqeStatus>) {
         self.report_messages(cx);
-        let body = cqe::Send {
-            wqe_id: wqe.into(),
+        let body = cqe::SendCqe {
+            npg_wqe_id: wqe.into(),
             ..Default::default()
         };
-        self.complete_send(cx, cqe::Kind::SendLocal, body, outcome);
+        self.complete_send(cx, cqe::CqeType::SendNpg, body, outcome);
     }
 
     fn complete_receive(
         &mut self,
         cx: &mut Context<'_>,
-        mut body: cqe::Receive,
-        outcome: Result<u32, Status>,
+        mut body: cqe::RecvCqe,
+        outcome: Result<u32, CqeStatus>,
         solicited: bool,
     ) {
         match outcome {
             Ok(_) => {}
-            Err(Status::Flushed) => self.count(cx, Stat::RespRxCqeFlush),
+            Err(CqeStatus::WqeFlushedErr) => self.count(cx, Stat::RespRxCqeFlush),
             Err(_) => self.count(cx, Stat::RespRxCqeErr),
         }
-        body.wqe_id |= timestamp(cx.chip);
+        body.wqe_id |= timestamp(cx.asic);
         let outcome = outcome.map_err(|status| status as u32);
         let entry = Cqe::new(
-            cqe::Kind::Receive,
+            cqe::CqeType::Recv,
             self.user.qp,
             transmute!(body),
             outcome,
             false,
         );
-        cx.completions.push(cx.chip, self.rq.cq, entry, solicited);
+        cx.completions.push(cx.asic, self.rq.cq, entry, solicited);
     }
 
-    fn raise(&self, cx: &mut Context<'_>, event: Event) {
+    fn raise(&self, cx: &mut Context<'_>, event: EqeEvent) {
         cx.completions
             .events
-            .raise_for_qp(cx.chip, event, self.user.qp);
+            .raise_for_qp(cx.asic, event, self.user.qp);
     }
 
     /// Fails a send WQE for a reason found on this side. Nothing before it may be outstanding.
-    fn fail_locally(&mut self, cx: &mut Context<'_>, wqe: u64, status: Status) {
+    fn fail_locally(&mut self, cx: &mut Context<'_>, wqe: u64, status: CqeStatus) {
         let stat = match status {
-            Status::LocalProtection => Stat::ReqTxLocAccErr,
-            Status::MemoryManagement => Stat::ReqTxMemMgmtErr,
-            Status::LocalScatterList | Status::LocalLength => Stat::ReqTxLocSglInvErr,
+            CqeStatus::LocalProtErr => Stat::ReqTxLocAccErr,
+            CqeStatus::MemMgmtOperErr => Stat::ReqTxMemMgmtErr,
+            CqeStatus::LocalSglInvErr | CqeStatus::LocalLenErr => Stat::ReqTxLocSglInvErr,
             _ => Stat::ReqTxLocOperErr,
         };
         self.count(cx, stat);
@@ -349,14 +349,19 @@ impl Qp {
     fn flush(&mut self, cx: &mut Context<'_>) {
         let has_sends = self.requester.abandon() | self.sq.ring.has_work();
         if has_sends && !std::mem::replace(&mut self.sq.is_flushed, true) {
-            self.complete_locally(cx, 0, Err(Status::Flushed));
+            self.complete_locally(cx, 0, Err(CqeStatus::WqeFlushedErr));
         }
         let has_receives = self.responder.is_receiving() || self.rq.ring.has_work();
         if self.state == State::Err
             && has_receives
             && !std::mem::replace(&mut self.rq.is_flushed, true)
         {
-            self.complete_receive(cx, cqe::Receive::default(), Err(Status::Flushed), false);
+            self.complete_receive(
+                cx,
+                cqe::RecvCqe::default(),
+                Err(CqeStatus::WqeFlushedErr),
+                false,
+            );
         }
     }
 }

@@ -8,7 +8,7 @@ use super::work::{Message, Request};
 use super::{Context, Qp};
 use crate::counters::Stat;
 use crate::dma::Fault;
-use crate::fw::cqe::{self, Status};
+use crate::fw::cqe::{self, CqeStatus};
 use crate::fw::mr::flags::LOCAL_WRITE;
 use crate::rdma::keys::LOCAL_READ;
 use crate::roce::packet::{first_psn, widen_psn, Extra, Kind, Packet, Place, Syndrome};
@@ -229,7 +229,7 @@ impl Qp {
         // The specification allows from one to four times the nominal 4.096 µs × 2^exponent.
         let timeout = Duration::from_nanos(2 * (4096 << exponent)).max(MIN_ACK_TIMEOUT);
         let waits = exponent != 0 && state.unacknowledged < state.unsent;
-        state.timer = waits.then_some(Timer::Ack(cx.chip.now + timeout));
+        state.timer = waits.then_some(Timer::Ack(cx.asic.now + timeout));
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
@@ -240,11 +240,11 @@ impl Qp {
 
     pub(crate) fn tick(&mut self, cx: &mut Context<'_>) {
         match self.requester.timer {
-            Some(Timer::Ack(due)) if due <= cx.chip.now => {
+            Some(Timer::Ack(due)) if due <= cx.asic.now => {
                 self.count(cx, Stat::TxRdmaAckTimeout);
                 self.retry(cx);
             }
-            Some(Timer::NotReady(due)) if due <= cx.chip.now => self.requester.timer = None,
+            Some(Timer::NotReady(due)) if due <= cx.asic.now => self.requester.timer = None,
             _ => {}
         }
     }
@@ -252,7 +252,7 @@ impl Qp {
     fn retry(&mut self, cx: &mut Context<'_>) {
         if self.requester.retries >= self.attributes.retries {
             self.count(cx, Stat::ReqTxRetryExcdErr);
-            return self.fail_message(cx, Status::RetriesExceeded);
+            return self.fail_message(cx, CqeStatus::RetryExceeded);
         }
         self.requester.retries += 1;
         self.requester.go_back();
@@ -282,9 +282,9 @@ impl Qp {
             Syndrome::Ack => return self.receive_data(cx, packet),
             Syndrome::OutOfSequence => return self.retry(cx),
             Syndrome::NotReady(code) => return self.wait_for_receiver(cx, code),
-            Syndrome::InvalidRequest => (Stat::ReqRxRmtReqErr, Status::RemoteInvalidRequest),
-            Syndrome::AccessError => (Stat::ReqRxRmtAccErr, Status::RemoteAccess),
-            Syndrome::OperationError => (Stat::ReqRxOperErr, Status::RemoteOperation),
+            Syndrome::InvalidRequest => (Stat::ReqRxRmtReqErr, CqeStatus::RemoteInvReqErr),
+            Syndrome::AccessError => (Stat::ReqRxRmtAccErr, CqeStatus::RemoteAccErr),
+            Syndrome::OperationError => (Stat::ReqRxOperErr, CqeStatus::RemoteOperErr),
         };
         self.count(cx, stat);
         self.fail_message(cx, status);
@@ -338,7 +338,7 @@ impl Qp {
             }
             _ => {
                 self.count(cx, Stat::ReqRxInvalPkts);
-                return self.fail_message(cx, Status::BadResponse);
+                return self.fail_message(cx, CqeStatus::BadRespErr);
             }
         };
         match buffers.scatter(cx, self.user, offset, data) {
@@ -352,25 +352,25 @@ impl Qp {
         if self.attributes.rnr_retries != ENDLESS_RNR_RETRIES {
             if self.requester.rnr_retries >= self.attributes.rnr_retries {
                 self.count(cx, Stat::ReqTxRetryExcdErr);
-                return self.fail_message(cx, Status::RnrRetriesExceeded);
+                return self.fail_message(cx, CqeStatus::RnrRetryExceeded);
             }
             self.requester.rnr_retries += 1;
         }
         // The peer has answered, so the path works.
         self.requester.retries = 0;
         self.requester.go_back();
-        self.requester.timer = Some(Timer::NotReady(cx.chip.now + rnr_wait(code)));
+        self.requester.timer = Some(Timer::NotReady(cx.asic.now + rnr_wait(code)));
     }
 
     /// Fails the oldest message, because its local memory is out of reach.
     fn fail_buffers(&mut self, cx: &mut Context<'_>) {
         if let Some(work) = self.requester.outstanding.pop_front() {
-            self.fail_locally(cx, work.wqe, Status::LocalProtection);
+            self.fail_locally(cx, work.wqe, CqeStatus::LocalProtErr);
         }
     }
 
     /// Fails the oldest message, for a reason found at the peer or on the way.
-    fn fail_message(&mut self, cx: &mut Context<'_>, status: Status) {
+    fn fail_message(&mut self, cx: &mut Context<'_>, status: CqeStatus) {
         self.requester.outstanding.pop_front();
         self.requester.finished = self.requester.finished.wrapping_add(1);
         self.report(cx, Err(status));
@@ -384,12 +384,12 @@ impl Qp {
         }
     }
 
-    fn report(&mut self, cx: &mut Context<'_>, outcome: Result<(), Status>) {
+    fn report(&mut self, cx: &mut Context<'_>, outcome: Result<(), CqeStatus>) {
         self.requester.reported = self.requester.finished;
-        let body = cqe::Send {
-            msn: self.requester.finished.into(),
+        let body = cqe::SendCqe {
+            msg_msn: self.requester.finished.into(),
             ..Default::default()
         };
-        self.complete_send(cx, cqe::Kind::SendSequence, body, outcome);
+        self.complete_send(cx, cqe::CqeType::SendMsn, body, outcome);
     }
 }

@@ -4,11 +4,11 @@
 
 use super::attributes::depth;
 use super::responses::Response;
-use super::work::ReceiveWqe;
+use super::work::RecvWqe;
 use super::{Context, Qp};
 use crate::counters::Stat;
-use crate::fw::cqe::{self, Status};
-use crate::fw::eqe::Event;
+use crate::fw::cqe::{self, CqeStatus};
+use crate::fw::eqe::EqeEvent;
 use crate::fw::mr::flags::{REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE};
 use crate::fw::qp::{flags, State};
 use crate::rdma::keys::Span;
@@ -16,8 +16,8 @@ use crate::roce::packet::{first_psn, widen_psn, Extra, Kind, Packet, Syndrome};
 use std::collections::VecDeque;
 
 /// The message whose first packet has come and whose last has not.
-enum Arriving {
-    Send(ReceiveWqe),
+enum PartialMessage {
+    Send(RecvWqe),
     Write {
         address: u64,
         rkey: u32,
@@ -26,23 +26,23 @@ enum Arriving {
 }
 
 /// Why a request was not run.
-enum Halt {
+enum ResponderError {
     NoReceive,
     /// The connection ends, and an event says why.
     Refused(Syndrome),
     /// The connection ends, and the completion of a receive says why.
-    BadReceive(cqe::Receive, Status),
+    BadReceive(cqe::RecvCqe, CqeStatus),
 }
 
-const INVALID: Halt = Halt::Refused(Syndrome::InvalidRequest);
-const NO_ACCESS: Halt = Halt::Refused(Syndrome::AccessError);
+const INVALID: ResponderError = ResponderError::Refused(Syndrome::InvalidRequest);
+const NO_ACCESS: ResponderError = ResponderError::Refused(Syndrome::AccessError);
 
 #[derive(Default)]
 pub(super) struct Responder {
     pub(super) expected: u64,
     pub(super) messages: u32,
     pub(super) owed: VecDeque<Response>,
-    arriving: Option<Arriving>,
+    arriving: Option<PartialMessage>,
     /// Bytes of that message so far.
     arrived: u32,
     /// Whether a NAK has asked for the expected packet, so that later ones go unanswered.
@@ -62,7 +62,7 @@ impl Responder {
 
     /// Whether it holds a receive request that is partly filled.
     pub(super) fn is_receiving(&self) -> bool {
-        matches!(self.arriving, Some(Arriving::Send(_)))
+        matches!(self.arriving, Some(PartialMessage::Send(_)))
     }
 
     pub(super) fn stop(&mut self) {
@@ -74,7 +74,7 @@ impl Qp {
     pub(super) fn receive_request(&mut self, cx: &mut Context<'_>, packet: &Packet<'_>) {
         if self.state == State::Rtr && !std::mem::replace(&mut self.responder.is_established, true)
         {
-            self.raise(cx, Event::QpEstablished);
+            self.raise(cx, EqeEvent::QpCommEst);
         }
         let expected = self.responder.expected;
         let psn = widen_psn(packet.psn, expected);
@@ -93,16 +93,16 @@ impl Qp {
         self.responder.has_asked = result.is_err();
         match result {
             Ok(()) => {}
-            Err(Halt::NoReceive) => {
+            Err(ResponderError::NoReceive) => {
                 self.count(cx, Stat::RespRxOutofBuf);
                 self.owe_ack(psn, Syndrome::NotReady(self.attributes.rnr_timer));
             }
-            Err(Halt::Refused(syndrome)) => self.refuse(cx, psn, syndrome),
-            Err(Halt::BadReceive(body, status)) => {
+            Err(ResponderError::Refused(syndrome)) => self.refuse(cx, psn, syndrome),
+            Err(ResponderError::BadReceive(body, status)) => {
                 self.fail_receive(cx, body, status);
                 let syndrome = match status {
-                    Status::LocalLength => Syndrome::InvalidRequest,
-                    Status::LocalAccess => Syndrome::AccessError,
+                    CqeStatus::LocalLenErr => Syndrome::InvalidRequest,
+                    CqeStatus::LocalAccErr => Syndrome::AccessError,
                     _ => Syndrome::OperationError,
                 };
                 self.owe_ack(psn, syndrome);
@@ -114,9 +114,9 @@ impl Qp {
     pub(super) fn refuse(&mut self, cx: &mut Context<'_>, psn: u64, syndrome: Syndrome) {
         if syndrome == Syndrome::InvalidRequest {
             self.count(cx, Stat::RespRxInvalRequest);
-            self.raise(cx, Event::QpRequestError);
+            self.raise(cx, EqeEvent::QpErrRequest);
         } else {
-            self.raise(cx, Event::QpAccessError);
+            self.raise(cx, EqeEvent::QpErrAccess);
         }
         self.owe_ack(psn, syndrome);
         self.enter_error(cx);
@@ -125,12 +125,12 @@ impl Qp {
     pub(super) fn fail_receive(
         &mut self,
         cx: &mut Context<'_>,
-        body: cqe::Receive,
-        status: Status,
+        body: cqe::RecvCqe,
+        status: CqeStatus,
     ) {
         let stat = match status {
-            Status::LocalLength => Stat::RespRxLocLenErr,
-            Status::LocalScatterList => Stat::RespTxLocSglInvErr,
+            CqeStatus::LocalLenErr => Stat::RespRxLocLenErr,
+            CqeStatus::LocalSglInvErr => Stat::RespTxLocSglInvErr,
             _ => Stat::RespRxLocOperErr,
         };
         self.count(cx, stat);
@@ -162,12 +162,11 @@ impl Qp {
         cx: &mut Context<'_>,
         psn: u64,
         packet: &Packet<'_>,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), ResponderError> {
         let follows = match (&self.responder.arriving, packet.kind) {
             (None, _) => packet.place.starts(),
-            (Some(Arriving::Send(_)), Kind::Send) | (Some(Arriving::Write { .. }), Kind::Write) => {
-                !packet.place.starts()
-            }
+            (Some(PartialMessage::Send(_)), Kind::Send)
+            | (Some(PartialMessage::Write { .. }), Kind::Write) => !packet.place.starts(),
             _ => false,
         };
         if !follows || (!packet.place.ends() && packet.payload.len() != self.mtu() as usize) {
@@ -221,7 +220,7 @@ impl Qp {
         address: u64,
         length: u32,
         access: u16,
-    ) -> Result<Span, Halt> {
+    ) -> Result<Span, ResponderError> {
         let enabled = match access {
             REMOTE_WRITE => flags::REMOTE_WRITE,
             REMOTE_READ => flags::REMOTE_READ,
@@ -235,38 +234,46 @@ impl Qp {
             .span(self.user, rkey, address, length.into(), access)
             .map_err(|_| NO_ACCESS)?;
         if span.is_window {
-            cx.chip.paths.note("window_access");
+            cx.asic.paths.note("window_access");
         }
         Ok(span)
     }
 
-    fn run_send(&mut self, cx: &mut Context<'_>, packet: &Packet<'_>) -> Result<(), Halt> {
+    fn run_send(
+        &mut self,
+        cx: &mut Context<'_>,
+        packet: &Packet<'_>,
+    ) -> Result<(), ResponderError> {
         let wqe = match self.responder.arriving.take() {
-            Some(Arriving::Send(wqe)) => wqe,
-            _ => self.take_receive(cx).ok_or(Halt::NoReceive)?,
+            Some(PartialMessage::Send(wqe)) => wqe,
+            _ => self.take_receive(cx).ok_or(ResponderError::NoReceive)?,
         };
         let (body, arrived) = (wqe.completion(packet), self.responder.arrived);
-        let bad = |status| Halt::BadReceive(body, status);
+        let bad = |status| ResponderError::BadReceive(body, status);
         wqe.fill(cx, self.user, arrived.into(), packet.payload)
             .map_err(bad)?;
         if let Extra::Invalidate(key) = packet.extra {
             cx.keys
                 .invalidate(self.user, key)
-                .map_err(|_| bad(Status::LocalAccess))?;
-            cx.chip.paths.note("remote_invalidate");
+                .map_err(|_| bad(CqeStatus::LocalAccErr))?;
+            cx.asic.paths.note("remote_invalidate");
         }
         if packet.place.ends() {
             let length = arrived + packet.payload.len() as u32;
             self.complete_receive(cx, body, Ok(length), packet.solicited);
         } else {
-            self.responder.arriving = Some(Arriving::Send(wqe));
+            self.responder.arriving = Some(PartialMessage::Send(wqe));
         }
         Ok(())
     }
 
-    fn run_write(&mut self, cx: &mut Context<'_>, packet: &Packet<'_>) -> Result<(), Halt> {
+    fn run_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        packet: &Packet<'_>,
+    ) -> Result<(), ResponderError> {
         let (address, rkey, length) = match self.responder.arriving {
-            Some(Arriving::Write {
+            Some(PartialMessage::Write {
                 address,
                 rkey,
                 length,
@@ -287,13 +294,13 @@ impl Qp {
         )?;
         let wqe = match packet.extra {
             Extra::None => None,
-            _ => Some(self.take_receive(cx).ok_or(Halt::NoReceive)?),
+            _ => Some(self.take_receive(cx).ok_or(ResponderError::NoReceive)?),
         };
-        span.write(cx.chip, packet.payload).map_err(|_| NO_ACCESS)?;
+        span.write(cx.asic, packet.payload).map_err(|_| NO_ACCESS)?;
         if let Some(wqe) = wqe {
             self.complete_receive(cx, wqe.completion(packet), Ok(length), packet.solicited);
         }
-        self.responder.arriving = Some(Arriving::Write {
+        self.responder.arriving = Some(PartialMessage::Write {
             address,
             rkey,
             length,
@@ -307,20 +314,20 @@ impl Qp {
         cx: &mut Context<'_>,
         psn: u64,
         packet: &Packet<'_>,
-    ) -> Result<Packet<'static>, Halt> {
+    ) -> Result<Packet<'static>, ResponderError> {
         if !packet.address.is_multiple_of(8) {
             return Err(INVALID);
         }
         let span = self.remote_span(cx, packet.rkey, packet.address, 8, REMOTE_ATOMIC)?;
         let mut bytes = [0; 8];
-        span.read(cx.chip, &mut bytes).map_err(|_| NO_ACCESS)?;
+        span.read(cx.asic, &mut bytes).map_err(|_| NO_ACCESS)?;
         let original = u64::from_le_bytes(bytes);
         let new = match packet.kind {
             Kind::FetchAdd => Some(original.wrapping_add(packet.swap_or_add)),
             _ => (original == packet.compare).then_some(packet.swap_or_add),
         };
         if let Some(new) = new {
-            span.write(cx.chip, &new.to_le_bytes())
+            span.write(cx.asic, &new.to_le_bytes())
                 .map_err(|_| NO_ACCESS)?;
         }
 

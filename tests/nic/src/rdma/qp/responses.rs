@@ -81,7 +81,7 @@ impl Qp {
                 REMOTE_READ,
             );
             if span
-                .and_then(|span| span.read(cx.chip, &mut payload))
+                .and_then(|span| span.read(cx.asic, &mut payload))
                 .is_err()
             {
                 self.responder.stop();

@@ -4,12 +4,12 @@
 
 use super::{Context, Qp};
 use crate::dma::Fault;
-use crate::fw::cqe::{self, ReceiveOp, Status};
-use crate::fw::eqe::Event;
+use crate::fw::cqe::{self, CqeStatus, RecvOp};
+use crate::fw::eqe::EqeEvent;
 use crate::fw::mr;
 use crate::fw::qp::State;
-use crate::fw::wqe::{self, flags, Base, Op, Sge};
-use crate::rdma::keys::{Span, User, LOCAL_READ};
+use crate::fw::wqe::{self, flags, BaseHdr, Op, Sge};
+use crate::rdma::keys::{Accessor, Span, LOCAL_READ};
 use crate::roce::packet::{Extra, Kind, Packet};
 use std::ops::Range;
 use zerocopy::FromBytes;
@@ -21,26 +21,26 @@ fn field<T: FromBytes>(slot: &[u8], at: usize) -> T {
         .0
 }
 
-const BODY: usize = size_of::<Base>();
+const BODY: usize = size_of::<BaseHdr>();
 
 /// The local memory of a request.
-pub(super) enum Buffers {
+pub(super) enum SgList {
     Inline(Vec<u8>),
     List(Vec<Sge>),
 }
 
-impl Buffers {
-    fn parse(slot: &[u8], length: u32) -> Result<Self, Status> {
-        let base: Base = field(slot, 0);
-        let buffers = if base.flags.get() & flags::INLINE != 0 {
+impl SgList {
+    fn parse(slot: &[u8], length: u32) -> Result<Self, CqeStatus> {
+        let base: BaseHdr = field(slot, 0);
+        let buffers = if base.flags.get() & flags::INL != 0 {
             let data = slot[wqe::PAYLOAD..].get(..length as usize);
-            Self::Inline(data.ok_or(Status::LocalLength)?.into())
+            Self::Inline(data.ok_or(CqeStatus::LocalLenErr)?.into())
         } else {
-            Self::List(scatter_list(slot, &base).ok_or(Status::LocalScatterList)?)
+            Self::List(scatter_list(slot, &base).ok_or(CqeStatus::LocalSglInvErr)?)
         };
         match buffers.length() {
-            total if total != u64::from(length) => Err(Status::LocalScatterList),
-            _ if length > wqe::MAX_MESSAGE => Err(Status::LocalLength),
+            total if total != u64::from(length) => Err(CqeStatus::LocalSglInvErr),
+            _ if length > wqe::MAX_MESSAGE => Err(CqeStatus::LocalLenErr),
             _ => Ok(buffers),
         }
     }
@@ -56,7 +56,7 @@ impl Buffers {
     fn each_span(
         &self,
         cx: &mut Context<'_>,
-        (user, access): (User, u16),
+        (user, access): (Accessor, u16),
         (mut offset, length): (u64, usize),
         mut visit: impl FnMut(&mut Context<'_>, Span, Range<usize>) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
@@ -69,14 +69,19 @@ impl Buffers {
             offset -= skipped;
             let size = (u64::from(sge.len.get()) - skipped).min((length - done) as u64);
             let va = sge.va.get().wrapping_add(skipped);
-            let span = cx.keys.span(user, sge.key.get(), va, size, access)?;
+            let span = cx.keys.span(user, sge.lkey.get(), va, size, access)?;
             visit(cx, span, done..done + size as usize)?;
             done += size as usize;
         }
         Ok(())
     }
 
-    pub(super) fn check(&self, cx: &mut Context<'_>, user: User, access: u16) -> Result<(), Fault> {
+    pub(super) fn check(
+        &self,
+        cx: &mut Context<'_>,
+        user: Accessor,
+        access: u16,
+    ) -> Result<(), Fault> {
         self.each_span(
             cx,
             (user, access),
@@ -88,7 +93,7 @@ impl Buffers {
     pub(super) fn gather(
         &self,
         cx: &mut Context<'_>,
-        user: User,
+        user: Accessor,
         offset: u64,
         length: usize,
     ) -> Result<Vec<u8>, Fault> {
@@ -100,7 +105,7 @@ impl Buffers {
             cx,
             (user, LOCAL_READ),
             (offset, length),
-            |cx, span, part| span.read(cx.chip, &mut data[part]),
+            |cx, span, part| span.read(cx.asic, &mut data[part]),
         )?;
         Ok(data)
     }
@@ -108,26 +113,26 @@ impl Buffers {
     pub(super) fn scatter(
         &self,
         cx: &mut Context<'_>,
-        user: User,
+        user: Accessor,
         offset: u64,
         data: &[u8],
     ) -> Result<(), Fault> {
         let who = (user, mr::flags::LOCAL_WRITE);
         self.each_span(cx, who, (offset, data.len()), |cx, span, part| {
-            span.write(cx.chip, &data[part])
+            span.write(cx.asic, &data[part])
         })
     }
 }
 
 /// The card reads ahead in the table of lengths, so that has to agree with the list.
-fn scatter_list(slot: &[u8], base: &Base) -> Option<Vec<Sge>> {
+fn scatter_list(slot: &[u8], base: &BaseHdr) -> Option<Vec<Sge>> {
     let (start, width) = match base.flags.get() & (flags::SPEC32 | flags::SPEC16) {
         0 => (wqe::PAYLOAD, 0),
         flags::SPEC32 => (wqe::SPEC_SGES, 4),
         _ => (wqe::SPEC_SGES, 2),
     };
     let (list, _) =
-        <[Sge]>::ref_from_prefix_with_elems(&slot[start..], base.sge_count_or_tag.into()).ok()?;
+        <[Sge]>::ref_from_prefix_with_elems(&slot[start..], base.num_sge_key.into()).ok()?;
     let lengths: Vec<u8> = list
         .iter()
         .flat_map(|sge| sge.len.to_bytes().into_iter().skip(4 - width))
@@ -141,57 +146,62 @@ fn scatter_list(slot: &[u8], base: &Base) -> Option<Vec<Sge>> {
 pub(super) struct Message {
     /// The headers that all of its packets draw on.
     pub(super) headers: Packet<'static>,
-    pub(super) buffers: Buffers,
+    pub(super) buffers: SgList,
     /// Where it goes, if it is a datagram.
     pub(super) destination: wqe::Send,
 }
 
 /// A request that changes a key.
-pub(super) enum Local {
-    Register(u32, wqe::Register),
-    Bind(u32, wqe::BindWindow),
+pub(super) enum LocalOp {
+    Register(u32, wqe::RegMr),
+    Bind(u32, wqe::BindMw),
     Invalidate(u32),
 }
 
 pub(super) enum Request {
     Message(Message),
-    Local(Local),
+    Local(LocalOp),
 }
 
 pub(super) struct SendWqe {
     pub(super) id: u64,
     pub(super) is_signalled: bool,
     pub(super) is_fenced: bool,
-    pub(super) request: Result<Request, Status>,
+    pub(super) request: Result<Request, CqeStatus>,
 }
 
-fn parse_request(slot: &[u8], version: u8) -> Result<Request, Status> {
-    let base: Base = field(slot, 0);
-    let word = base.immediate_or_key.get();
-    let retagged = mr::key(mr::index(word), base.sge_count_or_tag);
-    let (kind, extra) = match Op::from_code(base.op, version).ok_or(Status::LocalOperation)? {
-        Op::Register => return Ok(Request::Local(Local::Register(retagged, field(slot, BODY)))),
-        Op::BindWindow => return Ok(Request::Local(Local::Bind(retagged, field(slot, BODY)))),
-        Op::Invalidate => return Ok(Request::Local(Local::Invalidate(word))),
+fn parse_request(slot: &[u8], version: u8) -> Result<Request, CqeStatus> {
+    let base: BaseHdr = field(slot, 0);
+    let word = base.imm_data_key.get();
+    let retagged = mr::key(mr::index(word), base.num_sge_key);
+    let (kind, extra) = match Op::from_code(base.op, version).ok_or(CqeStatus::LocalQpOperErr)? {
+        Op::RegMr => {
+            return Ok(Request::Local(LocalOp::Register(
+                retagged,
+                field(slot, BODY),
+            )))
+        }
+        Op::BindMw => return Ok(Request::Local(LocalOp::Bind(retagged, field(slot, BODY)))),
+        Op::LocalInv => return Ok(Request::Local(LocalOp::Invalidate(word))),
         Op::Send => (Kind::Send, Extra::None),
-        Op::SendWithImmediate => (Kind::Send, Extra::Immediate(word)),
-        Op::SendWithInvalidate => (Kind::Send, Extra::Invalidate(word)),
-        Op::Write => (Kind::Write, Extra::None),
-        Op::WriteWithImmediate => (Kind::Write, Extra::Immediate(word)),
-        Op::Read => (Kind::Read, Extra::None),
-        Op::CompareAndSwap => (Kind::CompareSwap, Extra::None),
-        Op::FetchAndAdd => (Kind::FetchAdd, Extra::None),
+        Op::SendImm => (Kind::Send, Extra::Immediate(word)),
+        Op::SendInv => (Kind::Send, Extra::Invalidate(word)),
+        Op::RdmaWrite => (Kind::Write, Extra::None),
+        Op::RdmaWriteImm => (Kind::Write, Extra::Immediate(word)),
+        Op::RdmaRead => (Kind::Read, Extra::None),
+        Op::AtomicCs => (Kind::CompareSwap, Extra::None),
+        Op::AtomicFa => (Kind::FetchAdd, Extra::None),
     };
-    if kind.fetches() && base.flags.get() & flags::INLINE != 0 {
-        return Err(Status::LocalOperation);
+    if kind.fetches() && base.flags.get() & flags::INL != 0 {
+        return Err(CqeStatus::LocalQpOperErr);
     }
     let remote: wqe::Rdma = field(slot, BODY);
     let mut headers = Packet {
         kind,
         extra,
-        solicited: base.flags.get() & flags::SOLICITED != 0,
+        solicited: base.flags.get() & flags::SOL != 0,
         address: remote.remote_va.get(),
-        rkey: remote.remote_key.get(),
+        rkey: remote.remote_rkey.get(),
         length: remote.length.get(),
         ..Packet::default()
     };
@@ -200,9 +210,9 @@ fn parse_request(slot: &[u8], version: u8) -> Result<Request, Status> {
         (headers.swap_or_add, headers.compare) =
             (operands.swap_or_add.get(), operands.compare.get());
         headers.length = 8;
-        Buffers::List(vec![atomic_result(slot, version)?])
+        SgList::List(vec![atomic_result(slot, version)?])
     } else {
-        Buffers::parse(slot, headers.length)?
+        SgList::parse(slot, headers.length)?
     };
     Ok(Request::Message(Message {
         headers,
@@ -211,40 +221,40 @@ fn parse_request(slot: &[u8], version: u8) -> Result<Request, Status> {
     }))
 }
 
-fn atomic_result(slot: &[u8], version: u8) -> Result<Sge, Status> {
+fn atomic_result(slot: &[u8], version: u8) -> Result<Sge, CqeStatus> {
     let at = BODY + size_of::<wqe::Atomic>();
     if version < 2 {
         let sge = field::<wqe::AtomicResultV1>(slot, at).sge;
-        return (sge.len == 8).then_some(sge).ok_or(Status::LocalLength);
+        return (sge.len == 8).then_some(sge).ok_or(CqeStatus::LocalLenErr);
     }
-    let wqe::AtomicResultV2 { key, va } = field(slot, at);
+    let wqe::AtomicResultV2 { lkey: key, va } = field(slot, at);
     Ok(Sge {
         va,
         len: 8.into(),
-        key,
+        lkey: key,
     })
 }
 
-pub(super) struct ReceiveWqe {
+pub(super) struct RecvWqe {
     id: u64,
-    pub(super) buffers: Result<Buffers, Status>,
+    pub(super) buffers: Result<SgList, CqeStatus>,
 }
 
-impl ReceiveWqe {
+impl RecvWqe {
     /// The body of the completion for the message that `last` ends.
-    pub(super) fn completion(&self, last: &Packet<'_>) -> cqe::Receive {
+    pub(super) fn completion(&self, last: &Packet<'_>) -> cqe::RecvCqe {
         let (op, word) = match (last.kind, last.extra) {
-            (_, Extra::None) => (ReceiveOp::Send, 0),
-            (_, Extra::Invalidate(key)) => (ReceiveOp::SendWithInvalidate, key),
-            (Kind::Write, Extra::Immediate(data)) => (ReceiveOp::WriteWithImmediate, data),
-            (_, Extra::Immediate(data)) => (ReceiveOp::SendWithImmediate, data),
+            (_, Extra::None) => (RecvOp::Send, 0),
+            (_, Extra::Invalidate(key)) => (RecvOp::SendInv, key),
+            (Kind::Write, Extra::Immediate(data)) => (RecvOp::RdmaImm, data),
+            (_, Extra::Immediate(data)) => (RecvOp::SendImm, data),
         };
         let [_, source_qpn @ ..] = last.source_qp.to_be_bytes();
-        cqe::Receive {
+        cqe::RecvCqe {
             wqe_id: self.id.into(),
             op_and_flags: op as u8,
-            source_qpn,
-            immediate_or_key: word.into(),
+            src_qpn: source_qpn,
+            imm_data_rkey: word.into(),
             ..Default::default()
         }
     }
@@ -253,17 +263,17 @@ impl ReceiveWqe {
     pub(super) fn fill(
         &self,
         cx: &mut Context<'_>,
-        user: User,
+        user: Accessor,
         offset: u64,
         data: &[u8],
-    ) -> Result<(), Status> {
+    ) -> Result<(), CqeStatus> {
         let buffers = self.buffers.as_ref().map_err(|status| *status)?;
         if offset + data.len() as u64 > buffers.length() {
-            return Err(Status::LocalLength);
+            return Err(CqeStatus::LocalLenErr);
         }
         buffers
             .scatter(cx, user, offset, data)
-            .map_err(|Fault| Status::LocalProtection)
+            .map_err(|Fault| CqeStatus::LocalProtErr)
     }
 }
 
@@ -271,13 +281,13 @@ impl Qp {
     /// The next send WQE, which stays in the queue until [`Self::take_send`].
     pub(super) fn peek_send(&self, cx: &mut Context<'_>) -> Option<SendWqe> {
         (self.state == State::Rts && self.sq.ring.has_work()).then_some(())?;
-        let slot = self.sq.ring.peek(cx.chip).ok()?;
-        let base: Base = field(&slot, 0);
+        let slot = self.sq.ring.peek(cx.asic).ok()?;
+        let base: BaseHdr = field(&slot, 0);
         Some(SendWqe {
-            id: base.id.get(),
-            is_signalled: base.flags.get() & flags::SIGNALED != 0,
+            id: base.wqe_id.get(),
+            is_signalled: base.flags.get() & flags::SIG != 0,
             is_fenced: base.flags.get() & flags::FENCE != 0,
-            request: parse_request(&slot, cx.chip.identity.version),
+            request: parse_request(&slot, cx.asic.identity.version),
         })
     }
 
@@ -287,18 +297,18 @@ impl Qp {
             Ok(Request::Message(message)) => Some(message),
             _ => None,
         };
-        let (engine, version) = (
-            cx.chip.identity.engine(self.user.qp),
-            cx.chip.identity.version,
+        let (udma, version) = (
+            cx.asic.identity.udma(self.user.qp),
+            cx.asic.identity.version,
         );
         let paths = [
-            ("engine_0", engine == 0),
-            ("engine_1", engine == 1),
+            ("engine_0", udma == 0),
+            ("engine_1", udma == 1),
             ("v1_opcodes", version < 2),
             ("cmb_sq", self.sq.ring.is_in_cmb()),
             (
                 "inline",
-                message.is_some_and(|message| matches!(message.buffers, Buffers::Inline(_))),
+                message.is_some_and(|message| matches!(message.buffers, SgList::Inline(_))),
             ),
             (
                 "atomic",
@@ -306,47 +316,47 @@ impl Qp {
             ),
         ];
         for (path, _) in paths.into_iter().filter(|&(_, taken)| taken) {
-            cx.chip.paths.note(path);
+            cx.asic.paths.note(path);
         }
     }
 
-    pub(super) fn take_receive(&mut self, cx: &mut Context<'_>) -> Option<ReceiveWqe> {
+    pub(super) fn take_receive(&mut self, cx: &mut Context<'_>) -> Option<RecvWqe> {
         self.rq.ring.has_work().then_some(())?;
-        let slot = self.rq.ring.peek(cx.chip).ok()?;
+        let slot = self.rq.ring.peek(cx.asic).ok()?;
         self.rq.ring.card += 1;
         if self.rq.ring.is_in_cmb() {
-            cx.chip.paths.note("cmb_rq");
+            cx.asic.paths.note("cmb_rq");
         }
-        let base: Base = field(&slot, 0);
-        let buffers = match Buffers::parse(&slot, base.immediate_or_key.get()) {
-            Ok(Buffers::Inline(_)) => Err(Status::LocalOperation),
+        let base: BaseHdr = field(&slot, 0);
+        let buffers = match SgList::parse(&slot, base.imm_data_key.get()) {
+            Ok(SgList::Inline(_)) => Err(CqeStatus::LocalQpOperErr),
             other => other,
         };
-        Some(ReceiveWqe {
-            id: base.id.get(),
+        Some(RecvWqe {
+            id: base.wqe_id.get(),
             buffers,
         })
     }
 
-    pub(super) fn run_local(&mut self, cx: &mut Context<'_>, wqe: u64, request: Local) {
+    pub(super) fn run_local(&mut self, cx: &mut Context<'_>, wqe: u64, request: LocalOp) {
         let result = match request {
-            Local::Register(key, request) => cx.keys.register(cx.chip, self.user, key, request),
-            Local::Bind(key, request) => cx.keys.bind(cx.chip, self.user, key, request),
-            Local::Invalidate(key) => cx
+            LocalOp::Register(key, request) => cx.keys.register(cx.asic, self.user, key, request),
+            LocalOp::Bind(key, request) => cx.keys.bind(cx.asic, self.user, key, request),
+            LocalOp::Invalidate(key) => cx
                 .keys
                 .invalidate(self.user, key)
-                .inspect(|()| cx.chip.paths.note("local_invalidate")),
+                .inspect(|()| cx.asic.paths.note("local_invalidate")),
         };
         match result {
             Ok(()) => self.complete_locally(cx, wqe, Ok(())),
-            Err(Fault) => self.fail_locally(cx, wqe, Status::MemoryManagement),
+            Err(Fault) => self.fail_locally(cx, wqe, CqeStatus::MemMgmtOperErr),
         }
     }
 
     /// To be called when nothing is outstanding.
     pub(super) fn finish_draining(&mut self, cx: &mut Context<'_>) {
         if std::mem::take(&mut self.attributes.is_draining) && self.attributes.notify_when_drained {
-            self.raise(cx, Event::SqDrained);
+            self.raise(cx, EqeEvent::SqDrain);
         }
     }
 }

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The ids that the host hands out on the card's behalf.
+
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc, //
+    },
+};
+
+use super::{
+    lif::Lif,
+    parent::DoorbellPages,
+    DoorbellPage, //
+};
+use crate::{
+    fw::{
+        identity::{
+            UdmaIds,
+            MAX_UDMAS, //
+        },
+        mr,
+        qp::GSI_ID, //
+    },
+    os::{
+        Id,
+        IdPool, //
+    },
+};
+
+/// The id of a QP or a CQ. It is reused as soon as this is dropped, so it must outlive the queue on
+/// the card and any completions that name it.
+pub(crate) struct QueueId {
+    value: u32,
+    udma: usize,
+    _nth: Id,
+}
+
+impl QueueId {
+    /// Returns the number that the card knows the queue by.
+    pub(crate) fn get(&self) -> u32 {
+        self.value
+    }
+
+    /// Returns the UDMA that serves the queue.
+    pub(crate) fn udma(&self) -> usize {
+        self.udma
+    }
+}
+
+/// The ids of one type of queue.
+struct QueuePools {
+    ids: UdmaIds,
+    by_udma: [Arc<IdPool>; MAX_UDMAS],
+}
+
+impl QueuePools {
+    /// Leaves out the first `reserved` ids of the first UDMA.
+    fn new(ids: UdmaIds, reserved: u32) -> Result<Self> {
+        let count = ids.per_udma();
+        let second = if ids.udma_count() > 1 { count } else { 0 };
+        let by_udma = [IdPool::new(reserved..count)?, IdPool::new(0..second)?];
+        Ok(Self { ids, by_udma })
+    }
+
+    fn take(&self, udma: usize) -> Result<QueueId> {
+        let nth = self.by_udma.get(udma).ok_or(EINVAL)?.take(true)?;
+        Ok(self.queue_id(udma, nth))
+    }
+
+    fn queue_id(&self, udma: usize, nth: Id) -> QueueId {
+        QueueId {
+            value: self.ids.id(udma, nth.get()),
+            udma,
+            _nth: nth,
+        }
+    }
+}
+
+/// The free ids of a card. Taking one may sleep, and fails with `ENOSPC` if there is none.
+pub(crate) struct IdPools {
+    cqs: QueuePools,
+    qps: QueuePools,
+    gsi: Arc<IdPool>,
+    mrs: Arc<IdPool>,
+    pub(super) ahs: Arc<IdPool>,
+    doorbells: DoorbellPages,
+    next_udma: Atomic<u32>,
+    next_key_tag: Atomic<u32>,
+}
+
+impl IdPools {
+    pub(super) fn new(lif: &Lif) -> Result<Self> {
+        let limits = &lif.limits;
+        Ok(Self {
+            cqs: QueuePools::new(limits.cqs, 0)?,
+            // InfiniBand keeps QPs 0 and 1 for management, and index 0 is that of `DMA_LKEY`.
+            qps: QueuePools::new(limits.qps, GSI_ID + 1)?,
+            gsi: IdPool::new(GSI_ID..GSI_ID + 1)?,
+            mrs: IdPool::new(1..limits.mrs)?,
+            ahs: IdPool::new(0..limits.ahs)?,
+            doorbells: DoorbellPages::new(&lif.parent)?,
+            next_udma: Atomic::new(0),
+            next_key_tag: Atomic::new(1),
+        })
+    }
+
+    pub(super) fn take_cq(&self, udma: usize) -> Result<QueueId> {
+        self.cqs.take(udma)
+    }
+
+    /// Takes a QP number. The UDMAs that are `allowed` take turns.
+    pub(crate) fn take_qp(&self, allowed: impl Fn(usize) -> bool) -> Result<QueueId> {
+        let (count, turn) = (
+            self.qps.ids.udma_count(),
+            self.next_udma.fetch_add(1, Relaxed) as usize,
+        );
+        let udmas = (turn..turn + count).map(|turn| turn % count);
+        udmas
+            .filter(|&udma| allowed(udma))
+            .map(|udma| self.qps.take(udma))
+            .find(|result| !matches!(result, Err(ENOSPC)))
+            .unwrap_or(Err(ENOSPC))
+    }
+
+    /// Takes the number of QP 1.
+    pub(crate) fn take_gsi(&self) -> Result<QueueId> {
+        Ok(self.qps.queue_id(0, self.gsi.take(true)?))
+    }
+
+    /// Takes the index of a region or a window, and returns it with a key for this use of it.
+    pub(super) fn take_mr(&self) -> Result<(Id, u32)> {
+        let index = self.mrs.take(true)?;
+        let key = mr::key(index.get(), self.next_key_tag.fetch_add(1, Relaxed) as u8);
+        Ok((index, key))
+    }
+
+    /// Takes a doorbell page for a process.
+    pub(crate) fn take_doorbell_page(&self) -> Result<DoorbellPage> {
+        self.doorbells.take()
+    }
+}

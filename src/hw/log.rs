@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The messages of one card: whose name they carry, and how often they may repeat.
+
+use kernel::{
+    device::Device,
+    fmt,
+    prelude::*,
+    sync::{
+        aref::ARef,
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+    },
+};
+
+use crate::{
+    os::{
+        new_irq_lock,
+        IrqLock,
+        RateLimit, //
+    },
+    rdma::log::{
+        self,
+        Level, //
+    },
+};
+
+/// How many warnings of one kind are logged in one interval.
+const BURST: u8 = 10;
+const INTERVAL_SECONDS: u8 = 60;
+
+/// A kind of warning that firmware or a process can repeat. Each has its own rate limit.
+#[derive(Clone, Copy)]
+pub(crate) enum Warning {
+    /// The firmware refused an admin command.
+    Refused,
+    /// A caller that may not sleep stopped waiting for an admin command.
+    Timeout,
+    /// The card wrote a completion or an event that fits nothing.
+    BadEntry,
+    /// An event queue overran.
+    EqOverrun,
+    /// The CQ of an admin queue reported an error.
+    AdminCqError,
+    /// A page list was too long to allocate.
+    PageList,
+}
+
+/// What each [`Warning`] is about, in the same order.
+const SUBJECTS: [&str; 6] = [
+    "commands that failed",
+    "commands that took too long",
+    "bad queue entries",
+    "event queue overruns",
+    "admin CQ errors",
+    "long page lists",
+];
+
+/// The log of one card. Its methods work in any context, but for [`Log::set_device`].
+#[pin_data]
+pub(crate) struct Log {
+    /// Names the messages that come before the card has an RDMA device.
+    auxiliary: ARef<Device>,
+    /// This lock is the last that is taken.
+    #[pin]
+    device: IrqLock<Option<log::Log>>,
+    quiet: Atomic<bool>,
+    #[pin]
+    limits: [RateLimit; SUBJECTS.len()],
+    suppressed: [Atomic<u64>; SUBJECTS.len()],
+}
+
+impl Log {
+    pub(super) fn new(auxiliary: &Device) -> impl PinInit<Self> {
+        let auxiliary = ARef::from(auxiliary);
+        pin_init!(Self {
+            auxiliary,
+            device <- new_irq_lock!(None),
+            quiet: Atomic::new(false),
+            limits <- pin_init::pin_init_array_from_fn(|_| RateLimit::new(BURST, INTERVAL_SECONDS)),
+            suppressed: SUBJECTS.map(|_| Atomic::new(0)),
+        })
+    }
+
+    /// Has the messages carry the name of `device` from now on. May sleep.
+    pub(crate) fn set_device(&self, device: log::Log) {
+        // Dropped after the lock is released.
+        let _earlier = self.device.lock().replace(device);
+    }
+
+    /// Turns all messages into debug messages, while a card that has failed is tried again.
+    pub(crate) fn set_quiet(&self, quiet: bool) {
+        self.quiet.store(quiet, Relaxed);
+    }
+
+    /// Prints `message` as one line, with no rate limit.
+    pub(crate) fn print(&self, level: Level, message: fmt::Arguments<'_>) {
+        let level = if self.quiet.load(Relaxed) {
+            Level::Debug
+        } else {
+            level
+        };
+        match (&*self.device.lock(), level) {
+            (Some(device), _) => device.print(level, message),
+            (None, Level::Err) => dev_err!(self.auxiliary, "{}\n", message),
+            (None, Level::Warn) => dev_warn!(self.auxiliary, "{}\n", message),
+            (None, Level::Notice) => dev_notice!(self.auxiliary, "{}\n", message),
+            (None, Level::Info) => dev_info!(self.auxiliary, "{}\n", message),
+            (None, Level::Debug) => dev_dbg!(self.auxiliary, "{}\n", message),
+        }
+    }
+
+    /// Prints why the card does not work.
+    #[cold]
+    pub(crate) fn error(&self, message: fmt::Arguments<'_>) {
+        self.print(Level::Err, message);
+    }
+
+    /// Prints a warning within the rate limit of its `kind`. Past that it is a debug message.
+    #[cold]
+    pub(crate) fn warn(&self, kind: Warning, message: fmt::Arguments<'_>) {
+        let kind = kind as usize;
+        if self.quiet.load(Relaxed) {
+            self.print(Level::Debug, message);
+        } else if self.limits[kind].allows() {
+            self.report_suppressed(kind);
+            self.print(Level::Warn, message);
+        } else {
+            self.suppressed[kind].add(1, Relaxed);
+            self.print(Level::Debug, message);
+        }
+    }
+
+    /// Prints `reason` at debug level, and returns `EINVAL`.
+    #[cold]
+    pub(crate) fn invalid(&self, reason: fmt::Arguments<'_>) -> Error {
+        self.print(Level::Debug, reason);
+        EINVAL
+    }
+
+    /// Says how many warnings of each kind were suppressed, and have not been reported yet.
+    pub(crate) fn flush(&self) {
+        (0..SUBJECTS.len()).for_each(|kind| self.report_suppressed(kind));
+    }
+
+    fn report_suppressed(&self, kind: usize) {
+        if let count @ 1.. = self.suppressed[kind].xchg(0, Relaxed) {
+            self.print(
+                Level::Info,
+                fmt!("suppressed {} warnings about {}", count, SUBJECTS[kind]),
+            );
+        }
+    }
+}

@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory that is lent to the card, and the page lists that describe it.
+
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::Arc, //
+};
+
+use super::{
+    buffer::Allocation,
+    Buffer,
+    Cmb,
+    Geometry,
+    PageList,
+    Parent,
+    Warning, //
+};
+use crate::{
+    bindings,
+    fw::admin::Pages,
+    os::dma::Pinned, //
+};
+
+/// Pinned memory of a process, which stays pinned for ever if the card is wedged.
+pub(super) struct PinnedMemory {
+    memory: Option<KBox<dyn Send + Sync>>,
+    parent: Arc<Parent>,
+}
+
+impl Drop for PinnedMemory {
+    fn drop(&mut self) {
+        if self.parent.is_wedged() {
+            core::mem::forget(self.memory.take());
+        }
+    }
+}
+
+/// Keeps memory for as long as an object on the card refers to it. Dropping it may sleep.
+#[expect(dead_code, reason = "the owners are only held")]
+pub(super) enum BackingMemory {
+    Kernel(Arc<Allocation>),
+    User(PinnedMemory),
+    Cmb(Arc<Cmb>),
+}
+
+/// The memory of a new object, and its description for the card. The C driver has `struct
+/// ionic_tbl_buf`.
+pub(crate) struct PageTable {
+    pub(super) pages: Pages,
+    pub(super) memory: BackingMemory,
+    /// The card copies the list before it answers the command that names it.
+    _list: Option<PageList>,
+}
+
+impl PageTable {
+    /// Describes contiguous memory of the kernel.
+    pub(crate) fn kernel(buffer: &Buffer) -> Self {
+        Self {
+            pages: Pages::contiguous(buffer.dma_addr()),
+            memory: BackingMemory::Kernel(buffer.allocation()),
+            _list: None,
+        }
+    }
+
+    /// Describes a list that the card reads at each fast registration.
+    pub(crate) fn fast_reg(list: &PageList) -> Self {
+        Self {
+            pages: Pages::contiguous(list.dma_addr()),
+            memory: BackingMemory::Kernel(list.allocation()),
+            _list: None,
+        }
+    }
+
+    /// Describes controller memory.
+    pub(crate) fn cmb(memory: &Arc<Cmb>) -> Self {
+        Self {
+            pages: Pages::contiguous(memory.offset()),
+            memory: BackingMemory::Cmb(memory.clone()),
+            _list: None,
+        }
+    }
+
+    /// Lists the pages of a process's ring, which starts on a page. It fails as [`Self::user_mr`]
+    /// does.
+    pub(crate) fn user_queue(parent: &Arc<Parent>, memory: impl Pinned) -> Result<Self> {
+        Self::user_mr(parent, memory, PAGE_SIZE as u64, 0)
+    }
+
+    /// Lists the pages of memory that is to appear at `iova`, in the largest of `page_sizes` that
+    /// fits. May sleep.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` if no size fits, and `ENOMEM` if the list cannot be allocated.
+    pub(crate) fn user_mr(
+        parent: &Arc<Parent>,
+        mut memory: impl Pinned,
+        page_sizes: u64,
+        iova: u64,
+    ) -> Result<Self> {
+        let (size_log2, mut addresses) = memory.pages(page_sizes, iova).ok_or_else(|| {
+            parent.log.invalid(fmt!(
+                "no page size in {:#x} fits the memory at its iova",
+                page_sizes
+            ))
+        })?;
+        let count = addresses.len();
+        let (address, list) = if count > 1 {
+            let list = page_list(parent, count)?;
+            for index in 0..count {
+                list.set(index, addresses.next().ok_or(EINVAL)?)?;
+            }
+            (list.dma_addr(), Some(list))
+        } else {
+            (
+                addresses.next().ok_or(EINVAL)? | iova & !(u64::MAX << size_log2),
+                None,
+            )
+        };
+        drop(addresses);
+        Ok(Self {
+            pages: Pages {
+                dma_addr: address,
+                map_count: count.try_into()?,
+                page_size_log2: size_log2,
+            },
+            memory: BackingMemory::User(PinnedMemory {
+                memory: Some(KBox::new(memory, GFP_KERNEL)?),
+                parent: parent.clone(),
+            }),
+            _list: list,
+        })
+    }
+}
+
+/// Room for the addresses of `count` pages, which the card needs in one piece.
+fn page_list(parent: &Arc<Parent>, count: usize) -> Result<PageList> {
+    /// What the largest block of pages holds. Only an IOMMU can join several.
+    const MAX_CONTIGUOUS: usize = bindings::RDMA_RS_MAX_CONTIGUOUS / size_of::<u64>();
+
+    PageList::new(parent, count).inspect_err(|_| {
+        if count > MAX_CONTIGUOUS {
+            parent.log.warn(Warning::PageList, fmt!(
+                "cannot list {} pages for the card: without an IOMMU the limit is {}; huge pages need fewer",
+                count,
+                MAX_CONTIGUOUS
+            ));
+        }
+    })
+}
+
+/// A ring for a new queue on the card.
+pub(crate) struct QueueMemory {
+    /// The shape of the ring.
+    pub(crate) geometry: Geometry,
+    /// Where the ring is.
+    pub(crate) page_table: PageTable,
+}

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Messages that carry the name of an RDMA device.
+//!
+//! Get a [`Log`] from `Registration::log`, and call [`Log::print`]. A verb that refuses its
+//! arguments returns [`Log::invalid`], so that dynamic debug can show why.
+
+use kernel::{
+    device,
+    fmt,
+    prelude::*,
+    sync::aref::ARef, //
+};
+
+use crate::bindings;
+
+/// The level of a message.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Level {
+    /// `ibdev_err`.
+    Err,
+    /// `ibdev_warn`.
+    Warn,
+    /// `ibdev_notice`.
+    Notice,
+    /// `ibdev_info`.
+    Info,
+    /// `ibdev_dbg`, which dynamic debug switches on.
+    Debug,
+}
+
+/// Prints messages for one `struct ib_device`, also after it is unregistered.
+///
+/// Its methods do not sleep. Dropping it may.
+///
+/// # Invariants
+///
+/// The device is the `dev` of an `ib_device` whose `dev.parent`, if any, is `_parent`.
+#[derive(Clone)]
+pub(crate) struct Log {
+    device: ARef<device::Device>,
+    _parent: Option<ARef<device::Device>>,
+}
+
+impl Log {
+    /// Takes references to a device and to its parent, whose name is in each message too.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is registered, or `ib_register_device` or `ib_unregister_device` is running for it.
+    pub(super) unsafe fn from_raw(raw: *mut bindings::ib_device) -> Self {
+        // SAFETY: The registration holds a reference to the device, and keeps its parent.
+        unsafe {
+            let device = bindings::rdma_rs_device_of(raw);
+            let parent = (*device).parent;
+            // INVARIANT: Nothing changes the parent of an `ib_device`.
+            Self {
+                device: device::Device::get_device(device),
+                _parent: (!parent.is_null()).then(|| device::Device::get_device(parent)),
+            }
+        }
+    }
+
+    /// Prints `message` as one line.
+    pub(crate) fn print(&self, level: Level, message: fmt::Arguments<'_>) {
+        // `Device` is a transparent wrapper.
+        let device = core::ptr::from_ref(&*self.device).cast_mut().cast();
+        let (format, message) = (
+            c"%pA\n".as_char_ptr(),
+            (&raw const message).cast::<c_void>(),
+        );
+        // SAFETY: By the type invariant the device is in an `ib_device`, and both it and its parent
+        // are allocated. `%pA` takes a pointer to `fmt::Arguments`.
+        unsafe {
+            let device = bindings::rdma_rs_device_to_ibdev(device);
+            match level {
+                Level::Err => bindings::ibdev_err(device, format, message),
+                Level::Warn => bindings::ibdev_warn(device, format, message),
+                Level::Notice => bindings::ibdev_notice(device, format, message),
+                Level::Info => bindings::ibdev_info(device, format, message),
+                Level::Debug => bindings::rdma_rs_ibdev_dbg(device, message),
+            }
+        }
+    }
+
+    /// Prints `reason` at debug level, and returns `EINVAL`.
+    #[cold]
+    pub(crate) fn invalid(&self, reason: fmt::Arguments<'_>) -> Error {
+        self.print(Level::Debug, reason);
+        EINVAL
+    }
+}

@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A pointer to an object of the core that interrupts can follow for as long as the object exists.
+//!
+//! The create callback sets it and the destroy callback revokes it. `kernel::revocable` would make
+//! each destroy wait for an RCU grace period, and would not keep two handlers of a CQ apart.
+
+use core::ptr;
+
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc, //
+    },
+};
+
+use crate::os::{
+    new_irq_lock,
+    IrqLock, //
+};
+
+/// # Invariants
+///
+/// While `lock` is held, `raw` is null or points to a live object.
+#[pin_data]
+pub(super) struct RevocablePtr<R> {
+    #[pin]
+    lock: IrqLock<()>,
+    raw: Atomic<*mut R>,
+}
+
+// SAFETY: The core lets any task or interrupt report an event of its objects.
+unsafe impl<R> Send for RevocablePtr<R> {}
+// SAFETY: The pointer is atomic, and is followed only under the lock.
+unsafe impl<R> Sync for RevocablePtr<R> {}
+
+impl<R> RevocablePtr<R> {
+    pub(super) fn new() -> Result<Arc<Self>> {
+        let pointer = pin_init!(Self {
+            lock <- new_irq_lock!(()),
+            raw: Atomic::new(ptr::null_mut()),
+        });
+        Arc::pin_init(pointer, GFP_KERNEL)
+    }
+
+    /// # Safety
+    ///
+    /// `raw` stays alive until [`RevocablePtr::revoke`] has returned.
+    pub(super) unsafe fn set(&self, raw: *mut R) {
+        let _guard = self.lock.lock();
+        self.raw.store(raw, Relaxed);
+    }
+
+    /// Clears the pointer, after any running [`RevocablePtr::with`] has returned.
+    pub(super) fn revoke(&self) {
+        let _guard = self.lock.lock();
+        self.raw.store(ptr::null_mut(), Relaxed);
+    }
+
+    /// Lends the live object to `visit`, to one caller at a time and with interrupts off.
+    pub(super) fn with(&self, visit: impl FnOnce(*mut R)) {
+        let _guard = self.lock.lock();
+        let raw = self.as_ptr();
+        if !raw.is_null() {
+            visit(raw);
+        }
+    }
+
+    /// Returns where the object is, or null. It may be freed at any moment.
+    #[inline]
+    pub(super) fn as_ptr(&self) -> *mut R {
+        self.raw.load(Relaxed)
+    }
+}

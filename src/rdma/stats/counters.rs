@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The traits through which a driver gives its counters.
+//!
+//! Implement [`Counters`], and return the other two traits from it if the device has what they ask.
+//! Every method may sleep, and any user can cause a read. Where a method takes a `lifespan`, that
+//! says how old the values may be.
+
+use core::time::Duration;
+
+use kernel::{
+    prelude::*,
+    types::Opaque, //
+};
+
+use super::Table;
+use crate::{
+    bindings,
+    os, //
+};
+
+/// Whose counters a [`Table`] lists.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scope {
+    /// The device's, which only sysfs shows. None of them is optional.
+    Device,
+    /// The port's, which sysfs and netlink show. There must be at least one.
+    Port,
+    /// A set's, which netlink shows. If there is none, no QP can be bound.
+    Set,
+}
+
+/// The `struct rdma_hw_stats` of a device and of its port.
+pub(crate) trait Counters: Send + Sync {
+    /// Returns the names of the counters of `scope`, if it has any. They never change.
+    fn table(&self, scope: Scope) -> Option<&Table>;
+
+    /// Fills in `values`, which are those of the device or of the port from index `first` on.
+    fn get_hw_stats(&self, scope: Scope, lifespan: Duration, first: usize, values: &mut [u64]);
+
+    /// Switches the port's optional counter at `index`. All start off.
+    fn modify_hw_stat(&self, _index: usize, _enable: bool) -> Result {
+        Err(os::unsupported())
+    }
+
+    /// Returns the sets of QPs, if the device counts for each QP. The answer never changes.
+    fn sets(&self) -> Option<&dyn CounterSets> {
+        None
+    }
+
+    /// Returns the standard counters, if the device has them. The answer never changes.
+    fn pma(&self) -> Option<&dyn PmaCounters> {
+        None
+    }
+}
+
+/// Sets of QPs whose counters are summed. The core calls one a `struct rdma_counter`.
+///
+/// The calls about one QP never overlap.
+pub(crate) trait CounterSets {
+    /// Makes an empty set, and returns its id, which is unique on the device and is not 0.
+    fn create_set(&self) -> Result<u32>;
+
+    /// Forgets a set. It may still have unlisted members, which are unbound later.
+    fn destroy_set(&self, set: u32);
+
+    /// Returns how many QPs netlink can list in a set, with or without the optional counters.
+    fn listable_qps(&self, optional: bool) -> usize;
+
+    /// Counts a bind by hand that was refused because the set's list was full.
+    fn count_refused_bind(&self);
+
+    /// Adds a QP that is in no set.
+    fn bind_qp(&self, set: u32, qp: &IbQp) -> Result;
+
+    /// Removes a member, which still exists in hardware.
+    fn unbind_qp(&self, set: u32, qp: &IbQp);
+
+    /// Calls `reset`, which tries to move a member to RESET, and returns its result.
+    fn around_reset(&self, qp: &IbQp, reset: &dyn Fn() -> Result) -> Result;
+
+    /// Returns the number of the member at `index`, in any order.
+    fn member(&self, set: u32, index: usize) -> Option<u32>;
+
+    /// Brings a set's values up to date, however long that takes.
+    fn refresh_set(&self, set: u32, lifespan: Duration);
+
+    /// Fills in the value of each counter of [`Scope::Set`], and does not wait for the device.
+    fn read_set(&self, set: u32, values: &mut [u64]);
+}
+
+/// The standard counters of InfiniBand's performance management agent.
+pub(crate) trait PmaCounters {
+    /// Returns what the port's sysfs directory `counters/` shows.
+    fn port_counters(&self, lifespan: Duration) -> PortCounters;
+}
+
+/// The fields of `struct ib_pma_portcounters` that apply to Ethernet. The others read as zero.
+pub(crate) struct PortCounters {
+    /// What the port has sent.
+    pub(crate) xmit: Traffic,
+    /// What the port has received.
+    pub(crate) rcv: Traffic,
+    /// The packets that arrived damaged.
+    pub(crate) rcv_errors: u64,
+    /// How often the link has gone down.
+    pub(crate) link_downed: u64,
+}
+
+/// One direction of a port's traffic.
+#[derive(Clone, Copy)]
+pub(crate) struct Traffic {
+    /// The bytes of all packets.
+    pub(crate) bytes: u64,
+    /// The packets for one receiver.
+    pub(crate) unicast_packets: u64,
+    /// The packets for a group.
+    pub(crate) multicast_packets: u64,
+}
+
+/// A borrowed `struct ib_qp` whose creation is complete.
+#[repr(transparent)]
+pub(crate) struct IbQp(Opaque<bindings::ib_qp>);
+
+impl IbQp {
+    /// # Safety
+    ///
+    /// `raw` is a QP that exists throughout `'a`.
+    pub(super) unsafe fn from_raw<'a>(raw: *mut bindings::ib_qp) -> &'a Self {
+        // SAFETY: `Self` is a transparent wrapper, and the caller vouches for the lifetime.
+        unsafe { &*raw.cast() }
+    }
+
+    /// Returns the C struct, for a tracepoint.
+    pub(crate) fn as_raw(&self) -> *mut bindings::ib_qp {
+        self.0.get()
+    }
+
+    /// Returns the QP's number.
+    pub(crate) fn qp_num(&self) -> u32 {
+        // SAFETY: The QP is borrowed, and its number is fixed.
+        unsafe { (*self.as_raw()).qp_num }
+    }
+}
+
+/// Returns the size in bytes of a netlink reply, header included.
+pub(crate) fn netlink_message_size() -> usize {
+    bindings::RDMA_RS_NLMSG_GOODSIZE
+}
+
+/// Returns whether netlink pads 64-bit values to align them.
+pub(crate) fn netlink_pads_values() -> bool {
+    !cfg!(CONFIG_HAVE_EFFICIENT_UNALIGNED_ACCESS)
+}

@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The callbacks for the counters of the device and of the port.
+//!
+//! The registration calls [`add_operations`], which leaves out a scope that has no table.
+
+use kernel::{
+    prelude::*,
+    sync::atomic::Relaxed, //
+};
+
+use super::{
+    state,
+    table,
+    Counters,
+    Scope, //
+};
+use crate::{
+    bindings,
+    rdma::{
+        device,
+        object::errno, //
+    },
+};
+
+pub(in crate::rdma) fn add_operations(ops: &mut bindings::ib_device_ops, counters: &dyn Counters) {
+    ops.get_hw_stats = Some(get_hw_stats_callback);
+    if counters.table(Scope::Device).is_some() {
+        ops.alloc_hw_device_stats = Some(alloc_hw_device_stats_callback);
+    }
+    if counters.table(Scope::Port).is_some() {
+        ops.alloc_hw_port_stats = Some(alloc_hw_port_stats_callback);
+        ops.modify_hw_stat = Some(modify_hw_stat_callback);
+    }
+}
+
+/// # Safety
+///
+/// Only the core calls this, as `alloc_hw_device_stats`.
+unsafe extern "C" fn alloc_hw_device_stats_callback(
+    device: *mut bindings::ib_device,
+) -> *mut bindings::rdma_hw_stats {
+    // SAFETY: By the core's contract the device is ours, and it is unregistered before its state is
+    // dropped.
+    unsafe { device::from_raw(device).state.stats.layout.alloc_device() }
+}
+
+/// # Safety
+///
+/// Only the core calls this, as `alloc_hw_port_stats`.
+unsafe extern "C" fn alloc_hw_port_stats_callback(
+    device: *mut bindings::ib_device,
+    _port: u32,
+) -> *mut bindings::rdma_hw_stats {
+    // SAFETY: By the core's contract the device is ours, and it is unregistered before its state is
+    // dropped.
+    unsafe { device::from_raw(device).state.stats.layout.alloc_port() }
+}
+
+/// # Safety
+///
+/// Only the core calls this, as `get_hw_stats`.
+unsafe extern "C" fn get_hw_stats_callback(
+    device: *mut bindings::ib_device,
+    stats: *mut bindings::rdma_hw_stats,
+    port: u32,
+    index: c_int,
+) -> c_int {
+    // SAFETY: By the core's contract the device and the values are ours.
+    let (state, lifespan) = unsafe {
+        (
+            &device::from_raw(device).state.stats,
+            state::lifespan(stats),
+        )
+    };
+    let (scope, count) = match port {
+        0 => (Scope::Device, state.layout.device_len()),
+        _ => (Scope::Port, state.layout.port.len()),
+    };
+    // A return of `index` says that only that value is new, and then sysfs asks for each itself.
+    let (wanted, returned) = match (scope, index as usize) {
+        (Scope::Port, 0) => (0..count, state.layout.returned()),
+        (_, one) if one < count => (one..one + 1, index),
+        _ => (0..count, count as c_int),
+    };
+    if scope == Scope::Port && state.port_values.xchg(stats, Relaxed) != stats {
+        // SAFETY: The values are the port's, and have not been seen here before.
+        unsafe { state.layout.cut_port(stats) };
+    }
+    // SAFETY: The values were allocated from the layout for this scope. The core uses them only
+    // under `stats->lock`, which it holds now unless it has yet to publish them.
+    let values = unsafe { table::values(stats, wanted.clone()) };
+    state
+        .counters
+        .get_hw_stats(scope, lifespan, wanted.start, values);
+    returned
+}
+
+/// # Safety
+///
+/// Only the core calls this, as `modify_hw_stat`.
+unsafe extern "C" fn modify_hw_stat_callback(
+    device: *mut bindings::ib_device,
+    _port: u32,
+    index: c_uint,
+    enable: bool,
+) -> c_int {
+    // SAFETY: By the core's contract the device is ours.
+    let counters = &unsafe { device::from_raw(device) }.state.stats.counters;
+    errno(|| counters.modify_hw_stat(index as usize, enable))
+}

@@ -1,0 +1,302 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The card's counters as the RDMA core asks for them.
+
+use core::time::Duration;
+
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{
+        Arc,
+        Mutex, //
+    },
+};
+
+use super::{
+    catalog,
+    columns::{
+        Columns,
+        Sum, //
+    },
+    engine::{
+        Refresh,
+        Target,
+        View, //
+    },
+    layout::{
+        Layout,
+        Listing,
+        Row,
+        SetLayout, //
+    },
+    optional::Optional,
+    pushed::Pushed,
+    reader::{
+        Reader,
+        State, //
+    },
+    software::Context, //
+};
+use crate::{
+    fw::{
+        admin::Opcode,
+        identity::Identity,
+        stats::{
+            QpStatsHdrs,
+            StatsHdrs, //
+        },
+    },
+    hw::Card,
+    os::Work,
+    rdma::stats::{
+        CounterSets,
+        Counters,
+        IbQp,
+        PmaCounters,
+        PortCounters,
+        Scope,
+        Table,
+        Traffic, //
+    },
+    trace, //
+};
+
+/// Finds out what `card` counts. A firmware that will not say only has fewer counters.
+pub(crate) fn probe(card: &Arc<Card>, view: View) -> Result<Arc<dyn Counters>> {
+    let offers =
+        |table, values| card.identity().stats_type.get() & table != 0 && card.supports(values);
+    let (mut port, mut qp) = (Columns::default(), Columns::default());
+    if offers(Identity::STAT_GLOBAL, Opcode::StatsVals) {
+        port = Columns::fetch(card, "port", StatsHdrs)?;
+    }
+    if offers(Identity::STAT_QP, Opcode::QpStatsVals) {
+        qp = Columns::fetch(card, "QP", QpStatsHdrs)?;
+    }
+
+    let (layout, mut sets) = (Layout::new(card, &port)?, SetLayout::new(card, &qp)?);
+    let context = Context::new(card.clone(), view);
+    let reader = Reader::new(context, port.take_fields(), sets.columns.take_fields())?;
+    let stats = try_pin_init!(Stats {
+        reader <- Work::new(None, reader),
+        pushed <- Pushed::new()?,
+        optional <- new_mutex!(catalog::OPTIONAL.map(|_| Optional::default())),
+        layout,
+        sets,
+        port,
+    });
+    let stats = Arc::pin_init(stats, GFP_KERNEL)?;
+    stats.reader.follow_wraps(&stats.reader.lock());
+    Ok(stats)
+}
+
+#[pin_data]
+struct Stats {
+    #[pin]
+    reader: Work<Reader>,
+    #[pin]
+    pushed: Pushed,
+    /// In the order of [`catalog::OPTIONAL`].
+    #[pin]
+    optional: Mutex<[Optional; catalog::OPTIONAL.len()]>,
+    layout: Layout,
+    sets: SetLayout,
+    port: Columns,
+}
+
+impl Stats {
+    fn listing(&self, scope: Scope) -> &Listing {
+        match scope {
+            Scope::Device => &self.layout.device,
+            Scope::Port => &self.layout.port,
+            Scope::Set => &self.sets.listing,
+        }
+    }
+
+    fn port_value(&self, state: &State, sum: Sum) -> u64 {
+        sum.of(|index| state.engine.port.value(index, self.reader.context.view))
+    }
+
+    fn optional_value(&self, state: &State, index: usize, sum: Sum) -> u64 {
+        let (total, sampled) = (
+            self.port_value(state, sum),
+            state.engine.port_refresh.sampled,
+        );
+        let mut optional = self.optional.lock();
+        optional
+            .get_mut(index)
+            .map_or(0, |it| it.follow(total, sampled))
+    }
+
+    fn age_ms(&self, refresh: &Refresh) -> u64 {
+        self.reader
+            .now()
+            .saturating_sub(refresh.sampled)
+            .as_millis() as u64
+    }
+}
+
+impl Counters for Stats {
+    fn table(&self, scope: Scope) -> Option<&Table> {
+        Some(self.listing(scope).table())
+    }
+
+    fn get_hw_stats(&self, scope: Scope, lifespan: Duration, first: usize, values: &mut [u64]) {
+        let rows = self
+            .listing(scope)
+            .rows()
+            .iter()
+            .skip(first)
+            .take(values.len());
+        let is_ports = |row: &Row| matches!(row, Row::Firmware(_) | Row::Age | Row::Optional(..));
+        // The driver's counts of the port say whether its refresh has failed.
+        let state = match scope == Scope::Port || rows.clone().any(is_ports) {
+            true => self.reader.read(Target::Port, lifespan),
+            false => self.reader.lock(),
+        };
+        let (context, mut pushed) = (&self.reader.context, None);
+        for (value, &row) in values.iter_mut().zip(rows) {
+            *value = match row {
+                Row::Firmware(sum) => self.port_value(&state, sum),
+                Row::Optional(index, sum) => self.optional_value(&state, index, sum),
+                Row::Age => self.age_ms(&state.engine.port_refresh),
+                Row::Pushed(index) => pushed
+                    .get_or_insert_with(|| self.pushed.refresh(context))
+                    .value(index, context.view),
+                Row::Software(read) => read(context),
+                Row::Switched(count) => count(context.card.counts()).get(),
+                Row::Members => 0,
+            };
+        }
+    }
+
+    fn modify_hw_stat(&self, index: usize, on: bool) -> Result {
+        match self.layout.port.rows().get(index) {
+            Some(&Row::Optional(index, sum)) => {
+                let moment = self.reader.now();
+                let state = self.reader.read(Target::Port, Duration::ZERO);
+                self.optional_value(&state, index, sum);
+                self.optional
+                    .lock()
+                    .get_mut(index)
+                    .ok_or(EINVAL)?
+                    .switch(on, moment);
+                self.optional_value(&state, index, sum);
+            }
+            Some(Row::Switched(count)) => count(self.reader.context.card.counts()).switch(on),
+            _ => return Err(EINVAL),
+        }
+        Ok(())
+    }
+
+    fn sets(&self) -> Option<&dyn CounterSets> {
+        Some(self)
+    }
+
+    fn pma(&self) -> Option<&dyn PmaCounters> {
+        Some(self)
+    }
+}
+
+impl PmaCounters for Stats {
+    fn port_counters(&self, lifespan: Duration) -> PortCounters {
+        let (context, state) = (
+            &self.reader.context,
+            self.reader.read(Target::Port, lifespan),
+        );
+        let of_port = |name| Some(self.port_value(&state, self.port.sum(&[name])?));
+        let [sent, received] = [catalog::SENT, catalog::RECEIVED].map(|direction| {
+            let [unicast_bytes, multicast_bytes, unicast_packets, multicast_packets] = direction
+                .map(|(name, pushed)| {
+                    of_port(name).unwrap_or_else(|| self.pushed.value_of(context, pushed))
+                });
+            Traffic {
+                bytes: unicast_bytes.saturating_add(multicast_bytes),
+                unicast_packets,
+                multicast_packets,
+            }
+        });
+        PortCounters {
+            xmit: sent,
+            rcv: received,
+            rcv_errors: of_port(catalog::RECEIVE_ERRORS).unwrap_or(0),
+            link_downed: context.link_downed(),
+        }
+    }
+}
+
+impl CounterSets for Stats {
+    fn create_set(&self) -> Result<u32> {
+        let refresh = Refresh::new(self.reader.now());
+        self.reader.lock().engine.sets.create(refresh)
+    }
+
+    fn destroy_set(&self, set: u32) {
+        self.reader.lock().engine.sets.destroy(set);
+    }
+
+    fn listable_qps(&self, optional: bool) -> usize {
+        self.sets.capacity(optional)
+    }
+
+    fn count_refused_bind(&self) {
+        self.reader.context.binds_refused.add(1);
+    }
+
+    fn bind_qp(&self, set: u32, qp: &IbQp) -> Result {
+        self.reader.lock().engine.sets.join(set, qp.qp_num())?;
+        self.reader.follow_wraps(&self.reader.read_qp(qp.qp_num()));
+        Ok(())
+    }
+
+    fn unbind_qp(&self, set: u32, qp: &IbQp) {
+        let Some(member) = self.reader.read_qp(qp.qp_num()).engine.leave(qp.qp_num()) else {
+            return;
+        };
+        for (index, name) in self.sets.columns.names().iter().enumerate() {
+            if let count @ 1.. = member.record.value(index, View::Total) {
+                trace::rdma_qp_counter(qp, set, name.as_c_str(), count, member.is_exact);
+            }
+        }
+    }
+
+    /// Firmware may clear a QP's counters when it resets the QP, or may not.
+    fn around_reset(&self, qp: &IbQp, reset: &dyn Fn() -> Result) -> Result {
+        let qp = qp.qp_num();
+        self.reader.read_qp(qp).engine.set_resetting(qp, true);
+        let outcome = reset();
+        self.reader.lock().engine.set_resetting(qp, false);
+        drop(self.reader.read_qp(qp));
+        outcome
+    }
+
+    fn member(&self, set: u32, index: usize) -> Option<u32> {
+        self.reader
+            .lock()
+            .engine
+            .sets
+            .get(set)?
+            .qps()
+            .get(index)
+            .copied()
+    }
+
+    fn refresh_set(&self, set: u32, lifespan: Duration) {
+        drop(self.reader.read(Target::Set(set), lifespan));
+    }
+
+    fn read_set(&self, set: u32, values: &mut [u64]) {
+        let state = self.reader.lock();
+        let Some(set) = state.engine.sets.get(set) else {
+            return;
+        };
+        for (value, row) in values.iter_mut().zip(self.sets.listing.rows()) {
+            *value = match row {
+                Row::Firmware(sum) => sum.of(|index| set.shown.get(index).copied().unwrap_or(0)),
+                Row::Age => self.age_ms(&set.refresh),
+                Row::Members => set.qps().len() as u64,
+                _ => 0,
+            };
+        }
+    }
+}

@@ -1,0 +1,212 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A kernel completion queue.
+
+use kernel::{
+    prelude::*,
+    rbtree::RBTreeNode,
+    sync::Arc,
+    time::Delta, //
+};
+
+use super::{
+    qp_table::{
+        QpEntry,
+        QpTable, //
+    },
+    CqHandler, //
+};
+use crate::{
+    fw::{
+        cqe::Cqe,
+        doorbell, //
+    },
+    hw::{
+        Card,
+        CompletionRing,
+        Doorbell, //
+    },
+    os::{
+        new_irq_lock,
+        IrqLock,
+        Work, //
+    },
+    rdma::{
+        cq::Notify,
+        wc::WcArray, //
+    },
+};
+
+/// The ring on one UDMA.
+struct UdmaCq {
+    ring: CompletionRing<Cqe>,
+    doorbell: Doorbell,
+    /// The consumer index that the card knows.
+    reported_index: u16,
+    /// How far that may lag: half of the room that the queue's owner does not count on.
+    max_lag: u16,
+    arms_any: u16,
+    arms_solicited: u16,
+}
+
+impl UdmaCq {
+    #[inline(always)]
+    fn report_index(&mut self, min_lag: u16) {
+        let index = self.ring.index();
+        if self
+            .ring
+            .ring()
+            .geometry()
+            .distance(self.reported_index, index)
+            >= min_lag
+        {
+            self.reported_index = index;
+            self.doorbell.ring(doorbell::DbellRing::Index, index);
+        }
+    }
+}
+
+struct State {
+    lower: UdmaCq,
+    /// Unless the card has one UDMA.
+    upper: Option<UdmaCq>,
+    /// Which UDMA goes first changes with each poll, so that neither starves.
+    swapped: bool,
+    qps: QpTable,
+}
+
+impl State {
+    fn udmas(&mut self) -> impl Iterator<Item = &mut UdmaCq> {
+        [Some(&mut self.lower), self.upper.as_mut()]
+            .into_iter()
+            .flatten()
+    }
+}
+
+/// The id and the memory of a ring.
+type Memory = (u32, CompletionRing<Cqe>);
+
+#[pin_data]
+pub(in crate::verbs) struct KernelCq {
+    /// Announces flushes. A handler may not be called from within the verb that causes them.
+    #[pin]
+    comp_work: Work<Arc<CqHandler>>,
+    #[pin]
+    state: IrqLock<State>,
+    card: Arc<Card>,
+}
+
+impl KernelCq {
+    /// A queue of `entries`, with a ring on each UDMA.
+    pub(in crate::verbs) fn new(
+        card: &Arc<Card>,
+        (lower, upper): (Memory, Option<Memory>),
+        entries: u32,
+        handler: Arc<CqHandler>,
+    ) -> Result<Arc<Self>> {
+        let udma_cq = |(id, ring): Memory| UdmaCq {
+            doorbell: Doorbell::new(card.parent(), card.identity().cq_qtype.qtype, id),
+            reported_index: 0,
+            max_lag: (ring.ring().geometry().mask().saturating_sub(entries as u16) / 2).max(1),
+            arms_any: 0,
+            arms_solicited: 0,
+            ring,
+        };
+        let state = State {
+            lower: udma_cq(lower),
+            upper: upper.map(udma_cq),
+            swapped: false,
+            qps: QpTable::new(),
+        };
+        let cq = try_pin_init!(Self {
+            comp_work <- Work::new(Some(card.parent().workqueue().clone()), handler),
+            state <- new_irq_lock!(state),
+            card: card.clone(),
+        });
+        Arc::pin_init(cq, GFP_KERNEL)
+    }
+
+    pub(super) fn add(&self, qp_num: u32, qp: QpEntry) -> Result {
+        let node = RBTreeNode::new(qp_num, qp, GFP_KERNEL)?;
+        // Dropped after the lock is released, like every member.
+        let _replaced = self.state.lock().qps.insert(node);
+        Ok(())
+    }
+
+    /// For a QP that the card has let go of. May sleep.
+    pub(super) fn remove(&self, qp_num: u32) {
+        self.cancel(qp_num);
+        let _node = self.state.lock().qps.remove(qp_num);
+    }
+
+    /// Cancels the waiting completions of a QP for which the card will write no more.
+    pub(super) fn cancel(&self, qp_num: u32) {
+        for udma_cq in self.state.lock().udmas() {
+            udma_cq.ring.edit_waiting(|entry| {
+                if entry.qid() == qp_num {
+                    entry.cancel();
+                }
+            });
+        }
+    }
+
+    /// Has the next polls flush the stopped queues of a QP.
+    #[cold]
+    pub(super) fn flush(&self, qp_num: u32) {
+        self.state.lock().qps.mark_stopped(qp_num);
+        self.comp_work.schedule(Delta::ZERO);
+    }
+
+    #[inline(always)]
+    pub(in crate::verbs) fn poll_cq(&self, wc: &mut WcArray<'_>) {
+        let mut state = self.state.lock();
+        let State {
+            lower,
+            upper,
+            swapped,
+            qps,
+        } = &mut *state;
+        qps.resume(wc);
+        *swapped = !*swapped;
+        let (mut udma_cq, mut next) = match upper {
+            Some(upper) if *swapped => (upper, Some(lower)),
+            upper => (lower, upper.as_mut()),
+        };
+        // A `for` over an array of the two costs each poll more instructions.
+        loop {
+            if udma_cq.ring.has_entry() {
+                qps.serve(&mut udma_cq.ring, wc, &self.card);
+                udma_cq.report_index(udma_cq.max_lag);
+                if wc.is_full() {
+                    return;
+                }
+            }
+            let Some(other) = next.take() else { break };
+            udma_cq = other;
+        }
+        qps.flush(wc);
+    }
+
+    /// Returns whether a poll may find something now.
+    pub(in crate::verbs) fn req_notify_cq(&self, notify: Notify) -> bool {
+        let mut state = self.state.lock();
+        for udma_cq in state.udmas() {
+            // The card notifies at once if it has written beyond the index that it was told.
+            udma_cq.report_index(1);
+            let (ring, count) = match notify {
+                Notify::NextComp => (doorbell::DbellRing::ArmAny, &mut udma_cq.arms_any),
+                Notify::Solicited => (
+                    doorbell::DbellRing::ArmSolicited,
+                    &mut udma_cq.arms_solicited,
+                ),
+            };
+            *count = udma_cq.ring.ring().geometry().next(*count);
+            udma_cq.doorbell.ring(ring, *count);
+        }
+        let held_by_host = state.qps.hold_completions();
+        if held_by_host {
+            self.comp_work.schedule(Delta::ZERO);
+        }
+        held_by_host || state.udmas().any(|udma_cq| udma_cq.ring.has_entry())
+    }
+}

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The device and its port: what they say about themselves.
+
+use kernel::{
+    fmt,
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::Arc, //
+};
+
+use super::abi;
+use crate::{
+    fw::wqe,
+    hw::Card,
+    os::IdPool,
+    rdma::{
+        device::{
+            self,
+            cap_flags,
+            AtomicCap,
+            DeviceAttr, //
+        },
+        port::{
+            self,
+            PhysState,
+            Port,
+            PortAttr, //
+        },
+    },
+};
+
+/// The card has no table of PDs, so this limit is only that of the C driver.
+const MAX_PD: u32 = 1024;
+/// Reads and atomics in flight on one QP, each way.
+const MAX_RD_ATOMIC: u8 = 16;
+/// Entries that a CQ's ring has beyond those asked for: for flushes, and for the card's lagging view
+/// of the consumer index.
+pub(super) const SPARE_CQE: u32 = 100;
+pub(super) const MAX_CQE: u32 = u16::MAX as u32 - SPARE_CQE;
+
+/// The driver's data for one `struct ib_device`.
+pub(crate) struct Device {
+    pub(super) card: Arc<Card>,
+    pub(super) pd_ids: Arc<IdPool>,
+}
+
+impl Device {
+    /// Makes the data of a device on `card`. It may sleep, and fails only for lack of memory.
+    pub(crate) fn new(card: Arc<Card>) -> Result<Self> {
+        Ok(Self {
+            card,
+            pd_ids: IdPool::new(0..MAX_PD)?,
+        })
+    }
+
+    /// Prints `reason` at debug level, and returns `EINVAL`.
+    pub(super) fn invalid(&self, reason: fmt::Arguments<'_>) -> Error {
+        self.card.log().invalid(reason)
+    }
+
+    /// Returns the format of the largest WQE that the card takes.
+    pub(super) fn largest_wqe(&self) -> wqe::Format {
+        wqe::Format {
+            stride_log2: self.card.identity().max_stride,
+            spec: 0,
+            expdb: false,
+        }
+    }
+
+    pub(super) fn max_sge(&self) -> u32 {
+        self.largest_wqe().max_sge().min(wqe::MAX_SGES.into())
+    }
+}
+
+#[vtable]
+impl device::Operations for Device {
+    const DRIVER_ID: u32 = abi::DRIVER_ID;
+
+    fn query_device(&self) -> DeviceAttr {
+        let (parent, limits) = (self.card.parent(), self.card.limits());
+        let (vendor_id, vendor_part_id) = parent.pci_id();
+        // One region may take half of the card's page table.
+        let max_mr_pages = self.card.identity().npts_per_lif.get() / 2;
+        DeviceAttr {
+            vendor_id,
+            vendor_part_id,
+            hw_ver: parent.asic_rev(),
+            sys_image_guid: parent.netdev().eui64(),
+            device_cap_flags: cap_flags::MEM_WINDOW
+                | cap_flags::MEM_WINDOW_TYPE_2B
+                | cap_flags::MEM_MGT_EXTENSIONS,
+            atomic_cap: Some(AtomicCap::Glob),
+            masked_atomic_cap: Some(AtomicCap::Glob),
+            page_size_cap: limits.page_size_cap,
+            max_mr_size: u64::from(max_mr_pages) * PAGE_SIZE as u64,
+            max_fast_reg_page_list_len: max_mr_pages,
+            max_pd: MAX_PD,
+            max_ah: limits.ahs,
+            // Regions and windows share these.
+            max_mr: limits.mrs,
+            max_mw: limits.mrs,
+            // A CQ has a ring on each UDMA.
+            max_cq: limits.cqs.per_udma(),
+            max_cqe: MAX_CQE,
+            max_qp: limits.qps.per_udma() * self.card.udma_count() as u32,
+            max_qp_wr: u16::MAX.into(),
+            max_send_sge: self.max_sge(),
+            max_recv_sge: self.max_sge(),
+            max_sge_rd: self.max_sge(),
+            max_qp_rd_atom: MAX_RD_ATOMIC,
+            max_qp_init_rd_atom: MAX_RD_ATOMIC,
+            max_res_rd_atom: MAX_RD_ATOMIC.into(),
+        }
+    }
+}
+
+#[vtable]
+impl port::Operations for Device {
+    const GID_TBL_LEN: u16 = 256;
+    const MAX_MSG_SZ: u32 = wqe::MAX_MESSAGE;
+
+    /// The port of a card that has stopped is down, whatever its link does.
+    fn query_port(&self, port: &Port<'_>) -> Result<PortAttr> {
+        let mut attr = port.query_netdev()?;
+        if !self.card.is_running() {
+            attr.phys_state = PhysState::Disabled;
+        }
+        Ok(attr)
+    }
+}
