@@ -25,12 +25,12 @@ pub(crate) fn raw_counters() -> bool {
     value(bindings::IONIC_RS_RAW_COUNTERS) != 0
 }
 
-/// How long the firmware may leave a command unanswered. It can change at any time.
+/// Returns how long the firmware may leave a command unanswered. It can change at any time.
 pub(crate) fn admin_timeout() -> Delta {
     Delta::from_millis(value(bindings::IONIC_RS_ADMIN_TIMEOUT_MS).into())
 }
 
-/// Whether a stopped device is to come back. It can change at any time.
+/// Returns whether a stopped device is to come back. It can change at any time.
 pub(crate) fn recover() -> bool {
     value(bindings::IONIC_RS_RECOVER) != 0
 }

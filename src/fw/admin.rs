@@ -141,7 +141,7 @@ pub(crate) trait Command: IntoBytes + Immutable {
     /// The opcode that goes with this body.
     const OPCODE: Opcode;
 
-    /// The number of the object that the command is about. It is never a key.
+    /// Returns the number of the object that the command is about. It is never a key.
     fn object(&self) -> u32;
 }
 
@@ -177,17 +177,17 @@ impl Encoded {
         }
     }
 
-    /// The command's opcode.
+    /// Returns the command's opcode.
     pub(crate) fn opcode(&self) -> Opcode {
         self.opcode
     }
 
-    /// See [`Command::object`].
+    /// Returns [`Command::object`] of the command.
     pub(crate) fn object(&self) -> u32 {
         self.object
     }
 
-    /// What goes into consecutive slots.
+    /// Returns what goes into consecutive slots.
     pub(crate) fn strides(&self) -> &[[u8; STRIDE]] {
         &self.strides[..self.count]
     }
@@ -206,7 +206,7 @@ pub(crate) struct Pages {
 }
 
 impl Pages {
-    /// Memory that is contiguous from `address`, whatever its length.
+    /// Describes memory that is contiguous from `address`, whatever its length.
     pub(crate) fn contiguous(address: u64) -> Self {
         Self {
             dma_addr: address,
@@ -307,7 +307,7 @@ layout! {
         attr_mask: be::U32,
         /// C: `dcqcn_profile`.
         dcqcn_profile: u8,
-        /// A [`super::header::Profile`].
+        /// A [`super::header::CsumProfile`].
         /// C: `tfp_csum_profile`.
         tfp_csum_profile: u8,
         /// See [`super::qp::flags`].
@@ -362,7 +362,7 @@ layout! {
 }
 
 layout! {
-    /// Has the card write a [`super::qp::SendReport`] and a [`super::qp::ReceiveReport`].
+    /// Has the card write a [`super::qp::QueryQpSq`] and a [`super::qp::QueryQpRq`].
     ///
     /// C: `struct ionic_admin_query_qp`.
     QueryQp[34] {
@@ -435,7 +435,7 @@ layout! {
         id_ver: le::U32,
         /// C: `dbid_flags`.
         dbid_flags: le::U16,
-        /// A [`super::header::Profile`].
+        /// A [`super::header::CsumProfile`].
         /// C: `csum_profile`.
         csum_profile: u8,
         /// C: `crypto`.

@@ -81,7 +81,7 @@ codes! {
 }
 
 layout! {
-    /// The body of a [`CqeType::AdminCqe`] entry.
+    /// The body of a [`CqeType::Admin`] entry.
     ///
     /// C: part of `struct ionic_v1_cqe`.
     AdminCqe[24] {
@@ -127,13 +127,13 @@ impl RecvCqe {
     /// C: `IONIC_V1_CQE_RECV_OP_MASK`.
     const OP_MASK: u8 = 0x1f;
 
-    /// The operation, unless it is unknown.
+    /// Returns the operation, unless it is unknown.
     #[inline]
     pub(crate) fn op(&self) -> Option<RecvOp> {
         RecvOp::from_raw(self.op_and_flags & Self::OP_MASK)
     }
 
-    /// The QP that sent the message.
+    /// Returns the QP that sent the message.
     #[inline]
     pub(crate) fn src_qpn(&self) -> u32 {
         let [high, middle, low] = self.src_qpn;
@@ -214,19 +214,19 @@ impl Cqe {
         }
     }
 
-    /// The kind, unless it is unknown.
+    /// Returns the kind, unless it is unknown.
     #[inline]
     pub(crate) fn cqe_type(&self) -> Option<CqeType> {
         CqeType::from_raw(self.qid_type_flags.get() >> Self::TYPE_SHIFT & Self::TYPE_MASK)
     }
 
-    /// The QP or admin queue that the entry belongs to.
+    /// Returns the QP or admin queue that the entry belongs to.
     #[inline]
     pub(crate) fn qid(&self) -> u32 {
         self.qid_type_flags.get() >> Self::QID_SHIFT
     }
 
-    /// Whether both entries are of one kind and one queue.
+    /// Returns whether both entries are of one kind and one queue.
     #[inline]
     pub(crate) fn is_like(&self, other: &Self) -> bool {
         (self.qid_type_flags.get() ^ other.qid_type_flags.get()) >> Self::TYPE_SHIFT == 0
@@ -237,7 +237,8 @@ impl Cqe {
         self.qid_type_flags |= be::U32::new(Self::NO_QID << Self::QID_SHIFT);
     }
 
-    /// The bytes moved, or the raw status: a [`CqeStatus`], or for commands a [`super::admin::CqeStatus`].
+    /// Returns the bytes moved, or the raw status: a [`CqeStatus`], or for commands a
+    /// [`super::admin::AdminStatus`].
     #[inline]
     pub(crate) fn outcome(&self) -> Result<u32, u32> {
         match self.qid_type_flags.get() & Self::ERROR {
@@ -246,18 +247,18 @@ impl Cqe {
         }
     }
 
-    /// The body, read as that of a command.
+    /// Returns the body, read as that of a command.
     pub(crate) fn admin(&self) -> AdminCqe {
         transmute!(self.body)
     }
 
-    /// The body, read as that of a receive.
+    /// Returns the body, read as that of a receive.
     #[inline]
     pub(crate) fn recv(&self) -> RecvCqe {
         transmute!(self.body)
     }
 
-    /// The body, read as that of a send.
+    /// Returns the body, read as that of a send.
     #[inline]
     pub(crate) fn send(&self) -> SendCqe {
         transmute!(self.body)

@@ -40,7 +40,7 @@ impl Dbell {
     /// C: `IONIC_DBELL_RING_MASK`.
     const RING_MASK: u8 = 7;
 
-    /// The word to write.
+    /// Returns the word to write.
     #[inline]
     pub(crate) fn encode(self) -> u64 {
         u64::from(self.qid & Self::QID_MASK) << Self::QID_SHIFT

@@ -55,12 +55,12 @@ impl Eqe {
         }
     }
 
-    /// The event, unless it is unknown.
+    /// Returns the event, unless it is unknown.
     pub(crate) fn event(&self) -> Option<EqeEvent> {
         EqeEvent::from_raw((self.evt.get() & !Self::COLOR) as u8)
     }
 
-    /// The CQ or QP that the event is about.
+    /// Returns the CQ or QP that the event is about.
     pub(crate) fn qid(&self) -> u32 {
         self.evt.get() >> Self::QID_SHIFT
     }

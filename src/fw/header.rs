@@ -113,12 +113,12 @@ impl HeaderTemplate {
         self
     }
 
-    /// The headers.
+    /// Returns the headers.
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.bytes[..self.len]
     }
 
-    /// Which headers they are.
+    /// Returns which headers they are.
     pub(crate) fn profile(&self) -> CsumProfile {
         self.profile
     }

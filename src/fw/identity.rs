@@ -219,7 +219,7 @@ pub(crate) struct UdmaIds {
 }
 
 impl UdmaIds {
-    /// How many UDMAs the card has.
+    /// Returns how many UDMAs the card has.
     pub(crate) fn udma_count(&self) -> usize {
         match self.shift {
             0 => 1,
@@ -227,12 +227,12 @@ impl UdmaIds {
         }
     }
 
-    /// How many ids each UDMA has.
+    /// Returns how many ids each UDMA has.
     pub(crate) fn per_udma(&self) -> u32 {
         self.per_udma
     }
 
-    /// The id that is number `nth`, below [`UdmaIds::per_udma`], among those of `udma`.
+    /// Returns the id that is number `nth`, below [`UdmaIds::per_udma`], among those of `udma`.
     pub(crate) fn id(&self, udma: usize, nth: u32) -> u32 {
         let group =
             (nth >> self.shift) * self.udma_count() as u32 + (udma % self.udma_count()) as u32;

@@ -50,7 +50,7 @@ macro_rules! codes {
         }
 
         impl $name {
-            /// The code with this value, if there is one.
+            /// Returns the code with this value, if there is one.
             #[allow(dead_code, reason = "the driver only writes some codes")]
             pub(crate) fn from_raw(raw: impl Into<u32>) -> Option<Self> {
                 match raw.into() {

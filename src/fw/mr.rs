@@ -9,12 +9,12 @@ pub(crate) const DMA_LKEY: u32 = 0;
 /// C: `IONIC_MRID_INDEX_SHIFT`.
 const INDEX_SHIFT: u32 = 8;
 
-/// The key of region `index`. The `tag` tells its successive uses apart.
+/// Returns the key of region `index`. The `tag` tells its successive uses apart.
 pub(crate) fn key(index: u32, tag: u8) -> u32 {
     index << INDEX_SHIFT | u32::from(tag)
 }
 
-/// The region that `key` names.
+/// Returns the region that `key` names.
 pub(crate) fn index(key: u32) -> u32 {
     key >> INDEX_SHIFT
 }

@@ -58,7 +58,7 @@ pub(crate) mod flags {
     /// Receive WQEs may carry a table of SGE lengths.
     /// C: `IONIC_QPF_RQ_SPEC`.
     pub(crate) const RQ_SPEC: u16 = 1 << 9;
-    /// The peer may use [`super::super::mr::DMA_KEY`].
+    /// The peer may use [`super::super::mr::DMA_LKEY`].
     /// C: `IONIC_QPF_REMOTE_PRIVILEGED`.
     pub(crate) const REMOTE_PRIVILEGED: u16 = 1 << 10;
     /// C: `IONIC_QPF_SQ_DRAINING`.
@@ -75,7 +75,7 @@ pub(crate) mod flags {
         expect(dead_code, reason = "only the model uses it")
     )]
     pub(crate) const RQ_CMB: u16 = 1 << 14;
-    /// Local work may use [`super::super::mr::DMA_KEY`].
+    /// Local work may use [`super::super::mr::DMA_LKEY`].
     /// C: `IONIC_QPF_PRIVILEGED`.
     pub(crate) const PRIVILEGED: u16 = 1 << 15;
 }

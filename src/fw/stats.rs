@@ -130,12 +130,12 @@ impl Descriptor {
         }
     }
 
-    /// A [`ValueType`], if the descriptor is well formed.
+    /// Returns a [`ValueType`], if the descriptor is well formed.
     pub(crate) fn value_type(&self) -> u8 {
         (self.type_off.get() >> Self::TYPE_SHIFT) as u8
     }
 
-    /// Where the value is in the buffer of values.
+    /// Returns where the value is in the buffer of values.
     pub(crate) fn offset(&self) -> u32 {
         self.type_off.get() & Self::OFFSET_MASK
     }

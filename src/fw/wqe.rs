@@ -129,7 +129,7 @@ impl Op {
         Self::BindMw,
     ];
 
-    /// The code of this operation for firmware of that major `version`.
+    /// Returns the code of this operation for firmware of that major `version`.
     #[inline]
     pub(crate) fn code(self, version: u8) -> u8 {
         if version < 2 {
@@ -319,7 +319,7 @@ pub(crate) struct Format {
 }
 
 impl Format {
-    /// The smallest slot with room for `sges` pieces or `inline` bytes.
+    /// Returns the smallest slot with room for `sges` pieces or `inline` bytes.
     pub(crate) fn fitting(sges: u8, inline: u16) -> Self {
         let mut format = Self {
             stride_log2: 0,
@@ -350,7 +350,7 @@ impl Format {
         stride.saturating_sub((start + doorbell) as u32)
     }
 
-    /// The longest scatter list that a slot holds.
+    /// Returns the longest scatter list that a slot holds.
     pub(crate) fn max_sge(self) -> u32 {
         let room = self.room_from(self.list_start()) / size_of::<Sge>() as u32;
         match self.spec {
@@ -359,7 +359,7 @@ impl Format {
         }
     }
 
-    /// The most inline data that a slot holds.
+    /// Returns the most inline data that a slot holds.
     pub(crate) fn max_inline(self) -> u32 {
         self.room_from(PAYLOAD)
     }

@@ -78,7 +78,7 @@ impl AdminWr<'_> {
 }
 
 impl Card {
-    /// Whether the firmware knows `opcode`.
+    /// Returns whether the firmware knows `opcode`.
     pub(crate) fn supports(&self, opcode: Opcode) -> bool {
         (opcode as u8) < self.identity().admin_opcodes
     }
@@ -149,7 +149,8 @@ impl Card {
             })
     }
 
-    /// A ring has no room only while a lost command is in the way, and that stops the card in time.
+    /// Posts the command, and waits for room in a ring if need be. A ring has none only while a
+    /// lost command is in the way, and that stops the card in time.
     fn send(
         &self,
         wr: AdminWr<'_>,

@@ -54,7 +54,7 @@ impl AdminQueue {
         })
     }
 
-    /// The tag of the command that awaits an answer for `slot`.
+    /// Returns the tag of the command that awaits an answer for `slot`.
     pub(super) fn awaited(&self, slot: u16) -> Option<usize> {
         self.awaited.get(usize::from(slot))?.map(usize::from)
     }

@@ -133,7 +133,7 @@ pub(super) struct Commands {
 }
 
 impl Commands {
-    /// The card learns of `queues` in [`Commands::start`].
+    /// Allocates the tags and their memory. The card learns of `queues` in [`Commands::start`].
     pub(super) fn new(lif: &Arc<Lif>, queues: KVec<AdminQueue>) -> Result<Arc<Self>> {
         let (mut records, mut scratch) = (KVec::new(), KVec::new());
         for _ in 0..TAGS {
@@ -235,7 +235,7 @@ impl Commands {
         core::mem::take(&mut state.background_answers)
     }
 
-    /// When the backlog in front of an unanswered background command last moved.
+    /// Returns when the backlog in front of an unanswered background command last moved.
     pub(super) fn background_moved(&self, index: usize) -> Option<Instant<Monotonic>> {
         let state = self.state.lock();
         Some(state.records[BACKGROUND].get(index)?.as_ref()?.moved)
@@ -300,7 +300,8 @@ impl Commands {
         }
     }
 
-    /// The opcode of a verb's command that its sender gave up on, and that is silent past `limit`.
+    /// Returns the opcode of a verb's command that its sender gave up on, and that is silent past
+    /// `limit`.
     pub(super) fn overdue(&self, limit: Delta) -> Option<Opcode> {
         let mut state = self.state.lock();
         let now = Instant::<Monotonic>::now();

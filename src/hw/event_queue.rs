@@ -49,7 +49,7 @@ const INTERRUPT_BUDGET: usize = 16;
 const MIN_QUEUES: usize = 4;
 const MAX_QUEUES: usize = 32;
 
-/// The first of the queues, one for each UDMA, that serve a completion `vector`.
+/// Returns the first of the queues, one for each UDMA, that serve a completion `vector`.
 ///
 /// A CQ names its event queue by this number. The identity's base is not added, as in the C driver.
 pub(super) fn for_completions(queues: u32, udma_count: u32, vector: u32) -> u32 {
@@ -72,7 +72,8 @@ struct EventQueue {
 }
 
 impl EventQueue {
-    /// The card is not told what has been consumed, so it can overwrite events.
+    /// Takes the next event, and notes an overrun. The card is not told what has been consumed, so
+    /// it can overwrite events.
     fn pop(&self) -> Option<Eqe> {
         let mut eqes = self.eqes.lock();
         if eqes.skip_lost_lap() {

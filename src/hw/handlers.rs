@@ -25,7 +25,8 @@ pub(crate) trait EventHandler: Send + Sync {
     /// Handles an event that the card has raised.
     fn event(&self, event: EqeEvent);
 
-    /// The card has stopped, and will complete nothing more. This can come within any verb.
+    /// Handles the stop of the card, which will complete nothing more. This can come within any
+    /// verb.
     fn stopped(&self) {}
 }
 
@@ -67,7 +68,8 @@ impl HandlerTable {
         })
     }
 
-    /// An event can outlive its queue, so an unknown `id` is no error.
+    /// Calls the handler of queue `id`. An event can outlive its queue, so an unknown `id` is no
+    /// error.
     pub(super) fn deliver(&self, id: u32, event: EqeEvent) {
         if let Some(handler) = self.shard(id).lock().get(&id) {
             handler.event(event);

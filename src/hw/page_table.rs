@@ -135,7 +135,7 @@ impl PageTable {
     }
 }
 
-/// Room for the addresses of `count` pages, which the card needs in one piece.
+/// Allocates the list of `count` pages, which the card needs in one piece.
 fn page_list(parent: &Arc<Parent>, count: usize) -> Result<PageList> {
     /// What the largest block of pages holds. Only an IOMMU can join several.
     const MAX_CONTIGUOUS: usize = bindings::RDMA_RS_MAX_CONTIGUOUS / size_of::<u64>();

@@ -42,7 +42,7 @@ impl Ring {
         self.geometry
     }
 
-    /// The ring's address and shape, for a queue that stays until the card is reset.
+    /// Returns the ring's address and shape, for a queue that stays until the card is reset.
     pub(super) fn dma_addr_and_geometry(&self) -> (u64, Geometry) {
         (self.buffer.dma_addr(), self.geometry)
     }
@@ -128,8 +128,8 @@ impl<T: FromBytes + IntoBytes + Immutable> CompletionRing<T> {
         self.is_written(self.index, self.color)
     }
 
-    /// Whether the card has gone a whole lap past the next entry. That then looks unwritten, and the
-    /// slot before it no longer has the colour with which it was consumed.
+    /// Returns whether the card has gone a whole lap past the next entry. That then looks
+    /// unwritten, and the slot before it no longer has the colour with which it was consumed.
     pub(crate) fn is_lapped(&self) -> bool {
         let previous = self.index.wrapping_sub(1) & self.ring.geometry.mask();
         let consumed_color = self.color ^ (self.index == 0);

@@ -49,22 +49,22 @@ use kernel::{
 
 use crate::bindings;
 
-/// The error for an operation that the device does not have.
+/// Returns the error for an operation that the device does not have.
 pub(crate) fn unsupported() -> Error {
     Error::from_errno(-(bindings::EOPNOTSUPP as c_int))
 }
 
-/// The error for a command that the firmware does not know.
+/// Returns the error for a command that the firmware does not know.
 pub(crate) fn unknown_request() -> Error {
     Error::from_errno(-(bindings::EBADRQC as c_int))
 }
 
-/// The id of the process that the current thread belongs to.
+/// Returns the id of the process that the current thread belongs to.
 pub(crate) fn current_process() -> i32 {
     kernel::current!().group_leader().pid()
 }
 
-/// Whether the current thread has a fatal signal pending.
+/// Returns whether the current thread has a fatal signal pending.
 pub(crate) fn is_killed() -> bool {
     // SAFETY: The call reads fields of the current task.
     unsafe { bindings::rdma_rs_fatal_signal_pending() }

@@ -105,7 +105,7 @@ impl<T: WorkHandler> Work<T> {
         unsafe { bindings::rdma_rs_mod_delayed_work(self.queue(), self.work.get(), 0) };
     }
 
-    /// Either workqueue outlives the item.
+    /// Returns the workqueue, which outlives the item.
     fn queue(&self) -> *mut bindings::workqueue_struct {
         match &self.queue {
             Some(own) => own.0.as_ptr(),

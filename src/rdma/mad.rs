@@ -39,7 +39,7 @@ impl Traffic {
 }
 
 impl PortCounters {
-    /// A field that is full stays full.
+    /// Returns the 32-bit form of the counters, in which a field that is full stays full.
     fn narrow(&self) -> bindings::ib_pma_portcounters {
         let be32 = |value| u32::try_from(value).unwrap_or(u32::MAX).to_be();
         bindings::ib_pma_portcounters {

@@ -79,7 +79,7 @@ impl MmapTable {
         Arc::pin_init(new_mutex!(context), GFP_KERNEL).map(Self)
     }
 
-    /// An entry that is dropped after this leaks its pages.
+    /// Forgets the context. An entry that is dropped after this leaks its pages.
     pub(super) fn close(&self) {
         *self.0.lock() = None;
     }

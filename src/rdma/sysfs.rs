@@ -44,7 +44,7 @@ static mut GROUP: bindings::attribute_group = {
     group
 };
 
-/// For the `device_group` of a `Registration`.
+/// Returns the files, for `ib_device_ops::device_group`.
 pub(super) fn group() -> *const bindings::attribute_group {
     &raw const GROUP
 }

@@ -260,7 +260,7 @@ impl CounterSets for Stats {
         }
     }
 
-    /// Firmware may clear a QP's counters when it resets the QP, or may not.
+    /// Reads the QP before and after, since firmware may or may not clear its counters in a reset.
     fn around_reset(&self, qp: &IbQp, reset: &dyn Fn() -> Result) -> Result {
         let qp = qp.qp_num();
         self.reader.read_qp(qp).engine.set_resetting(qp, true);

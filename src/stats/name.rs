@@ -36,7 +36,7 @@ impl Name {
         Self::EMPTY.join(text)
     }
 
-    /// Like [`Self::new`], but continues this name.
+    /// Appends `text`, as [`Self::new`] would take it.
     pub(crate) fn join(mut self, text: &[u8]) -> Self {
         self.append(text, STEM_MAX);
         self

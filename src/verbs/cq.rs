@@ -137,7 +137,7 @@ impl cq::Operations for Device {
         cq.kernel().map(|cq| cq.req_notify_cq(notify))
     }
 
-    /// If the card keeps one ring only, new QPs go to that ring's UDMA.
+    /// Destroys both rings. If the card keeps one of them, new QPs go to that ring's UDMA.
     fn destroy_cq(cq: &Cq) -> Result {
         let mut rings = cq.rings.iter().rev().flatten();
         rings.try_for_each(hw::Cq::try_destroy)

@@ -120,7 +120,7 @@ impl port::Operations for Device {
     const GID_TBL_LEN: u16 = 256;
     const MAX_MSG_SZ: u32 = wqe::MAX_MESSAGE;
 
-    /// The port of a card that has stopped is down, whatever its link does.
+    /// Returns the link's state, but for a card that has stopped, whose port is down.
     fn query_port(&self, port: &Port<'_>) -> Result<PortAttr> {
         let mut attr = port.query_netdev()?;
         if !self.card.is_running() {

@@ -69,7 +69,7 @@ pub(crate) struct Mr {
 }
 
 impl Mr {
-    /// The body of the work request for `wr`.
+    /// Returns the body of the work request for `wr`.
     pub(super) fn reg_wqe(&self, wr: &RegWr<'_, Device>) -> Result<wqe::RegMr> {
         let fast = self.fast.as_ref().ok_or(EINVAL)?;
         let page_size = u64::from(wr.page_size).next_power_of_two();
@@ -159,6 +159,8 @@ impl mr::Operations for Device {
         Ok(())
     }
 
+    /// Destroys the region now if the card's refusal can be passed on.
+    ///
     /// A card may keep a region that a window is bound to. When the core cleans up after a process,
     /// it tries such a region again once the windows are gone.
     fn dereg_mr(mr: &Mr, pd: &Pd, may_refuse: bool) -> Result {

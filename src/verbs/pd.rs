@@ -37,7 +37,7 @@ impl Pd {
         self.id.get()
     }
 
-    /// The privileges of the domain's QPs.
+    /// Returns the privileges of the domain's QPs.
     pub(super) fn qp_flags(&self) -> u16 {
         match self.kind {
             PdKind::User => 0,

@@ -53,7 +53,7 @@ fn state_code(state: Option<QpState>) -> u8 {
         .map_or(0, |pair| pair.1 as u8)
 }
 
-/// The command for `change`. `fixed_flags` are those that the QP was created with.
+/// Returns the command for `change`. `fixed_flags` are those that the QP was created with.
 ///
 /// The card gets the caller's values whether or not the mask names them, and judges them itself. That
 /// is what it gets from the C driver, and nothing says which of them firmware reads.

@@ -83,7 +83,8 @@ impl Queues {
         }
     }
 
-    /// New rings of a capacity that has passed [`Queues::check`], to send and to receive.
+    /// Allocates the send ring and the receive ring, for a capacity that has passed
+    /// [`Queues::check`].
     pub(super) fn for_kernel(device: &Device, wanted: &QpCap) -> Result<(Self, Ring, Ring)> {
         let make = |requests, sges: u32, inline: u32| -> Result<_> {
             let format = Format::fitting(sges.try_into()?, inline.try_into()?);
@@ -106,7 +107,8 @@ impl Queues {
         Ok((queues, send_ring, receive_ring))
     }
 
-    /// The rings that a process describes. Only the send ring ever goes into controller memory.
+    /// Checks and pins the rings that a process describes. Only the send ring ever goes into
+    /// controller memory.
     pub(super) fn for_user(
         device: &Device,
         udata: &Udata<'_, Ucontext>,
@@ -169,7 +171,7 @@ impl Queues {
         }
     }
 
-    /// What the QP's flags say about its rings.
+    /// Returns what the QP's flags say about its rings.
     pub(super) fn qp_flags(&self) -> u16 {
         flag(flags::SQ_SPEC, self.sq.format.spec != 0)
             | flag(flags::RQ_SPEC, self.rq.format.spec != 0)
@@ -177,8 +179,8 @@ impl Queues {
     }
 }
 
-/// Controller memory for a send ring, and the flags that it comes with, if as much of what is
-/// `wanted` can be had as the process insists on.
+/// Takes controller memory for a send ring, and returns it with its flags. It takes none if the
+/// process insists on more than it can have.
 fn alloc_sq_cmb(device: &Device, queue: &abi::Qdesc, wanted: u8) -> Option<(Cmb, u8)> {
     const CACHING: u8 = cmb::WC | cmb::UC;
 

@@ -157,7 +157,7 @@ impl Parent {
         unsafe { self.pci.as_bound() }
     }
 
-    /// The device under whose name this driver logs.
+    /// Returns the auxiliary device.
     pub(crate) fn device(&self) -> &Device {
         &self.auxiliary
     }
@@ -174,7 +174,7 @@ impl Parent {
         &self.workqueue
     }
 
-    /// The pool of the smallest blocks that hold `len` bytes.
+    /// Returns the pool of the smallest blocks that hold `len` bytes.
     pub(super) fn pool_for(&self, len: usize) -> Option<&Arc<DmaPool>> {
         self.pools.iter().find(|pool| pool.block_size() >= len)
     }
@@ -204,7 +204,7 @@ impl Parent {
         (self.cfg.subsystem_vendor, self.cfg.subsystem_device)
     }
 
-    /// How many interrupts the Ethernet driver has set aside for RDMA.
+    /// Returns how many interrupts the Ethernet driver has set aside for RDMA.
     pub(super) fn eq_count(&self) -> u32 {
         self.cfg.event_queues
     }
@@ -221,8 +221,10 @@ impl Parent {
         }
     }
 
+    /// Has the Ethernet driver create a queue, whose ring must be kept until [`Parent::reset`].
+    ///
     /// `target` is the interrupt of an event queue, the event queue of a CQ, or the CQ of an admin
-    /// queue. The ring must be kept until [`Parent::reset`].
+    /// queue.
     pub(super) fn create_queue(
         &self,
         kind: BaseQueue,
@@ -269,7 +271,7 @@ impl Parent {
         }
     }
 
-    /// Whether the card may still use any memory that it was ever given.
+    /// Returns whether the card may still use any memory that it was ever given.
     pub(super) fn is_wedged(&self) -> bool {
         self.wedged.load(Relaxed)
     }

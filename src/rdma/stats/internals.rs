@@ -112,8 +112,8 @@ impl Layout {
         unsafe { self.table.list(stats, self.set.clone(), true) }
     }
 
-    /// What `get_hw_stats` returns for index 0 of the port: all values for netlink, and no second
-    /// cache in sysfs, which would double `lifespan` and never be shorter than a jiffy.
+    /// Returns what `get_hw_stats` returns for index 0 of the port: all values for netlink, and no
+    /// second cache in sysfs, which would double `lifespan` and never be shorter than a jiffy.
     pub(super) fn returned(&self) -> c_int {
         self.port.end as c_int + 1
     }

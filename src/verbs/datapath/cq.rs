@@ -133,7 +133,7 @@ impl KernelCq {
         Ok(())
     }
 
-    /// For a QP that the card has let go of. May sleep.
+    /// Forgets a QP that the card has let go of. May sleep.
     pub(super) fn remove(&self, qp_num: u32) {
         self.cancel(qp_num);
         let _node = self.state.lock().qps.remove(qp_num);

@@ -139,7 +139,7 @@ impl QpTable {
         }
     }
 
-    /// Whether a poll may find something even if the rings are empty.
+    /// Returns whether a poll may find something even if the rings are empty.
     pub(super) fn hold_completions(&self) -> bool {
         self.unfinished.is_some() || !self.stopped.is_empty()
     }

@@ -59,7 +59,7 @@ pub(super) fn status(raw: u32) -> WcStatus {
     }
 }
 
-/// One empty record for each slot of `ring`.
+/// Returns one empty record for each slot of `ring`.
 pub(super) fn empty_slots<T>(ring: &Ring) -> Result<KVVec<Option<T>>> {
     let count = usize::from(ring.geometry().mask()) + 1;
     let mut slots = KVVec::with_capacity(count, GFP_KERNEL)?;

@@ -166,7 +166,8 @@ impl RecvQueue {
         Ok(())
     }
 
-    /// Kernel users take the length on trust, so it is checked against the buffer here.
+    /// Decodes a completion, unless it is longer than its buffer. Kernel users take the length on
+    /// trust.
     #[inline(always)]
     fn received(&self, body: &cqe::RecvCqe, len: u32, room: u32) -> Option<RecvWc> {
         let extra = body.imm_data_rkey;
