@@ -23,6 +23,7 @@ def test_each_block_of_the_manual_is_run_by_a_test():
     files = (
         Path(__file__),
         Path("tests/guest/install/test_manual.py"),
+        Path("tests/guest/faults/test_log.py"),
         Path("tests/packaging/install-and-remove"),
     )
     call = r"""\bmanual[( ]["']([a-z].*?)["']"""

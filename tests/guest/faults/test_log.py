@@ -27,7 +27,7 @@ def refuse_cqs(device, model, count):
 
 @pytest.fixture
 def debug_messages(device):
-    command = sh("tests/manual dynamic_debug")
+    command = sh("tests/manual 'dynamic_debug'")
     sh(command)
     yield
     sh(command.replace("+p", "-p"))

@@ -106,14 +106,16 @@ def attempts(model, count, opcode):
 @pytest.mark.long
 def test_a_dead_card_is_tried_with_growing_pauses_and_in_silence(device, model, kernel_log, record):
     kernel_log.allow("does not work yet")
-    logged = len(kernel_log.lines(f" {device.name}: "))
+    # The core says under the same name that the port is down.
+    ours = f" {device.name}: (?!Port: )"
+    logged = len(kernel_log.lines(ours))
     old = stop(device, model)
     model.fault("create_mr", "drop")
     recover()
     pauses = [later - earlier for earlier, later in pairwise(attempts(model, 5, "create_mr"))]
     assert pauses[0] < pauses[1] < pauses[2] and pauses[3] > pauses[1]
     assert registration() == old and "DOWN" in (device.port / "state").read_text()
-    assert len(kernel_log.lines(f" {device.name}: ")) == logged + 2
+    assert len(kernel_log.lines(ours)) == logged + 2
 
     # The worst moment: the command of an attempt has just been lost.
     model.clear_faults()

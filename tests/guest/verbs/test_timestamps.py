@@ -49,7 +49,9 @@ def test_completions_have_the_time_at_which_they_happened(driver, open_verbs):
             assert abs(cq.read_completion_wallclock_ns() - before) < SLACK_NS
             ticks.append(cq.read_timestamp())
             cq.end_poll()
-    assert ticks == sorted(set(ticks))
+    # The two completions of a round are in different rings, and are polled in either order.
+    rounds = [sorted(ticks[at : at + 2]) for at in range(0, len(ticks), 2)]
+    assert sum(rounds, []) == sorted(set(ticks))
     # The kernel's own completions have timestamps in them too.
     kverbs(verbs.device, "send", 3)
     kverbs(verbs.device, "datagram", 3)
