@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Prints the benchmark's results, and puts them and a plot into docs/performance.md and the README."""
+"""Prints the benchmark's results, and puts them into docs/performance.md and the README."""
 
 import json
 import re

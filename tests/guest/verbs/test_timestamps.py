@@ -51,7 +51,7 @@ def test_completions_have_the_time_at_which_they_happened(driver, open_verbs):
             cq.end_poll()
     # The two completions of a round are in different rings, and are polled in either order.
     rounds = [sorted(ticks[at : at + 2]) for at in range(0, len(ticks), 2)]
-    assert sum(rounds, []) == sorted(set(ticks))
+    assert [tick for pair in rounds for tick in pair] == sorted(set(ticks))
     # The kernel's own completions have timestamps in them too.
     kverbs(verbs.device, "send", 3)
     kverbs(verbs.device, "datagram", 3)
