@@ -33,7 +33,8 @@ def suite_outcomes(request, driver, lab):
     """Runs the selected modules in one process, since starting one takes a guest seconds."""
     items = (item for item in request.session.items if item.path == request.path)
     modules = " ".join(item.callspec.params["module"] for item in items)
-    lab.run(f"cp -r {PACKAGED} {UNPACKED} && gunzip {UNPACKED}/*.gz")
+    # The other driver may have had the same boot.
+    lab.run(f"rm -rf {UNPACKED} && cp -r {PACKAGED} {UNPACKED} && gunzip {UNPACKED}/*.gz")
     lab.run(f"python3 -m compileall -q {UNPACKED}")
     device = driver.default_device()
     arguments = f"{UNPACKED} {REPORT} {device.name} {device.gid_index()} {modules}"
