@@ -3,6 +3,7 @@
 
 import json
 import shlex
+import shutil
 from pathlib import Path
 
 from .kernel import QEMU, Kernel
@@ -11,7 +12,10 @@ from .kernel import QEMU, Kernel
 SHARED = Path("/src/build")
 # The RDMA drivers refuse a card with fewer than four event queues, which is one for each CPU.
 MIN_CPUS = 4
-UEFI = "/usr/share/ovmf/OVMF.fd"
+# A firmware that has Secure Boot, with no keys, so that it starts any kernel.
+UEFI_CODE, UEFI_VARIABLES = (
+    f"/usr/share/OVMF/OVMF_{it}.fd" for it in ("CODE_4M.secboot", "VARS_4M")
+)
 MOUNT_OPTIONS = "trans=virtio,cache=loose,msize=512000"
 KERNEL_WORDS = (
     f"console=ttyS0 quiet net.ifnames=0 root=lab rootfstype=9p rootflags={MOUNT_OPTIONS} ro"
@@ -49,9 +53,15 @@ class Machine:
         self._add("-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off")
         self._add("-kernel", str(kernel.image_for_firmware() if uefi else kernel.image))
         if uefi:
-            self._add("-bios", UEFI)
+            variables = shutil.copy(UEFI_VARIABLES, scratch / f"{name}.variables")
+            self._add("-global", "driver=cfi.pflash01,property=secure,value=on")
+            self._add("-drive", f"if=pflash,format=raw,readonly=on,file={UEFI_CODE}")
+            self._add("-drive", f"if=pflash,format=raw,file={variables}")
         if kernel.initrd:
             self._add("-initrd", str(kernel.initrd))
+        # A booting kernel patches its own code, and one of many emulated CPUs can then run a stale
+        # breakpoint. So those are started by init.
+        append += " maxcpus=1" * (cpus > MIN_CPUS)
         self._add("-append", f"{KERNEL_WORDS} hostname={name} JOB={self._job} {append}")
         self._add("-serial", f"file:{self.log}")
         self._add("-device", "virtio-serial-pci")

@@ -10,7 +10,7 @@ import pytest
 FOLDER = "drivers/infiniband/hw/ionic_rdma_rs"
 OPTIONS = ("CONFIG_ARM64_64K_PAGES=y", "CONFIG_INFINIBAND_IONIC_RS=m")
 LEFT_OUT = "CGROUPS", "DEBUG_FS", "FTRACE", "ALLOW_DEV_COREDUMP"
-CHECKOUT = "tar -c --exclude-vcs -X .gitignore --exclude={./build,target,generated.rs} ."
+CHECKOUT = "tar -c -X .gitignore --exclude={./.git,./build,target,generated.rs} ."
 CROSS = "ARCH=arm64 CROSS_COMPILE=aarch64-linux-gnu-"
 MAKE = f"make -s -j$(nproc) O=objects {CROSS}"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-CHECKOUT = "tar -c --exclude-vcs -X .gitignore --exclude={./build,target,generated.rs} ."
+CHECKOUT = "tar -c -X .gitignore --exclude={./.git,./build,target,generated.rs} ."
 
 
 @pytest.fixture
@@ -89,7 +89,8 @@ def test_installing_for_the_running_kernel(run, manual, tmp_path):
     script = f"""
         mount -t tmpfs modules /usr/lib/modules && mount -t tmpfs local /usr/local
         mkdir /lib/modules/{release} /usr/local/bin && ln -s {headers} /lib/modules/{release}/build
-        echo 'echo {release}' >/usr/local/bin/uname && chmod +x /usr/local/bin/uname
+        echo '[ "$1" != -r ] || exec echo {release}; exec /bin/uname "$@"' >/usr/local/bin/uname
+        chmod +x /usr/local/bin/uname
         export PATH=/usr/local/bin:$PATH PREPARED=/usr/src/prepared
         {manual("make modules")}
         test -s {module} -a -x /usr/local/share/ionic-rdma-rs/card-report

@@ -70,6 +70,7 @@ pub(crate) mod rdma {
     pub(crate) mod wc {
         use super::wr::WrId;
 
+        #[allow(clippy::enum_variant_names)]
         pub(crate) enum WcStatus {
             LocLenErr,
             LocQpOpErr,

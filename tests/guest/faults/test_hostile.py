@@ -38,7 +38,7 @@ from faults.raw import (
 )
 from faults.sizes import long, sizes
 from harness import wait_until
-from harness.verbs import SGE, Event, Opcode, State, Status, Verbs, poll_status
+from harness.verbs import SGE, Opcode, State, Status, Verbs, poll_status
 
 ACTS = 500
 # The RDMA core logs this without a limit, for any RoCE driver, before the driver is called.

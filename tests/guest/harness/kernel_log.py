@@ -11,8 +11,9 @@ SPLAT = re.compile(
     "WARNING:|BUG:|UBSAN:|Call Trace:|rust_kernel: panicked|blocked for more than"
     "|page allocation failure|vmalloc error"
 )
-# Debian's kernel checks each memcpy, and the C driver puts inline data past the end of a field.
-FIELD_SPANNING_WRITE = r"field-spanning write .*ionic_datapath\.c"
+# Debian's kernel checks each memcpy and shift. The C driver puts inline data past the end of a
+# field, and shifts by a ring's sizes before it has checked them.
+C_DRIVER_FAULTS = r"field-spanning write .*ionic_datapath\.c|shift-out-of-bounds in ionic_controlp"
 
 
 def without_splats(records, pattern):
@@ -77,6 +78,6 @@ class KernelLog:
         records, self._records, self._allowed = self._records, [], [TAINT]
         return [
             text
-            for level, text in without_splats(records, FIELD_SPANNING_WRITE)
+            for level, text in without_splats(records, C_DRIVER_FAULTS)
             if SPLAT.search(text) or (level <= WARNING and not allowed.search(text))
         ]

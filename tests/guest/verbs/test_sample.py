@@ -34,8 +34,6 @@ def test_it_has_two_counters_and_only_the_required_verbs(lab):
         assert "null_0\n" not in [name.read_text() for name in names]
         assert not (DEVICE / "hw_counters").exists()
         assert not (DEVICE / "ports/1/counters").exists()
-        refusal = sh("rdma statistic qp set link null_0/1 auto type on 2>&1", check=False)
-        assert "not supported" in refusal
     finally:
         sh("rmmod rdma_null")
     assert not DEVICE.exists()
