@@ -58,7 +58,7 @@ struct Outage {
     next_attempt: Instant<Monotonic>,
 }
 
-struct State {
+struct RecoveryState {
     /// For the next device to report its failure to.
     work: Arc<Work<Recovery>>,
     device: Option<IbDevice>,
@@ -68,7 +68,7 @@ struct State {
     outage: Option<Outage>,
 }
 
-impl State {
+impl RecoveryState {
     fn register(&mut self, card: &Arc<Card>, name: &CStr) -> Result {
         self.registered = Instant::now();
         let device = IbDevice::new(card, name)?;
@@ -156,7 +156,7 @@ struct Recovery {
     parent: Arc<Parent>,
     /// Empty once the driver is being unbound.
     #[pin]
-    state: Mutex<Option<State>>,
+    state: Mutex<Option<RecoveryState>>,
 }
 
 impl WorkHandler for Recovery {
@@ -194,7 +194,7 @@ impl Supervisor {
             state <- new_mutex!(None),
         });
         let this = Self(Arc::pin_init(Work::new(None, recovery), GFP_KERNEL)?);
-        let state = State {
+        let state = RecoveryState {
             work: this.0.clone(),
             device: None,
             registered: Instant::now(),

@@ -96,7 +96,7 @@ struct InFlight {
     abandoned: bool,
 }
 
-struct State {
+struct AdminState {
     /// Not empty. Answers come in order, so statistics have the last to themselves, unless it is the
     /// only one.
     queues: KVec<AdminQueue>,
@@ -114,7 +114,7 @@ struct State {
     history: History,
 }
 
-impl State {
+impl AdminState {
     fn free_tag(&self, mut tags: Range<usize>) -> Result<usize> {
         tags.find(|&tag| self.records[tag].is_none()).ok_or(EBUSY)
     }
@@ -123,7 +123,7 @@ impl State {
 #[pin_data]
 pub(super) struct Commands {
     #[pin]
-    state: IrqLock<State>,
+    state: IrqLock<AdminState>,
     #[pin]
     wakeups: [TimedCompletion; VERBS.end],
     /// Rises with each answer to a background command, and when the card stops.
@@ -146,7 +146,7 @@ impl Commands {
             };
             scratch.push(Buffer::small(&lif.parent, len)?, GFP_KERNEL)?;
         }
-        let state = State {
+        let state = AdminState {
             queues,
             records,
             scratch,
@@ -241,7 +241,7 @@ impl Commands {
         Some(state.records[BACKGROUND].get(index)?.as_ref()?.moved)
     }
 
-    fn post(&self, state: &mut State, queue: usize, tag: usize, command: &Encoded) -> Result<Tag> {
+    fn post(&self, state: &mut AdminState, queue: usize, tag: usize, command: &Encoded) -> Result<Tag> {
         if !self.lif.is_running() {
             return Err(ENODEV);
         }
@@ -336,14 +336,14 @@ impl Commands {
         }
     }
 
-    fn reap_all(&self, state: &mut State) {
+    fn reap_all(&self, state: &mut AdminState) {
         for queue in 0..state.queues.len() {
             self.reap(state, queue);
         }
     }
 
     /// Hands out the answers that have come, in whatever order.
-    fn reap(&self, state: &mut State, queue: usize) {
+    fn reap(&self, state: &mut AdminState, queue: usize) {
         if !state.queues[queue].completions.has_entry() {
             return;
         }
@@ -365,7 +365,7 @@ impl Commands {
         }
     }
 
-    fn complete(&self, state: &mut State, queue: usize, entry: &Cqe) -> Option<()> {
+    fn complete(&self, state: &mut AdminState, queue: usize, entry: &Cqe) -> Option<()> {
         let is_background = queue + 1 == state.queues.len();
         let (queue, slot) = (&mut state.queues[queue], entry.admin().cmd_idx.get());
         if entry.cqe_type() != Some(CqeType::Admin) || entry.qid() != queue.id {

@@ -10,7 +10,7 @@ use kernel::{
 use super::{
     admin::Wait,
     handlers::HandlerRegistration,
-    object::Object,
+    object::CardObject,
     page_table::BackingMemory,
     Card,
     EventHandler,
@@ -25,7 +25,7 @@ use crate::fw::admin::{
 
 /// A completion queue on one UDMA of the card. Dropping it destroys the queue, and may sleep.
 pub(crate) struct Cq {
-    object: Object<DestroyCq>,
+    object: CardObject<DestroyCq>,
     _handler: HandlerRegistration,
     _memory: BackingMemory,
     id: QueueId,
@@ -62,7 +62,7 @@ impl Cq {
         };
         card.run(&command, Wait::Killable)?;
         Ok(Self {
-            object: Object::new(
+            object: CardObject::new(
                 card,
                 DestroyCq {
                     cq_id: command.id_ver,

@@ -49,7 +49,7 @@ impl fmt::Display for Cause {
 }
 
 #[derive(Default)]
-struct State {
+struct LifecycleState {
     event_queues: EventQueues,
     failure: Option<(Cause, Instant<Monotonic>)>,
     on_failure: Option<KBox<dyn Fn() + Send + Sync>>,
@@ -61,14 +61,14 @@ pub(super) struct Lifecycle {
     lif: Arc<Lif>,
     /// Held from the moment that the card is no longer running until its reset is done.
     #[pin]
-    state: Mutex<State>,
+    state: Mutex<LifecycleState>,
 }
 
 impl Lifecycle {
     pub(super) fn new(lif: &Arc<Lif>) -> Result<Arc<Self>> {
         let lifecycle = pin_init!(Self {
             lif: lif.clone(),
-            state <- new_mutex!(State::default()),
+            state <- new_mutex!(LifecycleState::default()),
         });
         Arc::pin_init(lifecycle, GFP_KERNEL)
     }

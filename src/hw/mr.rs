@@ -10,7 +10,7 @@ use kernel::{
 use super::{
     admin::Wait,
     counts::GaugeGuard,
-    object::Object,
+    object::CardObject,
     page_table::BackingMemory,
     Card,
     PageTable, //
@@ -26,7 +26,7 @@ use crate::{
 
 /// A memory region or window on the card. Dropping it destroys it, and may sleep.
 pub(crate) struct Mr {
-    object: Object<DestroyMr>,
+    object: CardObject<DestroyMr>,
     key: u32,
     _memory: Option<BackingMemory>,
     _index: Id,
@@ -107,7 +107,7 @@ impl Mr {
             ),
         }?;
         Ok(Self {
-            object: Object::new(card, DestroyMr { mr_id: key.into() }),
+            object: CardObject::new(card, DestroyMr { mr_id: key.into() }),
             key,
             _memory: memory,
             _index: index,

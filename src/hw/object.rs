@@ -24,13 +24,13 @@ use crate::fw::admin::Command;
 ///
 /// When the drop returns, the card has let go of the object's memory or is wedged. So this must be
 /// dropped before that memory, and may sleep.
-pub(super) struct Object<C: Command> {
+pub(super) struct CardObject<C: Command> {
     pub(super) card: Arc<Card>,
     destroy: C,
     exists: Atomic<bool>,
 }
 
-impl<C: Command> Object<C> {
+impl<C: Command> CardObject<C> {
     pub(super) fn new(card: &Arc<Card>, destroy: C) -> Self {
         Self {
             card: card.clone(),
@@ -56,7 +56,7 @@ impl<C: Command> Object<C> {
     }
 }
 
-impl<C: Command> Drop for Object<C> {
+impl<C: Command> Drop for CardObject<C> {
     fn drop(&mut self) {
         if self.try_destroy().is_err() {
             self.card.lifecycle.stop(Some(Cause::Refused(C::OPCODE)));

@@ -14,7 +14,7 @@ use super::{
     },
     ah,
     handlers::HandlerRegistration,
-    object::Object,
+    object::CardObject,
     page_table::BackingMemory,
     Buffer,
     Card,
@@ -69,7 +69,7 @@ pub(crate) struct QpSetup {
 
 /// A queue pair on the card. Dropping it destroys the QP, and may sleep.
 pub(crate) struct Qp {
-    object: Object<DestroyQp>,
+    object: CardObject<DestroyQp>,
     id: u32,
     _handler: HandlerRegistration,
     _memory: [BackingMemory; 2],
@@ -121,7 +121,7 @@ impl Qp {
         };
         card.run_with_hint(&command, Wait::Killable, fmt!("{}", hint))?;
         Ok(Self {
-            object: Object::new(card, DestroyQp { qp_id: id.into() }),
+            object: CardObject::new(card, DestroyQp { qp_id: id.into() }),
             id,
             _handler: registration,
             _memory: [setup.sq.page_table.memory, setup.rq.page_table.memory],

@@ -47,7 +47,7 @@ pub(crate) enum Caching {
     WriteCombining,
 }
 
-enum Pages {
+enum Backing {
     Io(KBox<dyn IoPages>, Caching),
     ReadOnly(KBox<dyn PublicPage>),
 }
@@ -57,25 +57,25 @@ enum Pages {
 #[repr(C)]
 struct EntryInner {
     raw: Opaque<bindings::rdma_user_mmap_entry>,
-    pages: Pages,
+    pages: Backing,
 }
 
 /// A context, which stays alive while this is in its [`MmapTable`].
-struct Context(NonNull<bindings::ib_ucontext>);
+struct UcontextPtr(NonNull<bindings::ib_ucontext>);
 
 // SAFETY: Any task may add or remove an entry: the core takes the lock of the context's table.
-unsafe impl Send for Context {}
+unsafe impl Send for UcontextPtr {}
 
 /// The offsets of one context's device file.
 #[derive(Clone)]
-pub(super) struct MmapTable(Arc<Mutex<Option<Context>>>);
+pub(super) struct MmapTable(Arc<Mutex<Option<UcontextPtr>>>);
 
 impl MmapTable {
     /// # Safety
     ///
     /// `context` belongs to a device with [`add_operations`], and lives until [`MmapTable::close`].
     pub(super) unsafe fn new(context: *mut bindings::ib_ucontext) -> Result<Self> {
-        let context = NonNull::new(context).map(Context);
+        let context = NonNull::new(context).map(UcontextPtr);
         Arc::pin_init(new_mutex!(context), GFP_KERNEL).map(Self)
     }
 
@@ -87,14 +87,14 @@ impl MmapTable {
     pub(super) fn insert_io(&self, pages: impl IoPages, caching: Caching) -> Result<MmapEntry> {
         let range = pages.range();
         let len = usize::try_from(range.end - range.start)?;
-        self.insert(Pages::Io(KBox::new(pages, GFP_KERNEL)?, caching), len)
+        self.insert(Backing::Io(KBox::new(pages, GFP_KERNEL)?, caching), len)
     }
 
     pub(super) fn insert_page(&self, page: impl PublicPage) -> Result<MmapEntry> {
-        self.insert(Pages::ReadOnly(KBox::new(page, GFP_KERNEL)?), PAGE_SIZE)
+        self.insert(Backing::ReadOnly(KBox::new(page, GFP_KERNEL)?), PAGE_SIZE)
     }
 
-    fn insert(&self, pages: Pages, len: usize) -> Result<MmapEntry> {
+    fn insert(&self, pages: Backing, len: usize) -> Result<MmapEntry> {
         let raw = Opaque::zeroed();
         let entry = KBox::new(EntryInner { raw, pages }, GFP_KERNEL)?;
 
@@ -176,7 +176,7 @@ unsafe extern "C" fn mmap_callback(
     let result = match &entry.pages {
         // SAFETY: `vma` is valid by the core's contract. `IoPages` vouches that a process may have
         // the range, and the mapping takes a reference to the entry that owns it.
-        Pages::Io(pages, caching) => unsafe {
+        Backing::Io(pages, caching) => unsafe {
             let protection = match caching {
                 Caching::Uncached => bindings::rdma_rs_pgprot_noncached(vma),
                 Caching::WriteCombining => bindings::rdma_rs_pgprot_writecombine(vma),
@@ -186,7 +186,7 @@ unsafe extern "C" fn mmap_callback(
             let len = (range.end - range.start) as usize;
             bindings::rdma_user_mmap_io(context, vma, frame, len, protection, raw)
         },
-        Pages::ReadOnly(page) => errno(|| {
+        Backing::ReadOnly(page) => errno(|| {
             // SAFETY: By the core's contract `vma` is being set up by this call.
             let vma = unsafe { VmaNew::from_raw(vma) };
             match vma.flags() & flags::SHARED {

@@ -109,7 +109,7 @@ impl Pinned for Umem {
         // `iova` in it.
         let size = unsafe { bindings::ib_umem_find_best_pgsz(self.raw, sizes as usize, iova) };
         let size_log2 = size.checked_ilog2()? as u8;
-        let mut pages = Pages {
+        let mut pages = BlockIter {
             iter: pin_init::zeroed(),
             _umem: PhantomData,
         };
@@ -127,12 +127,12 @@ impl Drop for Umem {
 }
 
 /// The DMA addresses of a [`Umem`]'s pages.
-struct Pages<'a> {
+struct BlockIter<'a> {
     iter: bindings::ib_block_iter,
     _umem: PhantomData<&'a Umem>,
 }
 
-impl Iterator for Pages<'_> {
+impl Iterator for BlockIter<'_> {
     type Item = u64;
 
     #[inline]
@@ -148,4 +148,4 @@ impl Iterator for Pages<'_> {
     }
 }
 
-impl ExactSizeIterator for Pages<'_> {}
+impl ExactSizeIterator for BlockIter<'_> {}

@@ -25,7 +25,7 @@ use super::{
         View, //
     },
     layout::{
-        Layout,
+        PortLayout,
         Listing,
         Row,
         SetLayout, //
@@ -34,9 +34,9 @@ use super::{
     pushed::Pushed,
     reader::{
         Reader,
-        State, //
+        ReaderState, //
     },
-    software::Context, //
+    software::Shared, //
 };
 use crate::{
     fw::{
@@ -74,8 +74,8 @@ pub(crate) fn probe(card: &Arc<Card>, view: View) -> Result<Arc<dyn Counters>> {
         qp = Columns::fetch(card, "QP", QpStatsHdrs)?;
     }
 
-    let (layout, mut sets) = (Layout::new(card, &port)?, SetLayout::new(card, &qp)?);
-    let context = Context::new(card.clone(), view);
+    let (layout, mut sets) = (PortLayout::new(card, &port)?, SetLayout::new(card, &qp)?);
+    let context = Shared::new(card.clone(), view);
     let reader = Reader::new(context, port.take_fields(), sets.columns.take_fields())?;
     let stats = try_pin_init!(Stats {
         reader <- Work::new(None, reader),
@@ -99,7 +99,7 @@ struct Stats {
     /// In the order of [`catalog::OPTIONAL`].
     #[pin]
     optional: Mutex<[Optional; catalog::OPTIONAL.len()]>,
-    layout: Layout,
+    layout: PortLayout,
     sets: SetLayout,
     port: Columns,
 }
@@ -113,11 +113,11 @@ impl Stats {
         }
     }
 
-    fn port_value(&self, state: &State, sum: Sum) -> u64 {
+    fn port_value(&self, state: &ReaderState, sum: Sum) -> u64 {
         sum.of(|index| state.engine.port.value(index, self.reader.context.view))
     }
 
-    fn optional_value(&self, state: &State, index: usize, sum: Sum) -> u64 {
+    fn optional_value(&self, state: &ReaderState, index: usize, sum: Sum) -> u64 {
         let (total, sampled) = (
             self.port_value(state, sum),
             state.engine.port_refresh.sampled,

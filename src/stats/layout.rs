@@ -90,12 +90,12 @@ fn derive<'a>(
 }
 
 /// The counters of the port and of the device.
-pub(super) struct Layout {
+pub(super) struct PortLayout {
     pub(super) port: Listing,
     pub(super) device: Listing,
 }
 
-impl Layout {
+impl PortLayout {
     pub(super) fn new(card: &Card, columns: &Columns) -> Result<Self> {
         let own = |name: &str| columns.free_name(Name::new(name.as_bytes()));
         let (mut port, mut device) = (Listing::default(), Listing::default());

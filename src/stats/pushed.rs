@@ -19,7 +19,7 @@ use super::{
         Sample,
         Width, //
     },
-    software::Context, //
+    software::Shared, //
 };
 use crate::fw::stats::{
     PUSHED,
@@ -45,7 +45,7 @@ impl Pushed {
     }
 
     /// Returns the totals, in the order of [`PUSHED`].
-    pub(super) fn refresh(&self, context: &Context) -> MutexGuard<'_, Record> {
+    pub(super) fn refresh(&self, context: &Shared) -> MutexGuard<'_, Record> {
         let mut block = [0; PUSHED_SIZE];
         // Copied under the lock, or two readers could hand in their samples out of order.
         let mut record = self.record.lock();
@@ -56,7 +56,7 @@ impl Pushed {
     }
 
     /// Returns the total of the field called `name`.
-    pub(super) fn value_of(&self, context: &Context, name: &str) -> u64 {
+    pub(super) fn value_of(&self, context: &Shared, name: &str) -> u64 {
         let index = PUSHED.iter().position(|&(_, known)| known == name);
         index.map_or(0, |index| self.refresh(context).value(index, context.view))
     }

@@ -30,7 +30,7 @@ use super::{
         since,
         StatsQueue, //
     },
-    software::Context, //
+    software::Shared, //
 };
 use crate::{
     hw::Admission,
@@ -45,7 +45,7 @@ use crate::{
 /// One failure is logged in this time.
 const LOG_PERIOD: Duration = Duration::from_secs(600);
 
-pub(super) struct State {
+pub(super) struct ReaderState {
     pub(super) engine: Engine<StatsQueue>,
     /// How many threads are asleep in [`Work::read`].
     sleepers: usize,
@@ -56,24 +56,24 @@ pub(super) struct State {
 pub(super) struct Reader {
     /// Never held during a wait for the card.
     #[pin]
-    state: Mutex<State>,
+    state: Mutex<ReaderState>,
     /// Verbs queue for their reads as they do for their own commands.
     #[pin]
     admission: Admission,
     start: Instant<Monotonic>,
-    pub(super) context: Context,
+    pub(super) context: Shared,
 }
 
 impl Reader {
     pub(super) fn new(
-        context: Context,
+        context: Shared,
         port: KVec<Field>,
         qp: KVec<Field>,
     ) -> Result<impl PinInit<Self>> {
         let start = Instant::now();
         let fields = Iterator::chain(port.iter(), qp.iter());
         let firmware = StatsQueue::new(context.card.clone(), start, fields)?;
-        let state = State {
+        let state = ReaderState {
             engine: Engine::new(firmware, port, qp, context.view)?,
             sleepers: 0,
             logged: None,
@@ -90,7 +90,7 @@ impl Reader {
         since(self.start, Instant::now())
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+    pub(super) fn lock(&self) -> MutexGuard<'_, ReaderState> {
         self.state.lock()
     }
 
@@ -99,7 +99,7 @@ impl Reader {
     }
 
     /// Counts and logs what has gone wrong in the engine.
-    fn report(&self, state: &mut State) {
+    fn report(&self, state: &mut ReaderState) {
         let (context, errors) = (&self.context, state.engine.take_errors());
         context.refresh_failures.add(errors.refresh_failures);
         context.qp_read_failures.add(errors.qp_read_failures);
@@ -147,7 +147,7 @@ impl WorkHandler for Reader {
 
 impl Work<Reader> {
     /// Waits until the values of `target` are fresh or the engine says to go on, and returns it.
-    pub(super) fn read(&self, target: Target, lifespan: Duration) -> MutexGuard<'_, State> {
+    pub(super) fn read(&self, target: Target, lifespan: Duration) -> MutexGuard<'_, ReaderState> {
         let mut state = self.lock();
         let request: Request = state.engine.request(self.now(), target, lifespan);
         loop {
@@ -172,14 +172,14 @@ impl Work<Reader> {
     }
 
     /// Reads a member at a moment that will not come again.
-    pub(super) fn read_qp(&self, qp: u32) -> MutexGuard<'_, State> {
+    pub(super) fn read_qp(&self, qp: u32) -> MutexGuard<'_, ReaderState> {
         let read = || Ok(self.read(Target::Qp(qp), Duration::ZERO));
         let state = self.admission.in_turn(false, read);
         state.unwrap_or_else(|_| self.lock())
     }
 
     /// Starts the timer if there are values that can wrap.
-    pub(super) fn follow_wraps(&self, state: &State) {
+    pub(super) fn follow_wraps(&self, state: &ReaderState) {
         if let Some(moment) = state.engine.next_period() {
             self.schedule(self.until(moment));
         }

@@ -15,7 +15,7 @@ use crate::hw::{
 };
 
 /// What all the sources share: the card, and the counts of their own troubles.
-pub(super) struct Context {
+pub(super) struct Shared {
     pub(super) card: Arc<Card>,
     pub(super) view: View,
     pub(super) refresh_failures: Count,
@@ -25,7 +25,7 @@ pub(super) struct Context {
     carrier_losses_at_start: u32,
 }
 
-impl Context {
+impl Shared {
     pub(super) fn new(card: Arc<Card>, view: View) -> Self {
         Self {
             view,
@@ -48,7 +48,7 @@ impl Context {
     }
 }
 
-pub(super) type Read = fn(&Context) -> u64;
+pub(super) type Read = fn(&Shared) -> u64;
 pub(super) type Switched = fn(&Counts) -> &OptionalCount;
 
 pub(super) const REFRESH_FAILURES: (&str, Read) =
@@ -57,7 +57,7 @@ pub(super) const REFRESH_FAILURES: (&str, Read) =
 /// Those that the port has, if netlink has room.
 pub(super) const PORT: [(&str, Read); 2] = [
     ("active_qps", |c| c.counts().qps.now()),
-    ("link_downed", Context::link_downed),
+    ("link_downed", Shared::link_downed),
 ];
 
 /// Those that cost time on the data path, and so are optional.

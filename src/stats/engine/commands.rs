@@ -63,7 +63,7 @@ pub(super) enum Purpose {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum State {
+pub(super) enum ReadState {
     Awaited,
     /// A reader has stopped waiting for it.
     Overdue,
@@ -72,20 +72,20 @@ pub(super) enum State {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Command {
+pub(super) struct StatsRead {
     /// Whose values it asks for, unless they are of no use any more.
     pub(super) target: Option<Target>,
     pub(super) purpose: Purpose,
-    pub(super) state: State,
+    pub(super) state: ReadState,
     pub(super) sequence: u64,
     pub(super) posted: Duration,
     pub(super) buffer: usize,
 }
 
-pub(super) struct Commands<F> {
+pub(super) struct StatsReads<F> {
     pub(super) firmware: F,
     /// Oldest first. Only the last for each target can be in flight.
-    unanswered: KVec<Command>,
+    unanswered: KVec<StatsRead>,
     /// The last number that was given to a command or to the start of a refresh.
     pub(super) sequence: u64,
     last_answered: u64,
@@ -95,7 +95,7 @@ pub(super) struct Commands<F> {
     pub(super) timeouts: u64,
 }
 
-impl<F: Firmware> Commands<F> {
+impl<F: Firmware> StatsReads<F> {
     pub(super) fn new(firmware: F) -> Result<Self> {
         Ok(Self {
             firmware,
@@ -109,11 +109,11 @@ impl<F: Firmware> Commands<F> {
     }
 
     /// Returns the commands that are not lost, oldest first.
-    pub(super) fn in_flight(&self) -> impl Iterator<Item = &Command> {
-        self.unanswered.iter().filter(|it| it.state != State::Lost)
+    pub(super) fn in_flight(&self) -> impl Iterator<Item = &StatsRead> {
+        self.unanswered.iter().filter(|it| it.state != ReadState::Lost)
     }
 
-    pub(super) fn find(&self, target: Target) -> Option<&Command> {
+    pub(super) fn find(&self, target: Target) -> Option<&StatsRead> {
         self.in_flight().find(|it| it.target == Some(target))
     }
 
@@ -138,7 +138,7 @@ impl<F: Firmware> Commands<F> {
         if self.unanswered.len() == BUFFERS {
             // Or a long spell of losses would end all reading. A card answers in order, so it is
             // done with the oldest before it writes to that buffer again.
-            let lost = self.unanswered.iter().find(|it| it.state == State::Lost);
+            let lost = self.unanswered.iter().find(|it| it.state == ReadState::Lost);
             let lost = lost.ok_or(Failure::NoRoom)?.sequence;
             self.unanswered.retain(|it| it.sequence != lost);
         }
@@ -146,10 +146,10 @@ impl<F: Firmware> Commands<F> {
         let buffer = used.trailing_ones() as usize;
         self.firmware.post(buffer, target.qp())?;
         self.sequence += 1;
-        let command = Command {
+        let command = StatsRead {
             target: Some(target),
             purpose,
-            state: State::Awaited,
+            state: ReadState::Awaited,
             sequence: self.sequence,
             posted: now,
             buffer,
@@ -159,8 +159,8 @@ impl<F: Firmware> Commands<F> {
     }
 
     /// Removes and returns the oldest command that has one of `answers`.
-    pub(super) fn take_answered(&mut self, now: Duration, answers: u64) -> Option<Command> {
-        let is_answered = |it: &Command| answers >> it.buffer & 1 != 0;
+    pub(super) fn take_answered(&mut self, now: Duration, answers: u64) -> Option<StatsRead> {
+        let is_answered = |it: &StatsRead| answers >> it.buffer & 1 != 0;
         let index = self.unanswered.iter().position(is_answered)?;
         let mut command = self.unanswered.remove(index).ok()?;
         // Samples must come in order, and firmware may have run a lost command after a later one.
@@ -172,7 +172,7 @@ impl<F: Firmware> Commands<F> {
             }
         }
         self.last_answered = self.last_answered.max(command.sequence);
-        if command.state != State::Lost {
+        if command.state != ReadState::Lost {
             self.latency = now.saturating_sub(command.posted);
         }
         Some(command)
@@ -180,26 +180,26 @@ impl<F: Firmware> Commands<F> {
 
     /// Returns the oldest command in flight, as it was, if it is lost from now on: because the card
     /// has stopped, has answered a later one, or has been silent for too long.
-    pub(super) fn take_lost(&mut self, now: Duration, is_stopped: bool) -> Option<Command> {
+    pub(super) fn take_lost(&mut self, now: Duration, is_stopped: bool) -> Option<StatsRead> {
         let mut commands = self.unanswered.iter_mut();
-        let oldest = commands.find(|it| it.state != State::Lost)?;
+        let oldest = commands.find(|it| it.state != ReadState::Lost)?;
         let is_old = |moment| now >= moment + LOST_AFTER;
         let is_silent = is_old(oldest.posted) && is_old(self.firmware.last_progress(oldest.buffer));
         if !is_stopped && !is_silent && oldest.sequence > self.last_answered {
             return None;
         }
         let command = *oldest;
-        oldest.state = State::Lost;
+        oldest.state = ReadState::Lost;
         self.last_lost = command.sequence;
-        self.timeouts += u64::from(command.state == State::Awaited && !is_stopped);
+        self.timeouts += u64::from(command.state == ReadState::Awaited && !is_stopped);
         Some(command)
     }
 
     /// Notes that a reader has stopped waiting for the commands that `is_its` accepts.
-    pub(super) fn give_up(&mut self, is_its: impl Fn(&Command) -> bool) {
+    pub(super) fn give_up(&mut self, is_its: impl Fn(&StatsRead) -> bool) {
         for command in self.unanswered.iter_mut() {
-            if command.state == State::Awaited && is_its(command) {
-                command.state = State::Overdue;
+            if command.state == ReadState::Awaited && is_its(command) {
+                command.state = ReadState::Overdue;
                 self.timeouts += 1;
             }
         }

@@ -46,10 +46,10 @@ pub(crate) use self::{
 };
 use self::{
     commands::{
-        Command,
-        Commands,
+        StatsRead,
+        StatsReads,
         Purpose,
-        State, //
+        ReadState, //
     },
     sets::{
         Member,
@@ -82,7 +82,7 @@ pub(crate) struct Engine<F> {
     port_fields: KVec<Field>,
     pub(crate) sets: Sets,
     view: View,
-    commands: Commands<F>,
+    commands: StatsReads<F>,
     window: Window,
     /// The sets that are being refreshed, in order of arrival.
     refreshing: KVec<u32>,
@@ -105,7 +105,7 @@ impl<F: Firmware> Engine<F> {
             port_fields: port,
             sets: Sets::new(qp)?,
             view,
-            commands: Commands::new(firmware)?,
+            commands: StatsReads::new(firmware)?,
             window: Window::default(),
             refreshing: KVec::new(),
             next_period: Duration::ZERO,
@@ -163,7 +163,7 @@ impl<F: Firmware> Engine<F> {
             if !is_refused {
                 self.sample(&command);
             }
-            if command.state == State::Lost {
+            if command.state == ReadState::Lost {
                 continue;
             }
             if command.purpose != Purpose::Single {
@@ -180,7 +180,7 @@ impl<F: Firmware> Engine<F> {
         }
     }
 
-    fn sample(&mut self, command: &Command) {
+    fn sample(&mut self, command: &StatsRead) {
         let block = self.commands.firmware.values(command.buffer);
         self.errors.values_fell += match command.target {
             Some(Target::Port) => {
@@ -193,7 +193,7 @@ impl<F: Firmware> Engine<F> {
         };
     }
 
-    fn end(&mut self, now: Duration, command: &Command, failure: Option<Failure>) {
+    fn end(&mut self, now: Duration, command: &StatsRead, failure: Option<Failure>) {
         match command.target {
             Some(Target::Port) => self.end_refresh(now, Target::Port, failure),
             Some(Target::Qp(qp)) => {

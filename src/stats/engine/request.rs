@@ -8,7 +8,7 @@ use kernel::prelude::*;
 
 use super::{
     commands::{
-        Command,
+        StatsRead,
         Purpose,
         LOST_AFTER, //
     },
@@ -140,6 +140,6 @@ impl<F: Firmware> Engine<F> {
 }
 
 /// Firmware that fails one kind of command may still answer the other.
-fn waits_for(target: Target, command: &Command) -> bool {
+fn waits_for(target: Target, command: &StatsRead) -> bool {
     (target == Target::Port) == (command.target == Some(Target::Port))
 }

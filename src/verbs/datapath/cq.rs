@@ -66,7 +66,7 @@ impl UdmaCq {
     }
 }
 
-struct State {
+struct CqState {
     lower: UdmaCq,
     /// Unless the card has one UDMA.
     upper: Option<UdmaCq>,
@@ -75,7 +75,7 @@ struct State {
     qps: QpTable,
 }
 
-impl State {
+impl CqState {
     fn udmas(&mut self) -> impl Iterator<Item = &mut UdmaCq> {
         [Some(&mut self.lower), self.upper.as_mut()]
             .into_iter()
@@ -92,7 +92,7 @@ pub(in crate::verbs) struct KernelCq {
     #[pin]
     comp_work: Work<Arc<CqHandler>>,
     #[pin]
-    state: IrqLock<State>,
+    state: IrqLock<CqState>,
     card: Arc<Card>,
 }
 
@@ -112,7 +112,7 @@ impl KernelCq {
             arms_solicited: 0,
             ring,
         };
-        let state = State {
+        let state = CqState {
             lower: udma_cq(lower),
             upper: upper.map(udma_cq),
             swapped: false,
@@ -160,7 +160,7 @@ impl KernelCq {
     #[inline(always)]
     pub(in crate::verbs) fn poll_cq(&self, wc: &mut WcArray<'_>) {
         let mut state = self.state.lock();
-        let State {
+        let CqState {
             lower,
             upper,
             swapped,

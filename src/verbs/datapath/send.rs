@@ -38,7 +38,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Progress {
+enum WqeState {
     /// It ends with a sequence number.
     AwaitsPeer,
     /// It ends with a completion of its own.
@@ -53,7 +53,7 @@ struct PostedSend {
     detail: u32,
     opcode: SendOpcode,
     signaled: bool,
-    progress: Progress,
+    progress: WqeState,
 }
 
 pub(super) struct SendQueue {
@@ -136,9 +136,9 @@ impl SendQueue {
             opcode: encoded.opcode,
             signaled: encoded.signaled,
             progress: if encoded.sequenced {
-                Progress::AwaitsPeer
+                WqeState::AwaitsPeer
             } else {
-                Progress::AwaitsCard
+                WqeState::AwaitsCard
             },
         });
         self.posted_msn = self.posted_msn.wrapping_add(encoded.sequenced.into());
@@ -162,13 +162,13 @@ impl SendQueue {
 
         let mut index = self.consumer;
         while let Some(Some(request)) = self.posted.get_mut(usize::from(index)) {
-            if request.progress == Progress::AwaitsPeer {
+            if request.progress == WqeState::AwaitsPeer {
                 left -= 1;
                 if left == 0 {
                     request.end(entry);
                     break;
                 }
-                request.progress = Progress::Done;
+                request.progress = WqeState::Done;
             }
             index = geometry.next(index);
         }
@@ -187,9 +187,9 @@ impl SendQueue {
             return Err(Unexpected("no such request is posted"));
         };
         match (request.progress, entry.outcome()) {
-            (Progress::AwaitsCard, _) | (Progress::AwaitsPeer, Err(_)) => request.end(entry),
+            (WqeState::AwaitsCard, _) | (WqeState::AwaitsPeer, Err(_)) => request.end(entry),
             // The card is done with its part, but the peer has yet to answer.
-            (Progress::AwaitsPeer, Ok(_)) => {}
+            (WqeState::AwaitsPeer, Ok(_)) => {}
             _ => return Err(Unexpected("its request has already ended")),
         }
         Ok(())
@@ -200,7 +200,7 @@ impl SendQueue {
     #[inline(always)]
     pub(super) fn report(&mut self, wc: &mut WcArray<'_>, flush: bool) -> bool {
         let is_due = |request: &PostedSend| {
-            flush || matches!(request.progress, Progress::Done | Progress::Failed)
+            flush || matches!(request.progress, WqeState::Done | WqeState::Failed)
         };
         while let Some(record) = self.posted.get_mut(usize::from(self.consumer)) {
             if !record.as_ref().is_some_and(is_due) {
@@ -211,11 +211,11 @@ impl SendQueue {
             };
             self.consumer = self.ring.geometry().next(self.consumer);
             match (request.progress, self.phase == Phase::Flushing) {
-                (Progress::Done, false) if request.signaled => {
+                (WqeState::Done, false) if request.signaled => {
                     wc.push_send(request.id, request.opcode, request.detail)
                 }
-                (Progress::Done, false) => {}
-                (Progress::Failed, false) => {
+                (WqeState::Done, false) => {}
+                (WqeState::Failed, false) => {
                     wc.push_error(request.id, queue::status(request.detail), request.detail);
                     self.phase = Phase::Flushing;
                 }
@@ -233,8 +233,8 @@ impl PostedSend {
     #[inline(always)]
     fn end(&mut self, entry: &Cqe) {
         match entry.outcome() {
-            Ok(_) => self.progress = Progress::Done,
-            Err(status) => (self.progress, self.detail) = (Progress::Failed, status),
+            Ok(_) => self.progress = WqeState::Done,
+            Err(status) => (self.progress, self.detail) = (WqeState::Failed, status),
         }
     }
 }
