@@ -79,7 +79,8 @@ from_home = $(if $(filter ~/%,$(firstword $1)),$(subst ^~/,$(HOME)/,^$1),$1)
 export kdir = $(call from_home,$(KDIR))
 export prepared = $(call from_home,$(PREPARED))
 export destdir = $(call from_home,$(DESTDIR))
-export extras = $(call from_home,$(PREFIX))/share/ionic-rdma-rs
+export prefix = $(call from_home,$(PREFIX))
+export extras = $(prefix)/share/ionic-rdma-rs
 export release = $(file <$(kdir)/include/config/kernel.release)
 
 modules:
@@ -88,6 +89,9 @@ modules:
 
 INSTALLED = "$$destdir/lib/modules/$$release/updates/ionic_rdma_rs.ko"
 TAKE_OVER = "$$destdir/etc/modprobe.d/ionic-rdma-rs.conf"
+TOOL = "$$destdir$$prefix/sbin/ionic-rdma-jobs"
+MAN_PAGE = "$$destdir$$prefix/share/man/man8/ionic-rdma-jobs.8"
+UNIT = "$$destdir$$prefix/lib/systemd/system/ionic-rdma-jobs.service"
 DEPMOD = depmod --basedir "$${destdir:-/}" "$$release"
 
 install: modules install-extras
@@ -96,13 +100,18 @@ install: modules install-extras
 
 # After the build, so that nothing is installed if that is refused.
 install-extras: | $(if $(filter install,$(MAKECMDGOALS)),modules)
-	install -D -t "$$destdir$$extras" packaging/card-report
-	install -m 644 -t "$$destdir$$extras" packaging/take-over.conf packaging/*.rules
+	install -D -t "$$destdir$$extras" packaging/card-report tools/ionic-rdma-jobs
+	install -m 644 -t "$$destdir$$extras" packaging/take-over.conf packaging/*.rules tools/alerts.yml
+	install -D -m 644 -t "$$destdir$$extras/ionic_rdma_jobs" tools/ionic_rdma_jobs/*.py
+	install -D -m 644 tools/ionic-rdma-jobs.8 $(MAN_PAGE)
+	install -D -m 644 tools/ionic-rdma-jobs.service $(UNIT)
+	install -d "$$destdir$$prefix/sbin"
+	ln -sf ../share/ionic-rdma-rs/ionic-rdma-jobs $(TOOL)
 
 uninstall:
 	$(if $(release),,$(error $(KDIR) has no configured kernel. Set KDIR as for the install))
 	[ "$$(readlink $(TAKE_OVER))" != "$$extras/take-over.conf" ] || rm $(TAKE_OVER)
-	rm -rf $(INSTALLED) "$$destdir$$extras"
+	rm -rf $(INSTALLED) $(TOOL) $(MAN_PAGE) $(UNIT) "$$destdir$$extras"
 	$(DEPMOD)
 
 clean:

@@ -22,6 +22,7 @@ static struct ranged {
 	[IONIC_RS_RAW_COUNTERS] = { .value = 0, .min = 0, .max = 1 },
 	[IONIC_RS_ADMIN_TIMEOUT_MS] = { .value = 5000, .min = 100, .max = 600000 },
 	[IONIC_RS_RECOVER] = { .value = 1, .min = 0, .max = 1 },
+	[IONIC_RS_JOB_TOTALS] = { .value = 0, .min = 0, .max = 1 },
 };
 
 unsigned int ionic_rs_parameter_value(enum ionic_rs_parameter which)
@@ -51,3 +52,4 @@ PARAMETER(raw_counters, IONIC_RS_RAW_COUNTERS, 0444,
 PARAMETER(admin_timeout_ms, IONIC_RS_ADMIN_TIMEOUT_MS, 0644,
 	  "how long the firmware may leave a command unanswered before the device stops (default 5000)");
 PARAMETER(recover, IONIC_RS_RECOVER, 0644, "0 leaves a stopped device stopped (default 1)");
+PARAMETER(job_totals, IONIC_RS_JOB_TOTALS, 0644, "1 keeps totals by job and by peer (default 0)");

@@ -4,7 +4,12 @@
 #ifndef IONIC_RS_MODULE_H
 #define IONIC_RS_MODULE_H
 
-enum ionic_rs_parameter { IONIC_RS_RAW_COUNTERS, IONIC_RS_ADMIN_TIMEOUT_MS, IONIC_RS_RECOVER };
+enum ionic_rs_parameter {
+	IONIC_RS_RAW_COUNTERS,
+	IONIC_RS_ADMIN_TIMEOUT_MS,
+	IONIC_RS_RECOVER,
+	IONIC_RS_JOB_TOTALS,
+};
 
 const char *ionic_rs_version(void);
 unsigned int ionic_rs_parameter_value(enum ionic_rs_parameter which);

@@ -4,6 +4,8 @@
  * they call. Nothing here is particular to a driver.
  */
 
+#include <linux/cgroup.h>
+#include <linux/debugfs.h>
 #include <linux/devcoredump.h>
 #include <linux/dmapool.h>
 #include <linux/interrupt.h>
@@ -154,6 +156,101 @@ bool rdma_rs_fatal_signal_pending(void)
 void rdma_rs_sema_init(struct semaphore *semaphore, int count)
 {
 	sema_init(semaphore, count);
+}
+
+u64 rdma_rs_current_start_time(void)
+{
+	return current->group_leader->start_time;
+}
+
+void rdma_rs_current_comm(char *name, size_t size)
+{
+	strscpy(name, current->group_leader->comm, min_t(size_t, size, TASK_COMM_LEN));
+}
+
+#ifdef CONFIG_CGROUPS
+u64 rdma_rs_current_cgroup_id(void)
+{
+	guard(rcu)();
+	return cgroup_id(task_dfl_cgroup(current));
+}
+
+void rdma_rs_current_cgroup_path(char *path, size_t size)
+{
+	guard(rcu)();
+	cgroup_path(task_dfl_cgroup(current), path, size);
+}
+#else
+u64 rdma_rs_current_cgroup_id(void)
+{
+	return 0;
+}
+
+void rdma_rs_current_cgroup_path(char *path, size_t size)
+{
+}
+#endif
+
+/* The text of an open file, from kvmalloc(). */
+struct rdma_rs_snapshot {
+	u8 *text;
+	size_t len;
+};
+
+struct rdma_rs_snapshot_source {
+	int (*fill)(const struct rdma_rs_snapshot_source *source, struct rdma_rs_snapshot *out);
+};
+
+static int snapshot_open(struct inode *inode, struct file *file)
+{
+	const struct rdma_rs_snapshot_source *source = inode->i_private;
+	struct rdma_rs_snapshot *snapshot __free(kfree) = kzalloc(sizeof(*snapshot), GFP_KERNEL);
+	int error = snapshot ? source->fill(source, snapshot) : -ENOMEM;
+
+	if (!error)
+		file->private_data = no_free_ptr(snapshot);
+	return error;
+}
+
+static ssize_t snapshot_read(struct file *file, char __user *to, size_t count, loff_t *position)
+{
+	struct rdma_rs_snapshot *snapshot = file->private_data;
+
+	return simple_read_from_buffer(to, count, position, snapshot->text, snapshot->len);
+}
+
+static int snapshot_release(struct inode *inode, struct file *file)
+{
+	struct rdma_rs_snapshot *snapshot = file->private_data;
+
+	kvfree(snapshot->text);
+	kfree(snapshot);
+	return 0;
+}
+
+/* Under lockdown a file opens only if its mode has no write bit. */
+void rdma_rs_snapshot_create(const char *name, void *dir,
+			     const struct rdma_rs_snapshot_source *source)
+{
+	static const struct file_operations operations = {
+		.owner = THIS_MODULE,
+		.open = snapshot_open,
+		.read = snapshot_read,
+		.llseek = default_llseek,
+		.release = snapshot_release,
+	};
+
+	debugfs_create_file(name, 0444, dir, (void *)source, &operations);
+}
+
+void *rdma_rs_debugfs_create_dir(const char *name)
+{
+	return debugfs_create_dir(name, NULL);
+}
+
+void rdma_rs_debugfs_remove(void *dir)
+{
+	debugfs_remove(dir);
 }
 
 const size_t RDMA_RS_MAX_CONTIGUOUS = PAGE_SIZE << MAX_PAGE_ORDER;
@@ -328,6 +425,21 @@ struct rdma_user_mmap_entry *rdma_rs_mmap_entry_get(struct ib_ucontext *context,
 						    struct vm_area_struct *vma)
 {
 	return rdma_user_mmap_entry_get(context, vma);
+}
+
+void *rdma_rs_nest_start_driver(struct sk_buff *message)
+{
+	return nla_nest_start_noflag(message, RDMA_NLDEV_ATTR_DRIVER);
+}
+
+void rdma_rs_nest_end(struct sk_buff *message, void *nest)
+{
+	nla_nest_end(message, nest);
+}
+
+const char *rdma_rs_pd_kern_name(const struct ib_pd *pd)
+{
+	return pd->res.kern_name;
 }
 
 /* For src/rdma/stats. */

@@ -9,3 +9,8 @@ void ionic_rs_trace_qp_counter(struct ib_qp *qp, u32 set, const char *name, u64 
 {
 	trace_rdma_qp_counter(qp, set, name, value, exact);
 }
+
+void ionic_rs_trace_qp_failure(const struct ionic_rs_qp_failure *failure)
+{
+	trace_rdma_qp_failure(failure);
+}

@@ -9,6 +9,8 @@
 #include <linux/tracepoint.h>
 #include <rdma/ib_verbs.h>
 
+#include "trace.h"
+
 /*
  * What a QP counted while it was in a set. There is one event for each counter, so that filters
  * and histograms can use the name and the value. The task is the QP's owner, not the current one.
@@ -34,9 +36,14 @@ TRACE_EVENT(rdma_qp_counter,
 		__entry->value = value;
 		__entry->qpn = qp->qp_num;
 		__entry->cntn = set;
-		__entry->owner_pid = task ? task_pid_nr(task) : 0;
+		__entry->owner_pid = task ? task_tgid_nr(task) : 0;
 		__entry->exact = exact;
+		/* A thread that has ended no longer knows its process, and gives its own name. */
+		rcu_read_lock();
+		if (task && pid_alive(task))
+			task = task->group_leader;
 		strscpy_pad(__entry->owner, task ? task->comm : qp->res.kern_name ?: "");
+		rcu_read_unlock();
 		/* A rename frees the string that dev_name() returns, but not this copy. */
 		strscpy_pad(__entry->dev, qp->device->name);
 		__assign_str(name);
@@ -45,6 +52,41 @@ TRACE_EVENT(rdma_qp_counter,
 	TP_printk("dev=%s qpn=%u cntn=%u name=%s value=%llu exact=%d owner_pid=%d owner=%s",
 		  __entry->dev, __entry->qpn, __entry->cntn, __get_str(name), __entry->value,
 		  __entry->exact, __entry->owner_pid, __entry->owner)
+);
+
+/* A QP has failed without its owner's doing. The driver may find that out a while later. */
+TRACE_EVENT(rdma_qp_failure,
+	TP_PROTO(const struct ionic_rs_qp_failure *failure),
+	TP_ARGS(failure),
+
+	TP_STRUCT__entry(
+		__field(u32, qpn)
+		__field(u32, peer_qpn)
+		__field(pid_t, owner_pid)
+		__string(card, failure->card)
+		__string(process, failure->process)
+		__string(cgroup, failure->cgroup)
+		__string(peer, failure->peer)
+		__string(cause, failure->cause)
+		__string(counts, failure->counts)
+	),
+
+	TP_fast_assign(
+		__entry->qpn = failure->qpn;
+		__entry->peer_qpn = failure->peer_qpn;
+		__entry->owner_pid = failure->pid;
+		__assign_str(card);
+		__assign_str(process);
+		__assign_str(cgroup);
+		__assign_str(peer);
+		__assign_str(cause);
+		__assign_str(counts);
+	),
+
+	TP_printk("card=%s cause=%s qpn=%u owner_pid=%d process=%s cgroup=%s peer=%s peer_qpn=%u%s",
+		  __get_str(card), __get_str(cause), __entry->qpn, __entry->owner_pid,
+		  __get_str(process), __get_str(cgroup), __get_str(peer), __entry->peer_qpn,
+		  __get_str(counts))
 );
 
 #endif

@@ -11,7 +11,14 @@ use kernel::{
 use crate::{
     compat,
     hw::Card,
-    os::Coredump,
+    jobs::{
+        self,
+        Jobs, //
+    },
+    os::{
+        Coredump,
+        SnapshotDir, //
+    },
     params,
     rdma::{
         Config,
@@ -32,6 +39,7 @@ const DUMP_SIZE: usize = 32 << 10;
 
 /// A card that is registered with the RDMA core. Dropping it unregisters the device, and may sleep.
 pub(crate) struct IbDevice {
+    _files: SnapshotDir,
     /// The device as the core knows it.
     pub(crate) registration: Registration<verbs::Device>,
     /// The card, which may have stopped.
@@ -49,6 +57,8 @@ impl IbDevice {
             true => View::Raw,
             false => View::Total,
         };
+        let stats = stats::probe(card, view)?;
+        let jobs = Jobs::create(card.clone(), stats.clone())?;
         let config = Config {
             module: compat::this_module(),
             parent: Some(parent.pci()),
@@ -59,11 +69,14 @@ impl IbDevice {
             num_comp_vectors: card.num_comp_vectors(),
             fw_version: parent.fw_version().try_into()?,
             board_id: CString::try_from_fmt(fmt!("{:04x}:{:04x}", board_vendor, board))?,
-            counters: stats::probe(card, view)?,
+            counters: stats,
         };
-        let registration = Registration::new(config, verbs::Device::new(card.clone()))?;
+        let registration =
+            Registration::new(config, verbs::Device::new(card.clone(), jobs.clone()))?;
         card.log().set_device(registration.log());
+        jobs.start();
         Ok(Self {
+            _files: jobs::create_files(&jobs)?,
             registration,
             card: card.clone(),
         })

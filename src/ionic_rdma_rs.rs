@@ -11,6 +11,7 @@ mod compat;
 mod device;
 mod fw;
 mod hw;
+mod jobs;
 mod os;
 mod params;
 mod rdma;

@@ -34,3 +34,8 @@ pub(crate) fn admin_timeout() -> Delta {
 pub(crate) fn recover() -> bool {
     value(bindings::IONIC_RS_RECOVER) != 0
 }
+
+/// Returns whether totals by job and by peer are kept. That can change at any time.
+pub(crate) fn job_totals() -> bool {
+    value(bindings::IONIC_RS_JOB_TOTALS) != 0
+}

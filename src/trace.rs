@@ -17,3 +17,42 @@ pub(crate) fn rdma_qp_counter(qp: &IbQp, set: u32, name: &CStr, value: u64, exac
         bindings::ionic_rs_trace_qp_counter(qp.as_raw(), set, name.as_char_ptr(), value, exact)
     }
 }
+
+/// The fields of the tracepoint `rdma_qp_failure`.
+pub(crate) struct QpFailure<'a> {
+    /// The card's PCI function.
+    pub(crate) card: &'a CStr,
+    /// The QP.
+    pub(crate) qp_num: u32,
+    /// Its process, or 0 for the kernel.
+    pub(crate) pid: i32,
+    /// The name of its process or module.
+    pub(crate) process: &'a CStr,
+    /// The path of its cgroup.
+    pub(crate) cgroup: &'a CStr,
+    /// The peer's address.
+    pub(crate) peer: &'a CStr,
+    /// The peer's QP.
+    pub(crate) peer_qpn: u32,
+    /// Why it failed, as far as that is known.
+    pub(crate) cause: &'a CStr,
+    /// Its counts of errors, each after a space.
+    pub(crate) counts: &'a CStr,
+}
+
+/// Fires the tracepoint `rdma_qp_failure`.
+pub(crate) fn rdma_qp_failure(failure: &QpFailure<'_>) {
+    let raw = bindings::ionic_rs_qp_failure {
+        card: failure.card.as_char_ptr(),
+        process: failure.process.as_char_ptr(),
+        cgroup: failure.cgroup.as_char_ptr(),
+        peer: failure.peer.as_char_ptr(),
+        cause: failure.cause.as_char_ptr(),
+        counts: failure.counts.as_char_ptr(),
+        qpn: failure.qp_num,
+        peer_qpn: failure.peer_qpn,
+        pid: failure.pid,
+    };
+    // SAFETY: Each pointer is that of a borrowed string, which the event copies.
+    unsafe { bindings::ionic_rs_trace_qp_failure(&raw) }
+}

@@ -241,7 +241,13 @@ impl Commands {
         Some(state.records[BACKGROUND].get(index)?.as_ref()?.moved)
     }
 
-    fn post(&self, state: &mut AdminState, queue: usize, tag: usize, command: &Encoded) -> Result<Tag> {
+    fn post(
+        &self,
+        state: &mut AdminState,
+        queue: usize,
+        tag: usize,
+        command: &Encoded,
+    ) -> Result<Tag> {
         if !self.lif.is_running() {
             return Err(ENODEV);
         }

@@ -90,6 +90,7 @@ pub(crate) use parent::{
 };
 pub(crate) use qp::{
     Qp,
+    QpQuery,
     QpSetup, //
 };
 pub(crate) use ring::{

@@ -28,6 +28,8 @@ use crate::{
 pub(crate) struct Mr {
     object: CardObject<DestroyMr>,
     key: u32,
+    /// How many pages the card was given, and log2 of their size.
+    pub(crate) pages: (u32, u8),
     _memory: Option<BackingMemory>,
     _index: Id,
     _pages: GaugeGuard,
@@ -109,6 +111,7 @@ impl Mr {
         Ok(Self {
             object: CardObject::new(card, DestroyMr { mr_id: key.into() }),
             key,
+            pages: (pages, command.page_size_log2),
             _memory: memory,
             _index: index,
             _pages: counts.track_many(|counts| &counts.mr_pages, pages.into()),

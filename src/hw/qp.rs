@@ -38,6 +38,7 @@ use crate::{
         qp::{
             QueryQpRq,
             QueryQpSq,
+            State,
             Type,
             GSI_ID, //
         },
@@ -155,11 +156,38 @@ impl Qp {
         self.object.card.exchange(wr, build, |_| Ok(()))
     }
 
+    /// Returns the card that has the QP.
+    pub(crate) fn card(&self) -> &Card {
+        &self.object.card
+    }
+
+    /// Returns a handle for asking about the QP, which must not be used once that is destroyed.
+    pub(crate) fn query(&self) -> QpQuery {
+        QpQuery {
+            id: self.id,
+            ah_id: self.ah_id.as_ref().map_or(0, Id::get),
+        }
+    }
+
+    /// Sends DESTROY_QP ahead of the drop. It may sleep. After `EINVAL` the QP is whole.
+    pub(crate) fn try_destroy(&self) -> Result {
+        self.object.try_destroy()
+    }
+}
+
+/// What QUERY_QP needs to know of a QP.
+#[derive(Clone, Copy)]
+pub(crate) struct QpQuery {
+    id: u32,
+    ah_id: u32,
+}
+
+impl QpQuery {
     /// Sends QUERY_QP. It may sleep, and fails as [`Card::exchange`] does.
     ///
     /// With `with_header`, the card is also asked for the header template, as the C driver does.
     /// Neither driver reads it.
-    pub(crate) fn query(&self, with_header: bool) -> Result<(QueryQpSq, QueryQpRq)> {
+    pub(crate) fn run(self, card: &Card, with_header: bool) -> Result<(QueryQpSq, QueryQpRq)> {
         const RECEIVE: usize = QueryQp::BUFFER_SIZE;
         const HEADER: usize = 2 * QueryQp::BUFFER_SIZE;
         let build = |scratch: &mut Buffer| {
@@ -167,7 +195,7 @@ impl Qp {
             let at = |offset| scratch.dma_addr() + offset as u64;
             Ok(Encoded::new(&QueryQp {
                 id_ver: self.id.into(),
-                ah_id: self.ah_id.as_ref().map_or(0, Id::get).into(),
+                ah_id: self.ah_id.into(),
                 sq_dma_addr: at(0).into(),
                 rq_dma_addr: at(RECEIVE).into(),
                 hdr_dma_addr: if with_header { at(HEADER) } else { 0 }.into(),
@@ -181,11 +209,15 @@ impl Qp {
             Ok((send, receive))
         };
         let wr = AdminWr::new(Opcode::QueryQp, Wait::Killable);
-        self.object.card.exchange(wr, build, read)
+        card.exchange(wr, build, read)
     }
 
-    /// Sends DESTROY_QP ahead of the drop. It may sleep. After `EINVAL` the QP is whole.
-    pub(crate) fn try_destroy(&self) -> Result {
-        self.object.try_destroy()
+    /// Returns whether the card has the QP in ERR or SQE. It may sleep, and fails as a query does.
+    pub(crate) fn has_failed(self, card: &Card) -> Result<bool> {
+        let (_, rq) = self.run(card, false)?;
+        Ok(matches!(
+            State::from_raw(rq.state_pmtu >> 4),
+            Some(State::Err | State::Sqe)
+        ))
     }
 }

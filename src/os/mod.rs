@@ -11,8 +11,10 @@ mod ids;
 pub(crate) mod irq;
 mod lock;
 pub(crate) mod net;
+pub(crate) mod process;
 mod ratelimit;
 mod semaphore;
+mod snapshot;
 mod work;
 
 pub(crate) use completion::TimedCompletion;
@@ -32,6 +34,10 @@ pub(crate) use lock::{
 };
 pub(crate) use ratelimit::RateLimit;
 pub(crate) use semaphore::Semaphore;
+pub(crate) use snapshot::{
+    SnapshotDir,
+    Text, //
+};
 pub(crate) use work::{
     Work,
     WorkHandler,
@@ -68,6 +74,12 @@ pub(crate) fn current_process() -> i32 {
 pub(crate) fn is_killed() -> bool {
     // SAFETY: The call reads fields of the current task.
     unsafe { bindings::rdma_rs_fatal_signal_pending() }
+}
+
+/// Returns the time of day, in seconds since 1970.
+pub(crate) fn real_seconds() -> i64 {
+    // SAFETY: The call has no preconditions.
+    unsafe { bindings::ktime_get_real_seconds() }
 }
 
 /// Lets other tasks run during a long loop. May sleep.

@@ -8,7 +8,10 @@
 use core::mem::MaybeUninit;
 
 use kernel::{
-    error::from_result,
+    error::{
+        from_result,
+        VTABLE_DEFAULT_ERROR, //
+    },
     prelude::*, //
 };
 
@@ -18,6 +21,10 @@ use super::{
     object::{
         errno,
         Object, //
+    },
+    restrack::{
+        self,
+        DriverAttrs, //
     },
     ucontext::{
         self,
@@ -67,6 +74,11 @@ pub(crate) trait Operations: ucontext::Operations {
     fn destroy_cq(_cq: &Self::Cq) -> Result {
         Ok(())
     }
+
+    /// Adds the driver's fields to the CQ's entry in `rdma resource show`.
+    fn fill_res_cq_entry(_cq: &Self::Cq, _attrs: &mut DriverAttrs) -> Result {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 }
 
 pub(super) type Cq<T> = Object<bindings::ib_cq, <T as Operations>::Cq, CqEvents>;
@@ -78,6 +90,9 @@ pub(super) const fn add_operations<T: Operations>(ops: &mut bindings::ib_device_
     ops.req_notify_cq = Some(req_notify_cq_callback::<T>);
     ops.pre_destroy_cq = Some(pre_destroy_cq_callback::<T>);
     ops.destroy_cq = Some(destroy_cq_callback::<T>);
+    if T::HAS_FILL_RES_CQ_ENTRY {
+        ops.fill_res_cq_entry = Some(fill_res_cq_entry_callback::<T>);
+    }
 }
 
 /// # Safety
@@ -206,4 +221,19 @@ unsafe extern "C" fn destroy_cq_callback<T: Operations>(
         }
         Ok(())
     })
+}
+
+/// # Safety
+///
+/// Only the core calls this, as `fill_res_cq_entry`.
+unsafe extern "C" fn fill_res_cq_entry_callback<T: Operations>(
+    message: *mut bindings::sk_buff,
+    raw: *mut bindings::ib_cq,
+) -> c_int {
+    // SAFETY: By the core's contract the CQ is ours, and the message is lent to this call.
+    unsafe {
+        restrack::fill(message, |attrs| {
+            T::fill_res_cq_entry(Cq::<T>::from_raw(raw), attrs)
+        })
+    }
 }

@@ -69,6 +69,7 @@ pub(crate) mod port;
 pub(crate) mod qp;
 pub(crate) mod qp_attr;
 mod registration;
+pub(crate) mod restrack;
 mod revocable;
 pub(crate) mod stats;
 mod sysfs;

@@ -26,6 +26,10 @@ use super::{
         Object, //
     },
     pd,
+    restrack::{
+        self,
+        DriverAttrs, //
+    },
     ucontext,
     umem::Umem, //
 };
@@ -115,6 +119,11 @@ pub(crate) trait Operations: pd::Operations {
     fn dereg_mr(_mr: &Self::Mr, _pd: &Self::Pd, _may_refuse: bool) -> Result {
         Ok(())
     }
+
+    /// Adds the driver's fields to the region's entry in `rdma resource show`.
+    fn fill_res_mr_entry(_mr: &Self::Mr, _attrs: &mut DriverAttrs) -> Result {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 }
 
 /// Unlike other objects, a region is allocated here and not by the core.
@@ -130,6 +139,9 @@ pub(super) const fn add_operations<T: Operations>(ops: &mut bindings::ib_device_
     if T::HAS_ALLOC_MR {
         ops.alloc_mr = Some(alloc_mr_callback::<T>);
         ops.map_mr_sg = Some(map_mr_sg_callback::<T>);
+    }
+    if T::HAS_FILL_RES_MR_ENTRY {
+        ops.fill_res_mr_entry = Some(fill_res_mr_entry_callback::<T>);
     }
 }
 
@@ -321,4 +333,19 @@ unsafe extern "C" fn dereg_mr_callback<T: Operations>(
         }
         Ok(())
     })
+}
+
+/// # Safety
+///
+/// Only the core calls this, as `fill_res_mr_entry`.
+unsafe extern "C" fn fill_res_mr_entry_callback<T: Operations>(
+    message: *mut bindings::sk_buff,
+    raw: *mut bindings::ib_mr,
+) -> c_int {
+    // SAFETY: By the core's contract the region is ours, and the message is lent to this call.
+    unsafe {
+        restrack::fill(message, |attrs| {
+            T::fill_res_mr_entry(Mr::<T>::from_raw(raw), attrs)
+        })
+    }
 }

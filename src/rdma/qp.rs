@@ -33,6 +33,10 @@ use super::{
         QpStatus,
         QpType, //
     },
+    restrack::{
+        self,
+        DriverAttrs, //
+    },
     stats::binding::{
         Binding,
         Member, //
@@ -56,6 +60,9 @@ use crate::{
 pub(crate) struct QpInitAttr<'a, T: Operations> {
     /// The QP's protection domain.
     pub(crate) pd: &'a T::Pd,
+    /// The module that has made the PD, unless the QP is a process's. `rdma_cm` makes the QPs of
+    /// its clients, so only the PD has the client's name.
+    pub(crate) kern_name: Option<&'a CStr>,
     /// The CQ of the send queue.
     pub(crate) send_cq: &'a T::Cq,
     /// The CQ of the receive queue.
@@ -105,6 +112,11 @@ pub(crate) trait Operations: ah::Operations + cq::Operations + mr::Operations {
 
     /// Posts receive requests. After an error, the last one taken is the `bad_wr`. Must not sleep.
     fn post_recv(qp: &Self::Qp, wrs: &mut RecvWrList<'_>) -> Result;
+
+    /// Adds the driver's fields to the QP's entry in `rdma resource show`.
+    fn fill_res_qp_entry(_qp: &Self::Qp, _attrs: &mut DriverAttrs) -> Result {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 }
 
 /// What this module keeps about a QP.
@@ -141,6 +153,9 @@ pub(super) const fn add_operations<T: Operations>(ops: &mut bindings::ib_device_
     if T::HAS_QUERY_QP {
         ops.query_qp = Some(query_qp_callback::<T>);
     }
+    if T::HAS_FILL_RES_QP_ENTRY {
+        ops.fill_res_qp_entry = Some(fill_res_qp_entry_callback::<T>);
+    }
 }
 
 /// # Safety
@@ -169,6 +184,12 @@ unsafe extern "C" fn create_qp_callback<T: Operations>(
             sq_sig_all: attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
             binding: Binding::new()?,
         };
+        // SAFETY: The PD is not null. Its name is null or a string of the module that has made it,
+        // which outlives the PD.
+        let kern_name = unsafe {
+            let name = bindings::rdma_rs_pd_kern_name(pd);
+            (!name.is_null()).then(|| CStr::from_char_ptr(name))
+        };
         // SAFETY: By the core's contract the PD and both CQs, which are not null, are ours.
         let ((_, pd), send_cq, recv_cq, udata) = unsafe {
             (
@@ -180,6 +201,7 @@ unsafe extern "C" fn create_qp_callback<T: Operations>(
         };
         let data = device.create_qp(QpInitAttr {
             pd,
+            kern_name,
             send_cq: &**send_cq,
             recv_cq: &**recv_cq,
             qp_type,
@@ -323,4 +345,19 @@ unsafe extern "C" fn post_recv_callback<T: Operations>(
     let result = T::post_recv(qp, &mut wrs);
     // SAFETY: `ib_post_recv` lends a place for the pointer even if its caller has none.
     errno(|| result.inspect_err(|_| unsafe { bad_wr.write(wrs.last_taken()) }))
+}
+
+/// # Safety
+///
+/// Only the core calls this, as `fill_res_qp_entry`.
+unsafe extern "C" fn fill_res_qp_entry_callback<T: Operations>(
+    message: *mut bindings::sk_buff,
+    raw: *mut bindings::ib_qp,
+) -> c_int {
+    // SAFETY: By the core's contract the QP is ours, and the message is lent to this call.
+    unsafe {
+        restrack::fill(message, |attrs| {
+            T::fill_res_qp_entry(Qp::<T>::from_raw(raw), attrs)
+        })
+    }
 }

@@ -25,6 +25,16 @@ core_enum! {
 }
 
 impl QpType {
+    /// Returns the name that the `rdma` tool gives the transport.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Gsi => "GSI",
+            Self::Rc => "RC",
+            Self::Uc => "UC",
+            Self::Ud => "UD",
+        }
+    }
+
     /// Returns whether each work request names its own peer.
     #[inline]
     pub(crate) fn is_datagram(self) -> bool {
@@ -153,6 +163,37 @@ impl QpChange {
 
     pub(super) fn is_reset(&self) -> bool {
         self.has(bindings::IB_QP_STATE) && self.states.1 == Some(QpState::Reset)
+    }
+
+    /// Returns the new `dest_qp_num`, if the mask has it.
+    pub(crate) fn dest_qp_num(&self) -> Option<u32> {
+        self.has(bindings::IB_QP_DEST_QPN)
+            .then_some(self.attr.dest_qp_num)
+    }
+
+    /// Returns the new `timeout`, if the mask has it.
+    pub(crate) fn timeout(&self) -> Option<u8> {
+        self.has(bindings::IB_QP_TIMEOUT)
+            .then_some(self.attr.timeout)
+    }
+
+    /// Returns the new `retry_cnt`, if the mask has it.
+    pub(crate) fn retry_cnt(&self) -> Option<u8> {
+        self.has(bindings::IB_QP_RETRY_CNT)
+            .then_some(self.attr.retry_cnt)
+    }
+
+    /// Returns the new `rnr_retry`, if the mask has it.
+    pub(crate) fn rnr_retry(&self) -> Option<u8> {
+        self.has(bindings::IB_QP_RNR_RETRY)
+            .then_some(self.attr.rnr_retry)
+    }
+
+    /// Returns the state that the caller takes the QP to be in, if the mask has it.
+    pub(crate) fn cur_qp_state(&self) -> Option<QpState> {
+        self.states
+            .0
+            .filter(|_| self.has(bindings::IB_QP_CUR_STATE))
     }
 
     /// Returns the new Q_Key, if the mask has it.

@@ -25,8 +25,8 @@ use super::{
         View, //
     },
     layout::{
-        PortLayout,
         Listing,
+        PortLayout,
         Row,
         SetLayout, //
     },
@@ -63,7 +63,7 @@ use crate::{
 };
 
 /// Finds out what `card` counts. A firmware that will not say only has fewer counters.
-pub(crate) fn probe(card: &Arc<Card>, view: View) -> Result<Arc<dyn Counters>> {
+pub(crate) fn probe(card: &Arc<Card>, view: View) -> Result<Arc<Stats>> {
     let offers =
         |table, values| card.identity().stats_type.get() & table != 0 && card.supports(values);
     let (mut port, mut qp) = (Columns::default(), Columns::default());
@@ -90,18 +90,19 @@ pub(crate) fn probe(card: &Arc<Card>, view: View) -> Result<Arc<dyn Counters>> {
     Ok(stats)
 }
 
+/// All the counters of one card.
 #[pin_data]
-struct Stats {
+pub(crate) struct Stats {
     #[pin]
-    reader: Work<Reader>,
+    pub(super) reader: Work<Reader>,
     #[pin]
-    pushed: Pushed,
+    pub(super) pushed: Pushed,
     /// In the order of [`catalog::OPTIONAL`].
     #[pin]
     optional: Mutex<[Optional; catalog::OPTIONAL.len()]>,
     layout: PortLayout,
-    sets: SetLayout,
-    port: Columns,
+    pub(super) sets: SetLayout,
+    pub(super) port: Columns,
 }
 
 impl Stats {
@@ -128,7 +129,16 @@ impl Stats {
             .map_or(0, |it| it.follow(total, sampled))
     }
 
-    fn age_ms(&self, refresh: &Refresh) -> u64 {
+    /// Reads the QP before and after `reset`, which may or may not clear its counters.
+    pub(super) fn reset_member(&self, qp: u32, reset: &dyn Fn() -> Result) -> Result {
+        self.reader.read_qp(qp).engine.set_resetting(qp, true);
+        let outcome = reset();
+        self.reader.lock().engine.set_resetting(qp, false);
+        drop(self.reader.read_qp(qp));
+        outcome
+    }
+
+    pub(super) fn age_ms(&self, refresh: &Refresh) -> u64 {
         self.reader
             .now()
             .saturating_sub(refresh.sampled)
@@ -244,30 +254,24 @@ impl CounterSets for Stats {
     }
 
     fn bind_qp(&self, set: u32, qp: &IbQp) -> Result {
-        self.reader.lock().engine.sets.join(set, qp.qp_num())?;
+        self.reader.lock().engine.join(set, qp.qp_num())?;
         self.reader.follow_wraps(&self.reader.read_qp(qp.qp_num()));
         Ok(())
     }
 
     fn unbind_qp(&self, set: u32, qp: &IbQp) {
-        let Some(member) = self.reader.read_qp(qp.qp_num()).engine.leave(qp.qp_num()) else {
+        let Some(left) = self.reader.read_qp(qp.qp_num()).engine.leave(qp.qp_num()) else {
             return;
         };
-        for (index, name) in self.sets.columns.names().iter().enumerate() {
-            if let count @ 1.. = member.record.value(index, View::Total) {
-                trace::rdma_qp_counter(qp, set, name.as_c_str(), count, member.is_exact);
+        for (name, &count) in self.sets.columns.names().iter().zip(left.counts.iter()) {
+            if count != 0 {
+                trace::rdma_qp_counter(qp, set, name.as_c_str(), count, left.is_exact);
             }
         }
     }
 
-    /// Reads the QP before and after, since firmware may or may not clear its counters in a reset.
     fn around_reset(&self, qp: &IbQp, reset: &dyn Fn() -> Result) -> Result {
-        let qp = qp.qp_num();
-        self.reader.read_qp(qp).engine.set_resetting(qp, true);
-        let outcome = reset();
-        self.reader.lock().engine.set_resetting(qp, false);
-        drop(self.reader.read_qp(qp));
-        outcome
+        self.reset_member(qp.qp_num(), reset)
     }
 
     fn member(&self, set: u32, index: usize) -> Option<u32> {

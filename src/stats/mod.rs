@@ -22,8 +22,13 @@ mod name;
 mod netlink;
 mod optional;
 mod pushed;
+mod qps;
 mod reader;
 mod software;
 
-pub(crate) use counters::probe;
+pub(crate) use counters::{
+    probe,
+    Stats, //
+};
 pub(crate) use engine::View;
+pub(crate) use name::Name;

@@ -31,12 +31,14 @@ use crate::{
         PageTable,
         QueueMemory, //
     },
+    os,
     rdma::{
         cq::{
             self,
             CqInitAttr,
             Notify, //
         },
+        restrack::DriverAttrs,
         wc::WcArray, //
     },
 };
@@ -46,6 +48,9 @@ pub(crate) struct Cq {
     rings: [Option<hw::Cq>; MAX_UDMAS],
     /// For a CQ of the kernel. A process polls its own.
     kernel: Option<Arc<KernelCq>>,
+    /// The process that has made it, which the core knows only by a thread. The kernel has none.
+    pid: Option<i32>,
+    comp_vector: u32,
     _count: GaugeGuard,
 }
 
@@ -124,6 +129,8 @@ impl cq::Operations for Device {
         Ok(Ok(Cq {
             rings,
             kernel,
+            pid: attr.udata.as_ref().map(|_| os::current_process()),
+            comp_vector: attr.comp_vector,
             _count: card.counts().track(|counts| &counts.cqs),
         }))
     }
@@ -135,6 +142,18 @@ impl cq::Operations for Device {
 
     fn req_notify_cq(cq: &Cq, notify: Notify) -> Result<bool> {
         cq.kernel().map(|cq| cq.req_notify_cq(notify))
+    }
+
+    fn fill_res_cq_entry(cq: &Cq, attrs: &mut DriverAttrs) -> Result {
+        if let Some(pid) = cq.pid {
+            attrs.put_u64(c"pid", pid.unsigned_abs().into())?;
+        }
+        attrs.put_u64(c"comp_vector", cq.comp_vector.into())?;
+        let mut ids = [c"cqid_0", c"cqid_1"]
+            .into_iter()
+            .enumerate()
+            .filter_map(|(udma, name)| Some((name, cq.id_on(udma)?)));
+        ids.try_for_each(|(name, id)| attrs.put_u64(name, id.into()))
     }
 
     /// Destroys both rings. If the card keeps one of them, new QPs go to that ring's UDMA.

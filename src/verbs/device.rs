@@ -13,6 +13,7 @@ use super::abi;
 use crate::{
     fw::wqe,
     hw::Card,
+    jobs::Jobs,
     os::IdPool,
     rdma::{
         device::{
@@ -42,14 +43,16 @@ pub(super) const MAX_CQE: u32 = u16::MAX as u32 - SPARE_CQE;
 /// The driver's data for one `struct ib_device`.
 pub(crate) struct Device {
     pub(super) card: Arc<Card>,
+    pub(super) jobs: Arc<Jobs>,
     pub(super) pd_ids: Arc<IdPool>,
 }
 
 impl Device {
     /// Makes the data of a device on `card`. It may sleep, and fails only for lack of memory.
-    pub(crate) fn new(card: Arc<Card>) -> Result<Self> {
+    pub(crate) fn new(card: Arc<Card>, jobs: Arc<Jobs>) -> Result<Self> {
         Ok(Self {
             card,
+            jobs,
             pd_ids: IdPool::new(0..MAX_PD)?,
         })
     }

@@ -28,12 +28,14 @@ use crate::{
         PageList,
         PageTable, //
     },
+    os,
     rdma::{
         mr::{
             self,
             Access,
             UserMr, //
         },
+        restrack::DriverAttrs,
         wr::RegWr, //
     },
 };
@@ -66,6 +68,8 @@ pub(crate) struct Mr {
     /// Unless the region is that of all DMA addresses, which the card always has.
     hardware: Option<(hw::Mr, GaugeGuard)>,
     fast: Option<FastPages>,
+    /// The process that has made it, which the core knows only by a thread. The kernel has none.
+    pid: Option<i32>,
 }
 
 impl Mr {
@@ -99,7 +103,15 @@ impl Device {
             self.card.counts().track(|counts| &counts.mrs),
         );
         let hardware = Some((hardware, count));
-        (Mr { hardware, fast }, key)
+        let pid = fast.is_none().then(os::current_process);
+        (
+            Mr {
+                hardware,
+                fast,
+                pid,
+            },
+            key,
+        )
     }
 }
 
@@ -108,8 +120,15 @@ impl mr::Operations for Device {
     type Mr = Mr;
 
     fn get_dma_mr(&self, _pd: &Pd) -> Result<(Mr, u32)> {
-        let (hardware, fast) = (None, None);
-        Ok((Mr { hardware, fast }, DMA_LKEY))
+        let (hardware, fast, pid) = (None, None, None);
+        Ok((
+            Mr {
+                hardware,
+                fast,
+                pid,
+            },
+            DMA_LKEY,
+        ))
     }
 
     fn reg_user_mr(&self, pd: &Pd, mr: UserMr) -> Result<(Mr, u32)> {
@@ -157,6 +176,16 @@ impl mr::Operations for Device {
         }
         fast.count.store(count + 1, Relaxed);
         Ok(())
+    }
+
+    fn fill_res_mr_entry(mr: &Mr, attrs: &mut DriverAttrs) -> Result {
+        let Some((pid, (hardware, _))) = mr.pid.zip(mr.hardware.as_ref()) else {
+            return Ok(());
+        };
+        let (pages, page_size_log2) = hardware.pages;
+        attrs.put_u64(c"pid", pid.unsigned_abs().into())?;
+        attrs.put_u64(c"pages", pages.into())?;
+        attrs.put_u64(c"page_size", 1 << page_size_log2)
     }
 
     /// Destroys the region now if the card's refusal can be passed on.

@@ -3,12 +3,8 @@
 //! A queue pair.
 
 use kernel::{
-    new_mutex,
     prelude::*,
-    sync::{
-        Arc,
-        Mutex, //
-    },
+    sync::Arc, //
 };
 
 use super::{
@@ -34,8 +30,11 @@ use crate::{
         QpSetup,
         QueueId, //
     },
+    jobs::{
+        ErrorReporter,
+        QpAccount, //
+    },
     rdma::{
-        ah::AhAttr,
         event::{
             QpEvent,
             QpEvents, //
@@ -52,6 +51,7 @@ use crate::{
             QpStatus,
             QpType, //
         },
+        restrack::DriverAttrs,
         wr::{
             RecvWrList,
             SendWrList, //
@@ -65,12 +65,13 @@ const PRIVILEGED_QKEY: u32 = 1 << 31;
 /// Passes a QP's events on to its owner.
 struct QpHandler {
     events: QpEvents,
+    errors: ErrorReporter,
     kernel: Option<Arc<KernelQp>>,
 }
 
 impl EventHandler for QpHandler {
     fn event(&self, event: EqeEvent) {
-        self.events.report(match event {
+        let event = match event {
             EqeEvent::SqDrain => QpEvent::SqDrained,
             EqeEvent::QpCommEst => QpEvent::CommEst,
             EqeEvent::QpLastWqe => QpEvent::QpLastWqeReached,
@@ -78,7 +79,10 @@ impl EventHandler for QpHandler {
             EqeEvent::QpErrRequest => QpEvent::QpReqErr,
             EqeEvent::QpErrAccess => QpEvent::QpAccessErr,
             EqeEvent::CqNotify | EqeEvent::CqErr => return,
-        });
+        };
+        // First, as the owner may destroy the QP as soon as it knows.
+        self.errors.report(event);
+        self.events.report(event);
     }
 
     fn stopped(&self) {
@@ -88,26 +92,17 @@ impl EventHandler for QpHandler {
     }
 }
 
-/// What the QP was last told to be. The card can move on to an error state by itself.
-struct Settings {
-    state: QpState,
-    ah_attr: Option<AhAttr>,
-}
-
 /// The driver's data for a `struct ib_qp`.
 ///
-/// The fields drop in this order: the card lets go of the QP, then its completions are cancelled,
-/// and only then can its number be reused.
-#[pin_data]
+/// The fields drop in this order: the QP is read for the last time, the card lets go of it, its
+/// completions are cancelled, and only then can its number be reused.
 pub(crate) struct Qp {
+    account: QpAccount,
     hardware: hw::Qp,
     /// For a QP of the kernel. A process posts for itself.
     kernel: Option<Arc<KernelQp>>,
     _sq_cmb: Option<MmapEntry>,
     id: QueueId,
-    /// Held across a change, so that the card gets changes in the order in which they are checked.
-    #[pin]
-    settings: Mutex<Settings>,
     flags: u16,
     cap: QpCap,
     _count: GaugeGuard,
@@ -166,7 +161,9 @@ impl qp::Operations for Device {
             }
         };
         let (flags, cap) = (attr.pd.qp_flags() | queues.qp_flags(), queues.cap());
+        let account = QpAccount::new(&self.jobs, id.get(), attr.qp_type, attr.kern_name)?;
         let handler = QpHandler {
+            errors: account.reporter(),
             events: attr.events.clone(),
             kernel: kernel.clone(),
         };
@@ -197,12 +194,13 @@ impl qp::Operations for Device {
                 ..Default::default()
             })?;
         }
-        Ok(try_pin_init!(Qp {
+        account.created(hardware.query());
+        Ok(Ok(Qp {
+            account,
             hardware,
             kernel,
             _sq_cmb: sq_cmb.map(|mapping| mapping.entry),
             id,
-            settings <- new_mutex!(Settings { state: QpState::Reset, ah_attr: None }),
             flags,
             cap,
             _count: card.counts().track(|counts| &counts.qps),
@@ -218,9 +216,9 @@ impl qp::Operations for Device {
     }
 
     fn modify_qp(&self, qp: &Qp, change: &QpChange) -> Result {
-        let (mut settings, qp_num, attr) = (qp.settings.lock(), qp.id.get(), &change.attr);
-        let to = change.transition(settings.state).map_err(|reason| {
-            let (state, mask) = (settings.state.name(), change.attr_mask);
+        let (mut life, qp_num, attr) = (qp.account.lock(), qp.id.get(), &change.attr);
+        let to = change.transition(life.connection.state).map_err(|reason| {
+            let (state, mask) = (life.connection.state.name(), change.attr_mask);
             self.invalid(fmt!(
                 "cannot modify QP {} in {} with attr_mask {:#x}: {}",
                 qp_num,
@@ -236,20 +234,13 @@ impl qp::Operations for Device {
             let udp_sport = ah_attr.udp_sport(qp_num, attr.dest_qp_num);
             ah::template(&ah_attr, ah::ECN_CAPABLE, udp_sport)
         });
-        match qp
-            .hardware
-            .modify(qp_attr::command(change, qp.flags), template.as_ref())
-        {
+        let command = qp_attr::command(change, qp.flags);
+        let modify = || match qp.hardware.modify(command, template.as_ref()) {
             // A stopped card has done as much, and a kernel user cannot drain its QP otherwise.
-            Err(ENODEV) if to == QpState::Err => {}
-            result => result?,
-        }
-
-        settings.state = to;
-        settings.ah_attr = attr
-            .ah_attr
-            .or(settings.ah_attr)
-            .filter(|_| to != QpState::Reset);
+            Err(ENODEV) if to == QpState::Err => Ok(()),
+            result => result,
+        };
+        qp.account.modify(&mut life, change, to, &modify)?;
         if let Some(kernel) = &qp.kernel {
             kernel.enter(to);
         }
@@ -257,12 +248,16 @@ impl qp::Operations for Device {
     }
 
     fn query_qp(qp: &Qp, with_ah_attr: bool) -> Result<QpStatus> {
-        let (sq, rq) = qp.hardware.query(with_ah_attr)?;
-        qp_attr::report(&sq, &rq, qp.settings.lock().ah_attr)
+        let (sq, rq) = qp.hardware.query().run(qp.hardware.card(), with_ah_attr)?;
+        qp_attr::report(&sq, &rq, qp.account.lock().connection.ah_attr)
     }
 
     fn destroy_qp(qp: &Qp) -> Result {
-        qp.hardware.try_destroy()
+        qp.account.destroy(|| qp.hardware.try_destroy())
+    }
+
+    fn fill_res_qp_entry(qp: &Qp, attrs: &mut DriverAttrs) -> Result {
+        qp.account.describe(attrs)
     }
 
     #[inline]

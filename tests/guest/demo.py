@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What `make demo` shows: two jobs between two hosts, of which one meets a lossy wire."""
+"""What `make demo` shows: jobs between two hosts, on a clean wire, a lossy one and none."""
 
 import json
 import time
@@ -15,6 +15,7 @@ MESSAGES, SIZE, MTU = 500, 16384, 4096
 HEADERS, RETH = 14 + 20 + 8 + 12 + 4, 16
 PACKETS = MESSAGES * SIZE // MTU
 BYTES = MESSAGES * (SIZE + RETH) + PACKETS * HEADERS
+CGROUPS, SWITCH = "/sys/fs/cgroup", "/sys/module/ionic_rdma_rs/parameters/job_totals"
 SHOWN = ("tx_rdma_ucast_pkts", "tx_rdma_ucast_bytes", "tx_rdma_retx_pkts", "req_rx_pkt_seq_err")
 
 
@@ -23,7 +24,9 @@ def say(text):
 
 
 def show(command):
-    print(f"host1$ {command}\n{sh(command)}", end="")
+    output = sh(command)
+    print(f"host1$ {command}\n{output}", end="")
+    return output
 
 
 def table(label, rows):
@@ -32,7 +35,11 @@ def table(label, rows):
         print(f"  {title:<24}", *(f"{values[name]:>{len(name)}}" for name in SHOWN), sep="  ")
 
 
-def write_to(peer, device, port):
+def in_cgroup(name):
+    return f"mkdir -p {CGROUPS}/{name} && echo $$ >{CGROUPS}/{name}/cgroup.procs && exec "
+
+
+def write_to(peer, device, port, cgroup):
     """Runs ib_write_bw and leaves it running, since a counter set ends with its last QP."""
     options = f"-n {MESSAGES} -s {SIZE} -m {MTU} -t 4 -u 17 -F -p {port} --wait_destroy=300"
     server = peer.host.start(f"ib_write_bw {options} -x {peer.gid_index()}")
@@ -40,7 +47,7 @@ def write_to(peer, device, port):
     print(f"host1$ ib_write_bw -n {MESSAGES} -s {SIZE} {peer.address}")
     before = device.counters()
     command = f"stdbuf -oL ib_write_bw {options} -x {device.gid_index()} {peer.address}"
-    client = device.host.start(command)
+    client = device.host.start(in_cgroup(cgroup) + command)
 
     def has_reported():
         status, output = client.poll(0.2)
@@ -51,6 +58,21 @@ def write_to(peer, device, port):
     counted = rise(before, device.counters())
     table("rdma statistic show", {"the port rose by": counted})
     return counted
+
+
+def pull_the_cable(peer, device, wire):
+    say("A third job, whose cable is pulled. It ends with completion status 12.")
+    options = f"-s {SIZE} -m {MTU} -t 4 -u 14 -F -p 18517 -n 100000"
+    wait_listening(
+        peer.host.start(f"ib_write_bw {options} -x {peer.gid_index()}"), 18517, peer.host
+    )
+    sent = wire.tally()[SHOWN[0]]
+    command = f"ib_write_bw {options} -x {device.gid_index()} {peer.address}"
+    client = device.host.start(in_cgroup("job_3") + command)
+    wait_until(lambda: wire.tally()[SHOWN[0]] > sent + 100, "traffic", 120)
+    wire.impair(loss=1.0)
+    assert "status 12" in client.finish(check=False)
+    assert "retries_exceeded" in show("ionic-rdma-jobs failures")
 
 
 def only_device(host):
@@ -65,19 +87,21 @@ def main():
     say(f"Two guests, each with a model of the card and {device.module()} loaded.")
     show("rdma link show")
     show(f"rdma statistic qp set link {device.name}/1 auto pid on")
+    # The C driver has the sets alone.
+    is_ours = device.module() == "ionic_rdma_rs"
+    if is_ours:
+        show(f"echo 1 >{SWITCH}")
+    sh(f"mount -t cgroup2 cgroup2 {CGROUPS}")
 
     say(f"A job on a clean wire. With headers it makes {PACKETS} packets and {BYTES} bytes.")
-    clean = write_to(peer, device, 18515)
+    clean = write_to(peer, device, 18515, "job_1")
 
     say("The same job, while the wire loses 1% of the packets.")
     wire.impair(loss=0.01, seed=1)
-    lossy = write_to(peer, device, 18516)
+    lossy = write_to(peer, device, 18516, "job_2")
 
-    say("Each process has a counter set of its own, which says whose traffic suffered.")
     time.sleep(FRESH_SECONDS)
     sets = json.loads(sh("rdma -j statistic qp show"))
-    table("rdma statistic qp show", {f"{each['comm']}, pid {each['pid']}": each for each in sets})
-
     assert [clean[name] for name in SHOWN] == [PACKETS, BYTES, 0, 0]
     assert lossy["tx_rdma_ucast_pkts"] - lossy["tx_rdma_retx_pkts"] == PACKETS
     for job, counter_set in zip((clean, lossy), sets, strict=True):
@@ -85,6 +109,11 @@ def main():
     lost, repeated = wire.wire()["lost"], lossy["tx_rdma_retx_pkts"]
     wire.impair()
     say(f"The wire lost {lost} packets, and the second job sent {repeated} again.")
+    if is_ours:
+        show("ionic-rdma-jobs --sort worst")
+        pull_the_cable(peer, device, wire)
+    else:
+        table("rdma statistic qp show", {f"{it['comm']}, pid {it['pid']}": it for it in sets})
 
 
 if __name__ == "__main__":

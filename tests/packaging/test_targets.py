@@ -96,7 +96,7 @@ def test_installing_for_the_running_kernel(run, manual, tmp_path):
         test -s {module} -a -x /usr/local/share/ionic-rdma-rs/card-report
         {manual("make uninstall")}
         test ! -e {module} -a ! -e /usr/local/share/ionic-rdma-rs"""
-    run(f"scripts/copy-module {tmp_path}; cp -r packaging {tmp_path}")
+    run(f"scripts/copy-module {tmp_path}; cp -r packaging tools {tmp_path}")
     run(f"cd {tmp_path}; unshare --mount bash -ec {shlex.quote(script)}")
 
 

@@ -110,7 +110,9 @@ impl<F: Firmware> StatsReads<F> {
 
     /// Returns the commands that are not lost, oldest first.
     pub(super) fn in_flight(&self) -> impl Iterator<Item = &StatsRead> {
-        self.unanswered.iter().filter(|it| it.state != ReadState::Lost)
+        self.unanswered
+            .iter()
+            .filter(|it| it.state != ReadState::Lost)
     }
 
     pub(super) fn find(&self, target: Target) -> Option<&StatsRead> {
@@ -138,7 +140,10 @@ impl<F: Firmware> StatsReads<F> {
         if self.unanswered.len() == BUFFERS {
             // Or a long spell of losses would end all reading. A card answers in order, so it is
             // done with the oldest before it writes to that buffer again.
-            let lost = self.unanswered.iter().find(|it| it.state == ReadState::Lost);
+            let lost = self
+                .unanswered
+                .iter()
+                .find(|it| it.state == ReadState::Lost);
             let lost = lost.ok_or(Failure::NoRoom)?.sequence;
             self.unanswered.retain(|it| it.sequence != lost);
         }

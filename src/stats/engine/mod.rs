@@ -42,17 +42,18 @@ pub(crate) use self::{
     },
     refresh::Refresh,
     request::Request,
+    sets::EVERY_QP,
     target::Target, //
 };
 use self::{
     commands::{
-        StatsRead,
-        StatsReads,
         Purpose,
-        ReadState, //
+        ReadState,
+        StatsRead,
+        StatsReads, //
     },
     sets::{
-        Member,
+        Membership,
         Sets, //
     },
     window::Window, //
@@ -138,10 +139,28 @@ impl<F: Firmware> Engine<F> {
         core::mem::take(&mut self.errors)
     }
 
+    /// Puts `qp`, which is in no set, into set `id`. It counts there from its next read on.
+    pub(crate) fn join(&mut self, id: u32, qp: u32) -> Result {
+        self.sets.join(id, qp, self.commands.sequence)
+    }
+
     /// Takes `qp` out of its set, which keeps what it has counted up to its last sample.
-    pub(crate) fn leave(&mut self, qp: u32) -> Option<KBox<Member>> {
-        self.commands.discard(Target::Qp(qp));
-        self.sets.leave(qp)
+    pub(crate) fn leave(&mut self, qp: u32) -> Option<Membership> {
+        let left = self.sets.leave(qp);
+        self.remove_if_unused(qp);
+        left
+    }
+
+    /// Keeps the totals of `qp` only for as long as it is in a set.
+    pub(crate) fn unwatch(&mut self, qp: u32) {
+        self.sets.member(qp, |member| member.is_watched = false);
+        self.remove_if_unused(qp);
+    }
+
+    fn remove_if_unused(&mut self, qp: u32) {
+        if self.sets.remove_if_unused(qp) {
+            self.commands.discard(Target::Qp(qp));
+        }
     }
 
     /// Says that the firmware may clear the values of `qp` from now on, or that it no longer may.
@@ -350,6 +369,9 @@ impl<F: Firmware> Engine<F> {
             }
             match self.sets.all.peek() {
                 Some(qp) if self.commands.find(Target::Qp(qp)).is_some() => self.advance_sweep(),
+                Some(qp) if self.sets.member(qp, |it| it.is_paused) == Some(true) => {
+                    self.advance_sweep()
+                }
                 Some(qp) => return Some((Purpose::Sweep, qp)),
                 None => self.sweep_budget = 0,
             }

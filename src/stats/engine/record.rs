@@ -18,8 +18,6 @@ pub(crate) enum View {
 /// How a sample relates to the one before it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Sample {
-    /// There is none before it, and counting starts here.
-    Baseline,
     /// The firmware has gone on counting.
     Next,
     /// The firmware may have cleared its values, so a smaller one is no wrap.
@@ -56,14 +54,9 @@ impl Record {
         let mut falls = 0;
         for (index, (field, cell)) in fields.iter().zip(self.0.iter_mut()).enumerate() {
             let Some(value) = field.read(block) else {
-                if sample == Sample::Baseline {
-                    // No later value exceeds this, so the first good one adds nothing.
-                    cell.raw = u64::MAX;
-                }
                 continue;
             };
             let rise = match sample {
-                Sample::Baseline => 0,
                 Sample::MayBeCleared => value.saturating_sub(cell.raw),
                 Sample::Next if field.wraps() => value.wrapping_sub(cell.raw) & field.max(),
                 Sample::Next => {
@@ -78,6 +71,16 @@ impl Record {
             }
         }
         falls
+    }
+
+    /// Has the next good value add nothing, for each field that has none in `block`.
+    pub(crate) fn skip_unreadable(&mut self, fields: &[Field], block: &[u8]) {
+        for (field, cell) in fields.iter().zip(self.0.iter_mut()) {
+            if field.read(block).is_none() {
+                // No later value exceeds this.
+                cell.raw = u64::MAX;
+            }
+        }
     }
 
     /// Returns the figure of the field at `index`, or 0 if there is no such field.

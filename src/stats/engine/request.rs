@@ -8,8 +8,8 @@ use kernel::prelude::*;
 
 use super::{
     commands::{
-        StatsRead,
         Purpose,
+        StatsRead,
         LOST_AFTER, //
     },
     Engine,
@@ -131,7 +131,12 @@ impl<F: Firmware> Engine<F> {
         self.errors.last = Some((target, failure));
         if let Target::Qp(qp) = target {
             self.errors.qp_read_failures += 1;
-            self.sets.member(qp, |member| member.is_exact = false);
+            self.sets.member(qp, |member| {
+                member
+                    .membership
+                    .iter_mut()
+                    .for_each(|it| it.is_exact = false)
+            });
         } else if let Some(refresh) = self.refresh(target) {
             (refresh.is_overdue, refresh.settled) = (true, Some(now));
             self.errors.refresh_failures += 1;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The sets, their members, and the sums of what those have counted.
+//! The QPs whose totals are kept, the sets, and the sums of what their members have counted.
 
 use kernel::{
     prelude::*,
@@ -19,6 +19,9 @@ use super::{
     Sample,
     View, //
 };
+
+/// The id of the set of all QPs whose totals are kept. Only its refresh has a use.
+pub(crate) const EVERY_QP: u32 = 0;
 
 /// The numbers of some QPs, and how far a pass over them has got.
 ///
@@ -46,15 +49,30 @@ impl List {
     }
 }
 
-/// A QP in a set. Moments are given as sequence numbers of commands.
-pub(crate) struct Member {
-    /// What it has counted since it joined.
-    pub(crate) record: Record,
+/// A QP's time in one set.
+pub(crate) struct Membership {
+    set: u32,
+    /// Its place in the set's list.
+    index: u32,
+    /// Samples up to this command may be from before it joined.
+    joined: u64,
+    /// The QP's totals at its first sample in the set. Once it has left, what it counted there.
+    pub(crate) counts: KVec<u64>,
     /// No read at its bind, reset or unbind has failed.
     pub(crate) is_exact: bool,
-    set: u32,
-    /// Its places in the lists of its set and of all members.
-    indices: [u32; 2],
+}
+
+/// A QP whose totals are kept. Moments are given as sequence numbers of commands.
+pub(crate) struct Member {
+    /// What it has counted since its creation, when the card's counters are 0.
+    pub(crate) record: Record,
+    pub(super) membership: Option<Membership>,
+    /// It stays a member when it is in no set.
+    pub(super) is_watched: bool,
+    /// It is about to leave the card, so only its own verb asks about it.
+    pub(crate) is_paused: bool,
+    /// Its place in the lists of all members.
+    index: u32,
     /// The last command that gave a sample, or 0.
     pub(super) sampled: u64,
     /// The last command that ended, and how.
@@ -62,6 +80,13 @@ pub(crate) struct Member {
     pub(super) failure: Option<Failure>,
     /// The firmware may clear the values after any sample up to this one.
     pub(super) reset_until: u64,
+}
+
+impl Member {
+    /// Returns whether it is in one of the core's sets.
+    pub(crate) fn is_in_set(&self) -> bool {
+        self.membership.is_some()
+    }
 }
 
 /// A sum over members that come and go. Each rise is added at once, so a member leaves it behind.
@@ -74,6 +99,16 @@ pub(crate) struct Set {
 }
 
 impl Set {
+    fn new(counters: usize, refresh: Refresh) -> Result<Self> {
+        let zeros = || KVec::from_elem(0, counters, GFP_KERNEL);
+        Ok(Self {
+            running: zeros()?,
+            shown: zeros()?,
+            refresh,
+            members: List::default(),
+        })
+    }
+
     /// Returns the numbers of the QPs in the set.
     pub(crate) fn qps(&self) -> &[u32] {
         &self.members.qps
@@ -85,6 +120,7 @@ pub(crate) struct Sets {
     sets: RBTree<u32, Set>,
     /// By QP number.
     members: Pin<KBox<XArray<KBox<Member>>>>,
+    /// The same QPs as in [`EVERY_QP`], in the same order, with the pass that follows wraps.
     pub(super) all: List,
     /// Ids count up, so that no reader takes a new set for an old one that has fallen.
     last_id: u32,
@@ -92,9 +128,11 @@ pub(crate) struct Sets {
 
 impl Sets {
     pub(super) fn new(fields: KVec<Field>) -> Result<Self> {
+        let mut sets = RBTree::new();
+        sets.try_create_and_insert(EVERY_QP, Set::new(0, Refresh::default())?, GFP_KERNEL)?;
         Ok(Self {
             fields,
-            sets: RBTree::new(),
+            sets,
             members: KBox::pin_init(XArray::new(AllocKind::Alloc), GFP_KERNEL)?,
             all: List::default(),
             last_id: 0,
@@ -106,13 +144,7 @@ impl Sets {
         let mut ids = (1..=u32::MAX).map(|step| self.last_id.wrapping_add(step));
         let id = ids.find(|id| *id != 0 && self.sets.get(id).is_none());
         let id = id.ok_or(ENOSPC)?;
-        let zeros = || KVec::from_elem(0, self.fields.len(), GFP_KERNEL);
-        let set = Set {
-            running: zeros()?,
-            shown: zeros()?,
-            refresh,
-            members: List::default(),
-        };
+        let set = Set::new(self.fields.len(), refresh)?;
         self.sets.try_create_and_insert(id, set, GFP_KERNEL)?;
         self.last_id = id;
         Ok(id)
@@ -132,27 +164,31 @@ impl Sets {
     }
 
     /// Calls `visit`, which must not sleep, if `qp` is a member.
-    pub(super) fn member<R>(&self, qp: u32, visit: impl FnOnce(&mut Member) -> R) -> Option<R> {
+    pub(crate) fn member<R>(&self, qp: u32, visit: impl FnOnce(&mut Member) -> R) -> Option<R> {
         self.members.lock().get_mut(qp as usize).map(visit)
     }
 
-    /// Adds `qp`, which is in no set. It counts from its first sample.
-    pub(crate) fn join(&mut self, id: u32, qp: u32) -> Result {
-        let mut lists = [
-            &mut self.sets.get_mut(&id).ok_or(EINVAL)?.members,
-            &mut self.all,
-        ];
+    /// Makes `qp` a member, unless it is one.
+    fn add(&mut self, qp: u32) -> Result {
+        if self.member(qp, |_| ()).is_some() {
+            return Ok(());
+        }
         let member = Member {
             record: Record::new(&self.fields)?,
-            is_exact: true,
-            set: id,
-            indices: lists.each_ref().map(|list| list.qps.len() as u32),
+            membership: None,
+            is_watched: false,
+            is_paused: false,
+            index: self.all.qps.len() as u32,
             sampled: 0,
             ended: 0,
             failure: None,
             reset_until: 0,
         };
         let member = KBox::new(member, GFP_KERNEL)?;
+        let mut lists = [
+            &mut self.sets.get_mut(&EVERY_QP).ok_or(EINVAL)?.members,
+            &mut self.all,
+        ];
         for list in &mut lists {
             list.qps.reserve(1, GFP_KERNEL)?;
         }
@@ -163,17 +199,77 @@ impl Sets {
         Ok(())
     }
 
-    pub(super) fn leave(&mut self, qp: u32) -> Option<KBox<Member>> {
-        let member = self.members.lock().remove(qp as usize)?;
-        let [in_set, in_all] = member.indices;
-        let set = self.sets.get_mut(&member.set);
-        if let Some(moved) = set.and_then(|set| set.members.remove(in_set, qp)) {
-            self.member(moved, |moved| moved.indices[0] = in_set);
+    /// Forgets `qp` if it is neither watched nor in a set, and returns whether it did.
+    pub(super) fn remove_if_unused(&mut self, qp: u32) -> bool {
+        let unused = self.member(qp, |it| {
+            (!it.is_watched && !it.is_in_set()).then_some(it.index)
+        });
+        let Some(index) = unused.flatten() else {
+            return false;
+        };
+        self.members.lock().remove(qp as usize);
+        if let Some(every) = self.sets.get_mut(&EVERY_QP) {
+            every.members.remove(index, qp);
         }
-        if let Some(moved) = self.all.remove(in_all, qp) {
-            self.member(moved, |moved| moved.indices[1] = in_all);
+        if let Some(moved) = self.all.remove(index, qp) {
+            self.member(moved, |moved| moved.index = index);
         }
-        Some(member)
+        true
+    }
+
+    /// Keeps the totals of `qp`, in a set or not.
+    pub(crate) fn watch(&mut self, qp: u32) -> Result {
+        self.add(qp)?;
+        self.member(qp, |member| member.is_watched = true);
+        Ok(())
+    }
+
+    /// Adds `qp`, which is in no set. It counts there from its first sample after command `joined`.
+    pub(super) fn join(&mut self, id: u32, qp: u32, joined: u64) -> Result {
+        let counts = KVec::from_elem(0, self.fields.len(), GFP_KERNEL)?;
+        self.sets
+            .get_mut(&id)
+            .ok_or(EINVAL)?
+            .members
+            .qps
+            .reserve(1, GFP_KERNEL)?;
+        self.add(qp)?;
+        let qps = &mut self.sets.get_mut(&id).ok_or(EINVAL)?.members.qps;
+        let membership = Membership {
+            set: id,
+            index: qps.len() as u32,
+            joined,
+            counts,
+            is_exact: true,
+        };
+        qps.push_within_capacity(qp)?;
+        self.member(qp, |member| member.membership = Some(membership));
+        Ok(())
+    }
+
+    pub(super) fn leave(&mut self, qp: u32) -> Option<Membership> {
+        let left = self.member(qp, |member| {
+            let mut left = member.membership.take()?;
+            if member.sampled > left.joined {
+                for (index, count) in left.counts.iter_mut().enumerate() {
+                    *count = member
+                        .record
+                        .value(index, View::Total)
+                        .saturating_sub(*count);
+                }
+            }
+            Some(left)
+        })??;
+        let set = self.sets.get_mut(&left.set);
+        if let Some(moved) = set.and_then(|set| set.members.remove(left.index, qp)) {
+            self.member(moved, |moved| {
+                moved
+                    .membership
+                    .iter_mut()
+                    .for_each(|it| it.index = left.index)
+            });
+        }
+        Some(left)
     }
 
     /// Adds what command `sequence` has read of `qp`. Returns how many values fell unannounced.
@@ -182,21 +278,33 @@ impl Sets {
         let Some(member) = members.get_mut(qp as usize) else {
             return 0;
         };
-        let sample = match core::mem::replace(&mut member.sampled, sequence) {
-            0 => Sample::Baseline,
-            last if last <= member.reset_until => Sample::MayBeCleared,
-            _ => Sample::Next,
+        let last = core::mem::replace(&mut member.sampled, sequence);
+        let sample = match last <= member.reset_until {
+            true => Sample::MayBeCleared,
+            false => Sample::Next,
         };
-        let set = self.sets.get_mut(&member.set);
+        let counting = member.membership.as_ref().filter(|it| last > it.joined);
+        let set = counting.and_then(|it| self.sets.get_mut(&it.set));
         let sums = set.map_or(&mut [][..], |set| &mut set.running);
-        member.record.add(&self.fields, block, sample, sums)
+        let falls = member.record.add(&self.fields, block, sample, sums);
+
+        let is_first = |it: &&mut Membership| (last..sequence).contains(&it.joined);
+        if let Some(membership) = member.membership.as_mut().filter(is_first) {
+            member.record.skip_unreadable(&self.fields, block);
+            for (index, count) in membership.counts.iter_mut().enumerate() {
+                *count = member.record.value(index, View::Total);
+            }
+        }
+        falls
     }
 
     /// Returns the next member of a set's refresh, and whether its last sample is older than that.
     pub(super) fn peek(&self, id: u32) -> Option<(u32, bool)> {
         let set = self.sets.get(&id)?;
         let qp = set.members.peek()?;
-        let is_old = self.member(qp, |it| set.refresh.has_begun_after(it.sampled));
+        let is_old = self.member(qp, |it| {
+            !it.is_paused && set.refresh.has_begun_after(it.sampled)
+        });
         Some((qp, is_old == Some(true)))
     }
 

@@ -1,11 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0
 """Fixtures of the counter tests."""
 
+import os
 from pathlib import Path
 
 import pytest
 
 from counters.exporter import Exporter
+from counters.jobs import CGROUPS
 from counters.netlink import Netlink
 from harness import sh
 
@@ -55,3 +57,15 @@ def trace():
     ]
     switch.write_text("0")
     switch.with_name("filter").write_text("0")
+
+
+@pytest.fixture(scope="session")
+def cgroups():
+    if not os.path.ismount(CGROUPS):
+        sh(f"mount -t cgroup2 cgroup2 {CGROUPS}")
+
+
+@pytest.fixture
+def totals(driver, cgroups):
+    """A new device that keeps totals by job."""
+    return driver.reload({"job_totals": 1})

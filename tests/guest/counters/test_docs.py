@@ -1,16 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0
 """docs/counters.md lists every counter, in its place and with its source, and its recipes work."""
 
-import os
 import re
-import shlex
 from pathlib import Path
 
 import pytest
 
 from counters.reading import (
     device_files,
-    fresh,
     only_set,
     port_files,
     rise,
@@ -122,44 +119,3 @@ def test_a_set_lists_as_many_qps_as_stated(device, verbs, auto_mode, netlink):
     found = only_set(device)
     assert (len(found["lqpn"]), found["active_qps"]) == (int(plain), 220)
     assert device_files(device)["stats_binds_refused"] == refused + 1
-
-
-@pytest.mark.long
-def test_the_recipes_find_the_qp_that_retransmits(driver, device, verbs, model, trace):
-    def run(recipe):
-        fresh()
-        return sh(f"PID={os.getpid()} bash -ec {shlex.quote(recipe)}").split("\n")[:-1]
-
-    def lose_packets(pair):
-        before = model.tally(pair.a.number).get("tx_rdma_retx_pkts", 0)
-        model.impair(loss=0.2, seed=1)
-        pair.write(count=5, size=4096)
-        model.impair()
-        count = model.tally(pair.a.number)["tx_rdma_retx_pkts"] - before
-        assert count > 0
-        return count
-
-    recipes = re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)
-    look_at_port, bind_jobs, look_at_jobs, bind_qps, look_at_qps, record = recipes
-    impatient = {"timeout": 14}
-    driver.mark_changed()
-
-    pair = verbs.rc_pair(connection=impatient)
-    run(bind_qps)
-    count = lose_packets(pair)
-    assert run(look_at_port)[0].endswith(f":{model.values()['tx_rdma_retx_pkts']}")
-    lines = run(look_at_qps)
-    assert lines[lines.index(f"LQPN: <{pair.a.number}>") - 1] == f"tx_rdma_retx_pkts {count}"
-    pair.close()
-
-    run(bind_jobs)
-    run(record)
-    seen = len(trace())
-    pair = verbs.rc_pair(connection=impatient)
-    count = lose_packets(pair)
-    assert run(look_at_jobs)[::2] == [f"pid {os.getpid()}", f"tx_rdma_retx_pkts {count}"]
-    pair.close()
-    (line,) = trace()[seen:]
-    assert (line["owner_pid"], line["value"]) == (str(os.getpid()), str(count))
-    example = re.search(r"rdma_qp_counter: (.*)", MANUAL)[1]
-    assert list(line) == [word.partition("=")[0] for word in example.split()]

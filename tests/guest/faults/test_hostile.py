@@ -68,6 +68,8 @@ def test_random_verbs(own_device, open_verbs, model, kernel_log, rig, programs):
         assert (model.objects(), pinned_pages()) == before, f"after seed {seed}"
         neighbour.send()
     ours = [line for line in kernel_log.lines()[logged:] if CORE_PSN_WARNING not in line]
+    # Each kind of message has its own limit.
+    ours = [line for line in ours if "a QP has failed" not in line and "suppressed" not in line]
     assert len(ours) <= log_budget(start)
     assert_works(own_device)
 

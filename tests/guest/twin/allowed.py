@@ -51,6 +51,7 @@ def queried_route(difference):
 RULES = {
     "The size of an event queue": event_queues,
     "A kernel CQ's consumer index": fact("consumer index of cq"),
+    "After the port has counted an error": fact("own queries"),
     "An atomic from a kernel QP": fact("atomic request"),
     "The first post to a kernel QP after a reset": marked("first post after a reset", 0, 0),
     "A kernel poll that a failed request fills": marked("poll that fills its array"),

@@ -81,7 +81,8 @@ def facts(trace, version, count_arms=True):
     for entry in trace:
         match entry:
             case {"kind": "command", "op": op} if "stats" not in op:
-                ops.append(op)
+                # Ours can send a query of its own at any time.
+                ops += [op] * (op != "query_qp")
                 add(op, command(op, entry["bytes"]))
             case {"kind": "template"}:
                 add("template", bytes(entry["bytes"]))

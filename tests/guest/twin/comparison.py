@@ -67,14 +67,31 @@ def run_both(driver, model, workload, *, before_probe=None, ours=MODULES["rust"]
     return runs
 
 
+def without_own_queries(theirs, ours):
+    """Our facts without the queries that C did not send too, and how many those are."""
+
+    def queries(facts):
+        return [value for name, value in facts.items() if name.startswith("query_qp[")]
+
+    own = iter(queries(ours))
+    extra = len(queries(ours)) - len(queries(theirs))
+    if extra <= 0 or not all(query in own for query in queries(theirs)):
+        return ours, 0
+    rest = {name: value for name, value in ours.items() if not name.startswith("query_qp[")}
+    return rest | {f"query_qp[{at}]": query for at, query in enumerate(queries(theirs))}, extra
+
+
 def differences(theirs, ours):
     for c, our in zip_longest(theirs, ours, fillvalue=Step("nothing", {})):
         errnos = c.facts.get("errno"), our.facts.get("errno")
         if c.name != our.name:
             yield Difference("out of step", "name", c.name, our.name, errnos)
             return
-        for fact in c.facts | our.facts:
-            a, b = c.facts.get(fact), our.facts.get(fact)
+        facts, extra = without_own_queries(c.facts, our.facts)
+        if extra:
+            yield Difference(c.name, "own queries", 0, extra, errnos)
+        for fact in c.facts | facts:
+            a, b = c.facts.get(fact), facts.get(fact)
             if a == b:
                 continue
             if isinstance(a, bytes) and isinstance(b, bytes) and len(a) == len(b):

@@ -84,7 +84,9 @@ fn all_ones_is_no_value() {
     assert_eq!(one.after(&[9]), 9);
 
     let mut member = One::new(4);
-    member.sample(u64::MAX, Sample::Baseline);
+    member
+        .record
+        .skip_unreadable(&member.table.fields, &[0xff; 64]);
     assert_eq!(member.record.value(0, View::Raw), 0);
     assert_eq!(member.after(&[500, 502]), 2);
     assert_eq!(one.falls + member.falls, 0);

@@ -23,7 +23,7 @@ fn with_set_in(view: View, qps: u32, latency: Duration, widths: [Width; 2]) -> (
     host.card().qps = vec![[0; 2]; qps as usize];
     let set = host.create_set();
     for qp in 0..qps {
-        host.engine.sets.join(set, qp).unwrap();
+        host.engine.join(set, qp).unwrap();
         host.read(Target::Qp(qp), NONE);
     }
     host.pass(ms(100));

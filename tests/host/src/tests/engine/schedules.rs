@@ -167,10 +167,7 @@ impl<'a> Schedule<'a> {
 
     fn leave(&mut self, qp: usize) {
         let member = self.host.engine.leave(qp as u32).unwrap();
-        let (counted, (_, truth)) = (
-            member.record.value(0, View::Total),
-            self.members[qp].take().unwrap(),
-        );
+        let (counted, (_, truth)) = (member.counts[0], self.members[qp].take().unwrap());
         assert!(counted == truth || counted < truth && !member.is_exact);
     }
 
@@ -206,11 +203,7 @@ impl<'a> Schedule<'a> {
         match (self.rng.u8(..16), self.members[qp]) {
             (0..=4, _) if is_free => self.count(qp),
             (5..=7, None) if is_free => {
-                self.host
-                    .engine
-                    .sets
-                    .join(self.sets[set].0, qp as u32)
-                    .unwrap();
+                self.host.engine.join(self.sets[set].0, qp as u32).unwrap();
                 self.members[qp] = Some((set, 0));
                 self.begin(Step::Bind(qp));
             }

@@ -9,6 +9,7 @@ use super::{Context, Qp};
 use crate::counters::Stat;
 use crate::dma::Fault;
 use crate::fw::cqe::{self, CqeStatus};
+use crate::fw::eqe::EqeEvent;
 use crate::fw::mr::flags::LOCAL_WRITE;
 use crate::rdma::keys::LOCAL_READ;
 use crate::roce::packet::{first_psn, widen_psn, Extra, Kind, Packet, Place, Syndrome};
@@ -375,6 +376,13 @@ impl Qp {
         self.requester.finished = self.requester.finished.wrapping_add(1);
         self.report(cx, Err(status));
         self.enter_error(cx);
+        let is_retries = matches!(
+            status,
+            CqeStatus::RetryExceeded | CqeStatus::RnrRetryExceeded
+        );
+        if is_retries && cx.asic.settings.retries_exceeded_event {
+            self.raise(cx, EqeEvent::QpErr);
+        }
     }
 
     /// Tells the driver of the messages that have finished since it was last told.

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Who has made a QP: a process in a cgroup, or a module of the kernel.
+
+use kernel::{
+    fmt,
+    prelude::*,
+    sync::Arc, //
+};
+
+use super::text::Escaped;
+use crate::os::process::{
+    self,
+    Process, //
+};
+
+/// What tells one owner from another.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum OwnerKey {
+    Process(Process),
+    /// The start of a module's name.
+    Module([u8; 24]),
+}
+
+impl OwnerKey {
+    /// Returns the key of the module called `kern_name`, or else of the current process.
+    pub(super) fn new(kern_name: Option<&CStr>) -> Self {
+        match kern_name.map(CStr::to_bytes) {
+            Some(name) => Self::Module(core::array::from_fn(|at| {
+                name.get(at).copied().unwrap_or(0)
+            })),
+            None => Self::Process(Process::current()),
+        }
+    }
+}
+
+/// An owner as it was when it made its first QP.
+pub(super) struct Owner {
+    pub(super) key: OwnerKey,
+    pub(super) name: KVec<u8>,
+    pub(super) cgroup: KVec<u8>,
+}
+
+impl Owner {
+    /// Looks up the names for a `key` that the current thread has just made.
+    pub(super) fn new(key: OwnerKey, kern_name: Option<&CStr>) -> Result<Arc<Self>> {
+        let (mut name, mut cgroup) = (KVec::new(), KVec::new());
+        match kern_name {
+            Some(module) => name.extend_from_slice(module.to_bytes(), GFP_KERNEL)?,
+            None => (name, cgroup) = (process::current_comm()?, process::current_cgroup()?),
+        }
+        Ok(Arc::new(Self { key, name, cgroup }, GFP_KERNEL)?)
+    }
+
+    /// Returns the id of the process, or 0 for the kernel.
+    pub(super) fn pid(&self) -> i32 {
+        match self.key {
+            OwnerKey::Process(process) => process.pid,
+            OwnerKey::Module(_) => 0,
+        }
+    }
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, cgroup) = (Escaped(&self.name), Escaped(&self.cgroup));
+        out.write_fmt(fmt!(
+            "pid={} process={} cgroup={}",
+            self.pid(),
+            name,
+            cgroup
+        ))
+    }
+}

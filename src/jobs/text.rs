@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How names, addresses and counts are written, in every output of the driver.
+
+use core::net::Ipv6Addr;
+
+use kernel::{
+    fmt,
+    prelude::*, //
+};
+
+use crate::stats::Name;
+
+/// Text that a user has chosen. Anything but letters, digits and some punctuation is written as `%XX`,
+/// so that it stays one word and cannot steer a terminal.
+pub(super) struct Escaped<'a>(pub(super) &'a [u8]);
+
+impl fmt::Display for Escaped<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|&byte| {
+            match byte.is_ascii_alphanumeric() || b"/._-:@+".contains(&byte) {
+                true => out.write_fmt(fmt!("{}", char::from(byte))),
+                false => out.write_fmt(fmt!("%{:02X}", byte)),
+            }
+        })
+    }
+}
+
+/// A GID as the IP address that it stands for. `None` is written as nothing.
+pub(super) struct Address(pub(super) Option<[u8; 16]>);
+
+impl fmt::Display for Address {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let address = self.0.map(|gid| Ipv6Addr::from(gid).to_canonical());
+        address.map_or(Ok(()), |address| core::fmt::Display::fmt(&address, out))
+    }
+}
+
+/// All the values of a row, between commas.
+pub(super) struct Values<'a>(pub(super) &'a [u64]);
+
+impl fmt::Display for Values<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut values = self.0.iter().enumerate();
+        values.try_for_each(|(index, value)| {
+            let comma = if index == 0 { "" } else { "," };
+            out.write_fmt(fmt!("{}{}", comma, value))
+        })
+    }
+}
+
+/// ` name=value` for each counter of errors or retransmissions that is not 0.
+pub(super) struct ErrorValues<'a>(pub(super) &'a [Name], pub(super) &'a [u64]);
+
+impl fmt::Display for ErrorValues<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A card's names are unknown, so this leaves out only what plainly counts traffic.
+        let has =
+            |name: &Name, part: &[u8]| name.as_bytes().windows(part.len()).any(|it| it == part);
+        let is_traffic = |name| {
+            [&b"cast"[..], b"msgs", b"reqs"]
+                .iter()
+                .any(|part| has(name, part))
+        };
+        let counters = self.0.iter().zip(self.1);
+        let mut shown = counters
+            .filter(|(name, &value)| value != 0 && !is_traffic(name))
+            .take(16);
+        shown.try_for_each(|(name, value)| out.write_fmt(fmt!(" {}={}", name.as_c_str(), value)))
+    }
+}

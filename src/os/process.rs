@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The process and the cgroup of the current thread.
+
+use kernel::prelude::*;
+
+use crate::bindings;
+
+/// The longest path of a cgroup that is kept whole.
+const MAX_PATH: usize = 512;
+
+/// What tells a process in a cgroup from every other since boot.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Process {
+    cgroup_id: u64,
+    /// The id of the process, not of the thread, in the initial namespace.
+    pub(crate) pid: i32,
+    start_time: u64,
+}
+
+impl Process {
+    /// Returns the process of the current thread. Does not sleep.
+    pub(crate) fn current() -> Self {
+        // SAFETY: Both calls read fields of the current task and of its group's leader.
+        let (cgroup_id, start_time) = unsafe {
+            (
+                bindings::rdma_rs_current_cgroup_id(),
+                bindings::rdma_rs_current_start_time(),
+            )
+        };
+        Self {
+            cgroup_id,
+            pid: super::current_process(),
+            start_time,
+        }
+    }
+}
+
+fn until_nul(mut bytes: KVec<u8>) -> Result<KVec<u8>> {
+    bytes.truncate(
+        bytes
+            .iter()
+            .position(|&byte| byte == 0)
+            .unwrap_or(bytes.len()),
+    );
+    let mut exact = KVec::new();
+    exact.extend_from_slice(&bytes, GFP_KERNEL)?;
+    Ok(exact)
+}
+
+/// Returns the name of the current process, which can have any bytes. May sleep.
+pub(crate) fn current_comm() -> Result<KVec<u8>> {
+    let mut name = KVec::from_elem(0, 64, GFP_KERNEL)?;
+    // SAFETY: The call writes at most the given length.
+    unsafe { bindings::rdma_rs_current_comm(name.as_mut_ptr(), name.len()) };
+    until_nul(name)
+}
+
+/// Returns the path of the current thread's cgroup, which is empty without cgroups. May sleep.
+pub(crate) fn current_cgroup() -> Result<KVec<u8>> {
+    let mut path = KVec::from_elem(0, MAX_PATH, GFP_KERNEL)?;
+    // SAFETY: The call writes at most the given length.
+    unsafe { bindings::rdma_rs_current_cgroup_path(path.as_mut_ptr(), path.len()) };
+    until_nul(path)
+}

@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Read-only files in debugfs whose text is made once, when they are opened.
+//!
+//! A file of `kernel::debugfs` makes its text again each time that its buffer has to grow.
+
+use core::fmt::Write;
+
+use kernel::{
+    error::from_result,
+    fmt,
+    prelude::*, //
+};
+
+use crate::bindings;
+
+/// The text of a file. Writing may sleep.
+#[derive(Default)]
+pub(crate) struct Text(KVVec<u8>);
+
+impl Text {
+    /// Appends `text`, or fails for lack of memory.
+    pub(crate) fn put(&mut self, text: fmt::Arguments<'_>) -> Result {
+        self.write_fmt(text).map_err(|_| ENOMEM)
+    }
+}
+
+impl Write for Text {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0
+            .extend_from_slice(text.as_bytes(), GFP_KERNEL)
+            .map_err(|_| fmt::Error)
+    }
+}
+
+type Fill = KBox<dyn Fn(&mut Text) -> Result + Send + Sync>;
+
+#[repr(C)]
+struct File {
+    raw: bindings::rdma_rs_snapshot_source,
+    fill: Fill,
+}
+
+/// A directory at the top of debugfs. Dropping it waits for files that are being opened.
+///
+/// Without debugfs it does nothing.
+///
+/// # Invariants
+///
+/// `raw` is from `debugfs_create_dir`, and only `files` are in it.
+pub(crate) struct SnapshotDir {
+    raw: *mut c_void,
+    files: KVec<KBox<File>>,
+}
+
+// SAFETY: Any task may remove a directory, and each `Fill` is `Send`.
+unsafe impl Send for SnapshotDir {}
+
+impl SnapshotDir {
+    /// Creates an empty directory. May sleep.
+    pub(crate) fn new(name: &CStr) -> Self {
+        // SAFETY: The call copies the name.
+        let raw = unsafe { bindings::rdma_rs_debugfs_create_dir(name.as_char_ptr()) };
+        // INVARIANT: The directory is new.
+        Self {
+            raw,
+            files: KVec::new(),
+        }
+    }
+
+    /// Adds a file whose text `fill` writes. It may sleep, and fails only for lack of memory.
+    pub(crate) fn add(
+        &mut self,
+        name: &CStr,
+        fill: impl Fn(&mut Text) -> Result + Send + Sync + 'static,
+    ) -> Result {
+        let raw = bindings::rdma_rs_snapshot_source {
+            fill: Some(fill_callback),
+        };
+        let file = KBox::new(
+            File {
+                raw,
+                fill: KBox::new(fill, GFP_KERNEL)?,
+            },
+            GFP_KERNEL,
+        )?;
+        self.files.push(file, GFP_KERNEL)?;
+        let file = core::ptr::from_ref::<File>(self.files.last().ok_or(EINVAL)?);
+        // SAFETY: By the type invariant the directory is ours. The boxed file stays where it is until
+        // `drop` has removed the directory, and the call copies the name.
+        unsafe { bindings::rdma_rs_snapshot_create(name.as_char_ptr(), self.raw, file.cast()) };
+        Ok(())
+    }
+}
+
+impl Drop for SnapshotDir {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant the directory is ours.
+        unsafe { bindings::rdma_rs_debugfs_remove(self.raw) }
+    }
+}
+
+/// # Safety
+///
+/// `source` is the first field of a live `File`, and `out` is lent to this call.
+unsafe extern "C" fn fill_callback(
+    source: *const bindings::rdma_rs_snapshot_source,
+    out: *mut bindings::rdma_rs_snapshot,
+) -> c_int {
+    // SAFETY: The caller vouches for both.
+    let (file, out) = unsafe { (&*source.cast::<File>(), &mut *out) };
+    from_result(|| {
+        // With some capacity, the pointer is one that `kvfree` takes.
+        let mut text = Text(KVVec::with_capacity(1, GFP_KERNEL)?);
+        (file.fill)(&mut text)?;
+        (out.text, out.len, _) = text.0.into_raw_parts();
+        Ok(0)
+    })
+}

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The driver's own fields in `rdma resource show -dd`.
+//!
+//! Override `fill_res_qp_entry`, or its like for CQs or MRs, and put each field in [`DriverAttrs`].
+//! An entry must fit one netlink message of about 3,700 bytes, or the listing never ends.
+//!
+//! C header: [`include/rdma/restrack.h`](srctree/include/rdma/restrack.h)
+
+use kernel::{
+    fmt,
+    prelude::*,
+    str::CString, //
+};
+
+use super::object::errno;
+use crate::bindings;
+
+/// The `RDMA_NLDEV_ATTR_DRIVER` of one object. Any user can read it.
+///
+/// Each method fails with `EMSGSIZE` if the message is full. The core then asks again with a new one.
+///
+/// # Invariants
+///
+/// The message is lent to this value.
+pub(crate) struct DriverAttrs(*mut bindings::sk_buff);
+
+fn fits(status: c_int) -> Result {
+    match status {
+        0 => Ok(()),
+        _ => Err(Error::from_errno(-(bindings::EMSGSIZE as c_int))),
+    }
+}
+
+impl DriverAttrs {
+    /// Adds a number.
+    pub(crate) fn put_u64(&mut self, name: &CStr, value: u64) -> Result {
+        // SAFETY: By the type invariant the message is ours. The call copies the name.
+        fits(unsafe { bindings::rdma_nl_put_driver_u64(self.0, name.as_char_ptr(), value) })
+    }
+
+    /// Adds a text, which `rdma` prints as it is. It may sleep, and also fails for lack of memory.
+    pub(crate) fn put_text(&mut self, name: &CStr, text: fmt::Arguments<'_>) -> Result {
+        let text = CString::try_from_fmt(text)?;
+        // SAFETY: By the type invariant the message is ours. The call copies both strings.
+        fits(unsafe {
+            bindings::rdma_nl_put_driver_string(self.0, name.as_char_ptr(), text.as_char_ptr())
+        })
+    }
+}
+
+/// Runs the body of a `fill_res_*_entry` callback.
+///
+/// # Safety
+///
+/// The core has lent `message` to that callback. After an error it takes the whole entry out.
+pub(super) unsafe fn fill(
+    message: *mut bindings::sk_buff,
+    body: impl FnOnce(&mut DriverAttrs) -> Result,
+) -> c_int {
+    errno(|| {
+        // SAFETY: The caller lends the message.
+        let nest = unsafe { bindings::rdma_rs_nest_start_driver(message) };
+        fits(nest.is_null().into())?;
+        // INVARIANT: The caller lends the message.
+        body(&mut DriverAttrs(message))?;
+        // SAFETY: `nest` was started in this message.
+        unsafe { bindings::rdma_rs_nest_end(message, nest) };
+        Ok(())
+    })
+}

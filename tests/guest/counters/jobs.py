@@ -1,0 +1,64 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Jobs in cgroups, and the driver's files about them, read without the tool."""
+
+import ctypes
+import json
+import os
+import time
+from collections import Counter
+from pathlib import Path
+
+from harness import sh
+from harness.driver import FRESH_SECONDS
+from harness.verbs import Status, poll_status
+
+SWITCH = Path("/sys/module/ionic_rdma_rs/parameters/job_totals")
+CGROUPS = Path("/sys/fs/cgroup")
+# It has all that must stay text: a space, quotes, a newline and an escape code.
+ODD_NAME = b"a \"b'\n\x1b[1m%\\"
+ODD_ESCAPED = "a%20%22b%27%0A%1B%5B1m%25%5C"
+PR_SET_NAME = 15
+
+
+def enter(cgroup, name=b"job"):
+    """Makes this process a job. A cgroup's name cannot have a newline."""
+    (CGROUPS / cgroup).mkdir(parents=True, exist_ok=True)
+    (CGROUPS / cgroup / "cgroup.procs").write_text(str(os.getpid()))
+    ctypes.CDLL(None).prctl(PR_SET_NAME, name)
+
+
+def folder(device):
+    return Path(f"/sys/kernel/debug/ionic_rdma_rs-{(device.sysfs / 'device').resolve().name}")
+
+
+def rows(device, file, *kinds):
+    """The lines of those kinds, each with its counts by name."""
+    time.sleep(FRESH_SECONDS)
+    found, names = [], []
+    for kind, *words in map(str.split, (folder(device) / file).read_text().splitlines()):
+        fields = dict(word.split("=") for word in words)
+        if kind == "counters":
+            names = fields["names"].split(",")
+        if kind in kinds:
+            values = map(int, filter(None, fields.pop("counts", "").split(",")))
+            found.append(fields | {"counts": Counter(dict(zip(names, values, strict=False)))})
+    return found
+
+
+def total(found, name):
+    return sum(row["counts"][name] for row in found)
+
+
+def tool(arguments=""):
+    (card,) = json.loads(sh(f"ionic-rdma-jobs --json --interval 0.1 {arguments}"))
+    return card
+
+
+def pull_the_cable(verbs, model):
+    """Returns a pair whose first QP has run out of retries."""
+    pair = verbs.rc_pair(connection={"timeout": 10, "retry_cnt": 2})
+    model.impair(loss=1.0)
+    pair.a.post_send(8)
+    assert poll_status(pair.a.cq) == Status.IBV_WC_RETRY_EXC_ERR
+    model.impair()
+    return pair
