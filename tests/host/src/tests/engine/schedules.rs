@@ -11,7 +11,7 @@ use super::{
     ms, Host,
 };
 use crate::{
-    stats::engine::{Target, View, Width},
+    stats::engine::{Target, View, Width, EVERY_QP},
     tests::for_seeds,
 };
 
@@ -20,6 +20,7 @@ use crate::{
 enum Step {
     Port,
     Dump(usize),
+    Scrape,
     Bind(usize),
     Unbind(usize),
     BeforeReset(usize),
@@ -29,7 +30,7 @@ enum Step {
 impl Step {
     fn qp(self) -> Option<usize> {
         match self {
-            Self::Port | Self::Dump(_) => None,
+            Self::Port | Self::Dump(_) | Self::Scrape => None,
             Self::Bind(qp) | Self::Unbind(qp) | Self::BeforeReset(qp) | Self::AfterReset(qp) => {
                 Some(qp)
             }
@@ -37,7 +38,7 @@ impl Step {
     }
 }
 
-/// The port or a set.
+/// The port, a set or a watched QP.
 #[derive(Clone, Default)]
 struct Sum {
     /// Every event, with its time. A set has those of its QPs while they were members.
@@ -82,6 +83,8 @@ struct Schedule<'a> {
     sets: Vec<(u32, Sum)>,
     /// By QP: its set, and what it has counted there.
     members: Vec<Option<(usize, u64)>>,
+    /// The QPs whose totals since their creation are kept, in a set or not.
+    watched: BTreeMap<usize, Sum>,
     steps: BTreeMap<usize, (Step, Duration)>,
     last_reader: usize,
 }
@@ -96,6 +99,13 @@ impl<'a> Schedule<'a> {
         let members = vec![None; card.qps.len()];
         let widths = [(); 2].map(|()| rng.choice([Width::Bits8, Width::Bits64]).unwrap());
         let mut host = Host::new(card, widths, View::Total);
+        let watched: BTreeMap<_, _> = (0..members.len())
+            .filter(|_| rng.bool())
+            .map(|qp| (qp, Sum::default()))
+            .collect();
+        for &qp in watched.keys() {
+            host.engine.sets.watch(qp as u32).unwrap();
+        }
         let sets = (0..rng.usize(1..4)).map(|_| (host.create_set(), Sum::default()));
         Self {
             sets: sets.collect(),
@@ -104,6 +114,7 @@ impl<'a> Schedule<'a> {
             has_faults,
             port: Sum::default(),
             members,
+            watched,
             steps: BTreeMap::new(),
             last_reader: 0,
         }
@@ -112,6 +123,7 @@ impl<'a> Schedule<'a> {
     fn begin(&mut self, step: Step) {
         let target = match (step, step.qp()) {
             (Step::Dump(set), _) => Target::Set(self.sets[set].0),
+            (Step::Scrape, _) => Target::Set(EVERY_QP),
             (_, Some(qp)) => Target::Qp(qp as u32),
             _ => Target::Port,
         };
@@ -157,6 +169,13 @@ impl<'a> Schedule<'a> {
         }
         self.port
             .check(self.host.port(), self.host.engine.port_refresh.sampled);
+        let sets = &self.host.engine.sets;
+        for (&qp, sum) in &mut self.watched {
+            let totals = sets.member(qp as u32, |it| {
+                [0, 1].map(|at| it.record.value(at, View::Total))
+            });
+            sum.check(totals.unwrap(), sets.get(EVERY_QP).unwrap().refresh.sampled);
+        }
         for (id, sum) in &mut self.sets {
             sum.check(
                 self.host.set(*id),
@@ -187,6 +206,9 @@ impl<'a> Schedule<'a> {
             *counts = counts.map(|count| count + rise);
         }
         self.port.truth.push((now, rise));
+        if let Some(sum) = self.watched.get_mut(&qp) {
+            sum.truth.push((now, rise));
+        }
         if let Some((set, counted)) = &mut self.members[qp] {
             *counted += rise;
             self.sets[*set].1.truth.push((now, rise));
@@ -208,7 +230,14 @@ impl<'a> Schedule<'a> {
                 self.begin(Step::Bind(qp));
             }
             (7, Some(_)) if is_free => self.begin(Step::Unbind(qp)),
-            (8, Some(_)) if is_free => self.begin(Step::BeforeReset(qp)),
+            (8, Some(_)) if is_free => {
+                if let Some(sum) = self.watched.get_mut(&qp) {
+                    // A read around the reset may fail.
+                    sum.is_short = self.has_faults;
+                }
+                self.begin(Step::BeforeReset(qp));
+            }
+            (12, _) if self.rng.bool() => self.begin(Step::Scrape),
             (9 | 10, _) => self.begin(Step::Port),
             (11 | 12, _) => self.begin(Step::Dump(set)),
             (13, _) => self.host.card().verb_commands += 1,
