@@ -11,6 +11,7 @@ from contextlib import ExitStack
 import pytest
 
 from counters.jobs import ODD_ESCAPED, ODD_NAME, SWITCH, enter, folder, rows, total
+from counters.netlink import Netlink
 from counters.reading import SENT, commands, only_set
 from faults.children import Child
 from faults.raw import open_context
@@ -43,7 +44,8 @@ def test_a_listing_says_what_each_object_is(device, verbs, model):
     idle = verbs.endpoint()
     model.clear_activity()
     qps = {qp["lqpn"]: qp for qp in listed("qp")}
-    assert commands(model, "qp_stats_vals") == 3
+    # Three of the four QPs have been connected.
+    assert 4 * commands(model, "qp_stats_vals") == 3 * commands(model, "query_qp") > 0
     expected = {"pid": os.getpid(), "cgroup": "/", "addr": device.address, "peer": device.address}
     expected |= connection | {name: n for name, n in model.tally(pair.a.number).items() if n}
     ours = {key[4:]: value for key, value in qps[pair.a.number].items() if key.startswith("drv_")}
@@ -128,13 +130,14 @@ def test_they_cost_nothing_while_off_and_one_command_while_on(totals, open_verbs
     assert own_row(totals)["counts"][SENT] == 2 + 5
 
 
-def test_a_set_counts_from_its_bind_beside_the_totals(totals, open_verbs, netlink):
+def test_a_set_counts_from_its_bind_beside_the_totals(totals, open_verbs):
     pair = open_verbs(totals).ud_pair()
     pair.send(2)
-    set_id = netlink.bind(pair.a.number)
-    pair.send(3)
-    assert only_set(totals)[SENT] == 3
-    netlink.unbind(pair.a.number, set_id)
+    with Netlink(totals.name) as netlink:
+        set_id = netlink.bind(pair.a.number)
+        pair.send(3)
+        assert only_set(totals)[SENT] == 3
+        netlink.unbind(pair.a.number, set_id)
     pair.send(4)
     assert own_row(totals)["counts"][SENT] == 9
 

@@ -10,11 +10,12 @@ from contextlib import suppress
 import pytest
 
 from counters.jobs import ODD_NAME, SWITCH, enter, pull_the_cable, tool
-from counters.reading import SENT, descriptors
+from counters.reading import SENT
 from faults.children import Child
 from harness import sh, wait_until
 from harness.hosts import local
 from harness.verbs import Verbs
+from model import descriptors
 
 pytestmark = pytest.mark.rust_only("the tool is for ours")
 ODD_CGROUP = 'my "job"\x1b[31m'
@@ -74,7 +75,8 @@ def test_the_other_views(totals, open_verbs, model):
 @pytest.mark.long
 def test_what_ended_while_the_totals_were_off_is_unattributed(totals):
     def unattributed():
-        return tool()["jobs"][-1]["totals"][SENT]
+        (line,) = (line for line in tool()["jobs"] if line["kind"] == "unattributed")
+        return line["totals"][SENT]
 
     before = unattributed()
     SWITCH.write_text("0")
