@@ -12,8 +12,10 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from faults.raw import open_context
 from harness import Driver, kverbs, sh
 from harness.driver import MODULES
+from harness.verbs import State
 from model import Model
 
 from .rig import FIRST_BOUND, Asker, Rig, call, seconds, tracing
@@ -125,6 +127,20 @@ class Bench:
                 f"register {name}", lambda size=size: seconds("cycle_mr", start, size), ENOUGH_VERBS
             )
 
+    def listing(self, device):
+        """With the start of `rdma`, and its printing."""
+
+        def show():
+            start = time.monotonic()
+            sh("rdma -dd resource show qp >/dev/null")
+            return time.monotonic() - start
+
+        with open_context(device) as context:
+            cq = context.new_cq()
+            for _ in range(256):
+                context.run(context.modify_qp(context.new_qp_on_port(cq), State.IBV_QPS_RTR))
+            self.compare("resource show qp, 256 QPs", show, 3)
+
     def reads(self, rig, qps, *works):
         rig.bind(qps)
         for work in works:
@@ -168,7 +184,8 @@ class Bench:
         memory = gibibyte()
         for device in self.turns(rounds):
             self.probe(device)
-            with self.rig(device.wait_ready()) as rig:
+            self.listing(device.wait_ready())
+            with self.rig(device) as rig:
                 self.verbs(memory)
                 self.reads(rig, 0, "show", "files")
                 self.reads(rig, 256, "show", "files", "qp_show")

@@ -44,8 +44,8 @@ def test_a_listing_says_what_each_object_is(device, verbs, model):
     idle = verbs.endpoint()
     model.clear_activity()
     qps = {qp["lqpn"]: qp for qp in listed("qp")}
-    # Three of the four QPs have been connected.
-    assert 4 * commands(model, "qp_stats_vals") == 3 * commands(model, "query_qp") > 0
+    # The core queries each QP that it lists, and one of them has never been connected.
+    assert commands(model, "qp_stats_vals") == commands(model, "query_qp") - 1 > 0
     expected = {"pid": os.getpid(), "cgroup": "/", "addr": device.address, "peer": device.address}
     expected |= connection | {name: n for name, n in model.tally(pair.a.number).items() if n}
     ours = {key[4:]: value for key, value in qps[pair.a.number].items() if key.startswith("drv_")}

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.rust_only("the manual is about ours")
 TOP = Path(__file__).parents[3]
 VERSION = re.search(r"\((.*?)\)", (TOP / "debian/changelog").read_text())[1]
 PARAMETERS = Path("/sys/module/ionic_rdma_rs/parameters")
-WRITABLE = "/usr/share", "/etc", "/var/lib"
+WRITABLE = "/usr/share", "/usr/sbin", "/usr/lib/systemd", "/etc", "/var/lib"
 
 
 @pytest.fixture
