@@ -57,8 +57,10 @@ def test_changing_drivers_leaves_ethernet_and_a_ping_alone(driver, peer, manual)
 
 def test_loading_and_the_version(driver, manual, kernel_log):
     driver.unload()
+    banner = f'version {VERSION}, firmware "model-'
+    earlier = len(kernel_log.lines(banner))
     assert "link ionic_0/1" in manual("rdma link show")
-    assert len(kernel_log.lines(f'version {VERSION}, firmware "model-')) == 1
+    assert len(kernel_log.lines(banner)) == earlier + 1
     version, *files = manual("modinfo --field").splitlines()
     assert version == VERSION
     rows = re.findall(
