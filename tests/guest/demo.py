@@ -72,6 +72,7 @@ def pull_the_cable(peer, device, wire):
     wait_until(lambda: wire.tally()[SHOWN[0]] > sent + 100, "traffic", 120)
     wire.impair(loss=1.0)
     assert "status 12" in client.finish(check=False)
+    wire.impair()
     assert "retries_exceeded" in show("ionic-rdma-jobs failures")
 
 
