@@ -100,6 +100,11 @@ class Machine:
         self._add("-chardev", f"socket,id={name},{address}")
         self._add("-device", f"virtserialport,chardev={name},name={name}")
 
+    def add_monitor(self, descriptor: int) -> None:
+        """Serves QMP on a connected socket."""
+        self._add("-chardev", f"socket,id=monitor,fd={descriptor}")
+        self._add("-mon", "chardev=monitor,mode=control")
+
     def add_terminal(self) -> None:
         self._add("-chardev", "stdio,id=terminal,signal=off")
         self._add("-device", "virtconsole,chardev=terminal")

@@ -64,6 +64,8 @@ class Run:
         elif self._plan.peer:
             self._start_peer(first)
         self._start_lab_agent(first)
+        if self._plan.icount:
+            self._start_monitor(first)
         if self._plan.command:
             self._copy_output(first)
         else:
@@ -157,6 +159,13 @@ class Run:
         with far:
             agent = ["python3", "-S", "/src/scripts/guests/agent.py", str(far.fileno())]
             self._spawn("lab-agent", agent, [far.fileno()])
+
+    def _start_monitor(self, first: Machine) -> None:
+        """Only QEMU knows how many instructions all CPUs have run."""
+        near, far = socket.socketpair()
+        self._attach(first, "qmp", near)
+        first.add_monitor(far.fileno())
+        self._channel_ends[first.name].append(far)
 
     def _copy_output(self, first: Machine) -> None:
         near, far = socket.socketpair()

@@ -123,30 +123,69 @@ impl Card {
         }
         let run = || {
             let start = Instant::now();
-            let tag = self.send(wr, start, build)?;
-            let result = self
-                .await_answer(wr, start, &tag)
-                .and_then(|()| self.commands.read(&tag, read));
-            self.commands.release(tag);
-            let (opcode, us) = (wr.opcode.name(), start.elapsed().as_micros_ceil());
-            let errno = result.as_ref().map_or_else(|error| error.to_errno(), |_| 0);
-            self.log().print(
-                Level::Debug,
-                fmt!("{} returned {} after {} us", opcode, errno, us),
-            );
-            result
+            self.finish(wr, start, self.send(wr, start, build)?, read)
         };
-        if wr.wait == Wait::Spin {
-            return run();
+        match wr.wait {
+            Wait::Spin => run(),
+            wait => self.after_any_reset(self.admission.in_turn(wait == Wait::Killable, |_| run())),
         }
-        self.admission
-            .in_turn(wr.wait == Wait::Killable, run)
-            .inspect_err(|&error| {
-                // Whoever is stopping the card may not have reset it yet.
-                if error == ENODEV {
-                    self.stop();
-                }
-            })
+    }
+
+    /// Runs two commands that do not depend on each other, and returns what [`Card::exchange`] would
+    /// for each. Both are in flight at once, unless other verbs wait for a turn. May sleep.
+    pub(super) fn run_both<C: Command>(&self, commands: [&C; 2], killable: bool) -> [Result; 2] {
+        if !self.supports(C::OPCODE) {
+            return [Err(os::unknown_request()); 2];
+        }
+        let wr = AdminWr::new(C::OPCODE, Wait::Sleep);
+        let [first, second] = commands.map(|it| move |_: &mut Buffer| Ok(Encoded::new(it)));
+        let results = self.admission.in_turn(killable, |turn| {
+            let start = Instant::now();
+            let finish = |tag| self.finish(wr, start, tag, |_| Ok(()));
+            let first = self.send(wr, start, first)?;
+            // This must not wait for room, as nobody else would notice if the first were lost.
+            let another = turn.try_another();
+            let early = another
+                .as_ref()
+                .map(|_| self.commands.submit(SLEEPING, second));
+            let first = finish(first);
+            let second = early
+                .and_then(Result::ok)
+                .map_or_else(|| self.send(wr, start, second), Ok);
+            Ok([first, second.and_then(finish)])
+        });
+        let results = results.unwrap_or_else(|error| [Err(error); 2]);
+        results.map(|result| self.after_any_reset(result))
+    }
+
+    /// Returns `result` once the card has let go of all memory, if it says that the card has stopped.
+    fn after_any_reset<R>(&self, result: Result<R>) -> Result<R> {
+        // Whoever is stopping the card may not have reset it yet.
+        if matches!(result, Err(ENODEV)) {
+            self.stop();
+        }
+        result
+    }
+
+    /// Waits for the answer to a command that was sent under `tag`, and gives that back.
+    fn finish<R>(
+        &self,
+        wr: AdminWr<'_>,
+        start: Instant<Monotonic>,
+        tag: Tag,
+        read: impl FnOnce(&Buffer) -> Result<R>,
+    ) -> Result<R> {
+        let result = self
+            .await_answer(wr, start, &tag)
+            .and_then(|()| self.commands.read(&tag, read));
+        self.commands.release(tag);
+        let (opcode, us) = (wr.opcode.name(), start.elapsed().as_micros_ceil());
+        let errno = result.as_ref().map_or_else(|error| error.to_errno(), |_| 0);
+        self.log().print(
+            Level::Debug,
+            fmt!("{} returned {} after {} us", opcode, errno, us),
+        );
+        result
     }
 
     /// Posts the command, and waits for room in a ring if need be. A ring has none only while a

@@ -30,6 +30,19 @@ struct Process {
     threads: usize,
 }
 
+/// A thread's right to have one command in flight.
+pub(crate) struct Turn<'a> {
+    own: Option<&'a Semaphore>,
+    all: &'a Semaphore,
+}
+
+impl Turn<'_> {
+    /// Takes a turn for a second command if nobody waits for it, and holds it until the drop.
+    pub(super) fn try_another(&self) -> Option<impl Sized + '_> {
+        self.own?.down_trylock().zip(self.all.down_trylock())
+    }
+}
+
 /// The queues of the threads that wait to send a command.
 #[pin_data]
 pub(crate) struct Admission {
@@ -51,15 +64,24 @@ impl Admission {
 
     /// Calls `send` in the current thread's turn. With `killable`, a fatal signal ends the wait for
     /// that with `EINTR`.
-    pub(crate) fn in_turn<R>(&self, killable: bool, send: impl FnOnce() -> Result<R>) -> Result<R> {
-        let among_all = || self.turns.down(killable).and_then(|_turn| send());
+    pub(crate) fn in_turn<R>(
+        &self,
+        killable: bool,
+        send: impl FnOnce(Turn<'_>) -> Result<R>,
+    ) -> Result<R> {
         let id = os::current_process();
         // A verb that frees memory must get on without any.
-        let Ok(own) = self.join(id) else {
-            return among_all();
+        let joined = self.join(id).ok();
+        let (own, all) = (joined.as_deref(), &self.turns);
+        let wait_and_send = || {
+            let _own = own.map(|own| own.down(killable)).transpose()?;
+            let _among_all = all.down(killable)?;
+            send(Turn { own, all })
         };
-        let result = own.down(killable).and_then(|_turn| among_all());
-        self.leave(id);
+        let result = wait_and_send();
+        if joined.is_some() {
+            self.leave(id);
+        }
         result
     }
 

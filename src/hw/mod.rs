@@ -69,7 +69,10 @@ pub(crate) use buffer::{
     PageList, //
 };
 pub(crate) use card::Card;
-pub(crate) use cq::Cq;
+pub(crate) use cq::{
+    Cq,
+    CqSetup, //
+};
 pub(crate) use geometry::Geometry;
 pub(crate) use handlers::EventHandler;
 pub(crate) use ids::QueueId;

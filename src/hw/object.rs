@@ -45,12 +45,26 @@ impl<C: Command> CardObject<C> {
 
     /// Destroys the object ahead of the drop. After an error it is whole.
     pub(super) fn try_destroy(&self) -> Result {
-        if self.exists() {
-            match self.card.run(&self.destroy, Wait::Sleep) {
-                // The reset has taken it off the card.
-                Ok(()) | Err(ENODEV) => self.exists.store(false, Relaxed),
-                Err(error) => return Err(error),
-            }
+        match self.exists() {
+            true => self.note_destroy(self.card.run(&self.destroy, Wait::Sleep)),
+            false => Ok(()),
+        }
+    }
+
+    /// Destroys this object and `other` at once. After an error, each that was refused is whole.
+    pub(super) fn try_destroy_with(&self, other: &Self) -> Result {
+        if !self.exists() || !other.exists() {
+            return self.try_destroy().and(other.try_destroy());
+        }
+        let [own, others] = self.card.run_both([&self.destroy, &other.destroy], false);
+        self.note_destroy(own).and(other.note_destroy(others))
+    }
+
+    fn note_destroy(&self, result: Result) -> Result {
+        match result {
+            // The reset has taken it off the card.
+            Ok(()) | Err(ENODEV) => self.exists.store(false, Relaxed),
+            Err(error) => return Err(error),
         }
         Ok(())
     }

@@ -29,8 +29,8 @@ use super::{
     ledger::Ledger,
     port_errors::{
         self,
-        PortErrors,
-        Reading, //
+        ErrorCounters,
+        PortErrors, //
     },
     qp::{
         QpLife,
@@ -71,6 +71,7 @@ pub(crate) struct Monitor {
     pub(super) stats: Arc<Stats>,
     #[pin]
     pub(super) ledger: Mutex<Ledger>,
+    error_counters: ErrorCounters,
     #[pin]
     pub(super) errors: Mutex<PortErrors>,
     #[pin]
@@ -88,6 +89,7 @@ impl Jobs {
         let ledger = Ledger::new(stats.clone())?;
         let monitor = pin_init!(Monitor {
             card,
+            error_counters: ErrorCounters::new(&stats),
             stats,
             ledger <- new_mutex!(ledger),
             errors <- new_mutex!(PortErrors::default()),
@@ -100,7 +102,7 @@ impl Jobs {
 
     /// Starts to look for failures. The core must have read the port, as it does at registration.
     pub(crate) fn start(&self) {
-        let reading = Reading::take(&self.stats, None);
+        let reading = self.error_counters.read(&self.stats, None);
         self.errors.lock().start(reading);
         self.schedule(PERIOD);
     }
@@ -109,10 +111,10 @@ impl Jobs {
 impl Monitor {
     /// Reads the port's errors, and returns their round.
     pub(super) fn read_errors(&self, lifespan: Duration) -> u64 {
-        let mut reading = Reading::take(&self.stats, Some(lifespan));
+        let mut reading = self.error_counters.read(&self.stats, Some(lifespan));
         // The pushed block can be ahead of values that were reused, and only those tell the cause.
         if !lifespan.is_zero() && self.errors.lock().is_news(&reading) {
-            reading = Reading::take(&self.stats, Some(Duration::ZERO));
+            reading = self.error_counters.read(&self.stats, Some(Duration::ZERO));
         }
         let mut errors = self.errors.lock();
         errors.update(&reading);
@@ -202,7 +204,7 @@ impl Monitor {
 
 impl WorkHandler for Monitor {
     fn run(&self) -> Option<Delta> {
-        let reading = Reading::take(&self.stats, None);
+        let reading = self.error_counters.read(&self.stats, None);
         let errors = self.errors.lock();
         let (has_news, round) = (errors.is_news(&reading), errors.round);
         drop(errors);

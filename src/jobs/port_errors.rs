@@ -6,6 +6,7 @@ use core::time::Duration;
 
 use crate::stats::{
     Name,
+    Selection,
     Stats, //
 };
 
@@ -44,12 +45,25 @@ pub(super) struct Reading {
     pushed: [u64; PUSHED.len()],
 }
 
-impl Reading {
-    /// With a `lifespan`, asks the card unless the port's values are that new.
-    pub(super) fn take(stats: &Stats, lifespan: Option<Duration>) -> Self {
+/// Where [`COUNTERS`] and [`PUSHED`] are on one card.
+pub(super) struct ErrorCounters {
+    port: Selection<{ COUNTERS.len() }>,
+    pushed: Selection<{ PUSHED.len() }>,
+}
+
+impl ErrorCounters {
+    pub(super) fn new(stats: &Stats) -> Self {
         Self {
-            pushed: PUSHED.map(|name| stats.pushed_value(name)),
-            port: stats.port_totals(COUNTERS.map(|(name, _)| name), lifespan),
+            port: stats.select_of_port(COUNTERS.map(|(name, _)| name)),
+            pushed: stats.select_pushed(PUSHED),
+        }
+    }
+
+    /// With a `lifespan`, asks the card unless the port's values are that new.
+    pub(super) fn read(&self, stats: &Stats, lifespan: Option<Duration>) -> Reading {
+        Reading {
+            pushed: stats.pushed_totals(&self.pushed),
+            port: stats.port_totals(&self.port, lifespan),
         }
     }
 }

@@ -42,6 +42,13 @@ impl Semaphore {
         }
         Ok(Permit(self))
     }
+
+    /// Takes a permit if one is free, which none is while anyone waits. Does not sleep.
+    pub(crate) fn down_trylock(&self) -> Option<Permit<'_>> {
+        // SAFETY: `new` initialised the semaphore.
+        let is_taken = unsafe { bindings::down_trylock(self.raw.get()) } == 0;
+        is_taken.then(|| Permit(self))
+    }
 }
 
 /// One count of a [`Semaphore`]. Dropping it hands that to the longest waiter.

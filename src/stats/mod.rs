@@ -24,6 +24,7 @@ mod optional;
 mod pushed;
 mod qps;
 mod reader;
+mod selection;
 mod software;
 
 pub(crate) use counters::{
@@ -32,3 +33,4 @@ pub(crate) use counters::{
 };
 pub(crate) use engine::View;
 pub(crate) use name::Name;
+pub(crate) use selection::Selection;

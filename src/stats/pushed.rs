@@ -55,9 +55,13 @@ impl Pushed {
         record
     }
 
+    /// Returns the place of the field called `name` in [`PUSHED`].
+    pub(super) fn find(name: &str) -> Option<usize> {
+        PUSHED.iter().position(|&(_, known)| known == name)
+    }
+
     /// Returns the total of the field called `name`.
     pub(super) fn value_of(&self, context: &Shared, name: &str) -> u64 {
-        let index = PUSHED.iter().position(|&(_, known)| known == name);
-        index.map_or(0, |index| self.refresh(context).value(index, context.view))
+        Self::find(name).map_or(0, |index| self.refresh(context).value(index, context.view))
     }
 }

@@ -86,25 +86,4 @@ impl Stats {
             _ => reset(),
         }
     }
-
-    /// Returns the totals of the port's counters called `names`, with 0 for those that it lacks.
-    ///
-    /// Without a `lifespan` it does not ask the card.
-    pub(crate) fn port_totals<const N: usize>(
-        &self,
-        names: [&str; N],
-        lifespan: Option<Duration>,
-    ) -> [u64; N] {
-        let columns = names.map(|name| self.port.find(name));
-        let state = match lifespan.filter(|_| columns.iter().any(Option::is_some)) {
-            Some(lifespan) => self.reader.read(Target::Port, lifespan),
-            None => self.reader.lock(),
-        };
-        columns.map(|column| column.map_or(0, |index| state.engine.port.value(index, View::Total)))
-    }
-
-    /// Returns a counter of the block that firmware pushes, which costs no command.
-    pub(crate) fn pushed_value(&self, name: &str) -> u64 {
-        self.pushed.value_of(&self.reader.context, name)
-    }
 }

@@ -173,8 +173,8 @@ impl Work<Reader> {
 
     /// Reads a member at a moment that will not come again.
     pub(super) fn read_qp(&self, qp: u32) -> MutexGuard<'_, ReaderState> {
-        let read = || Ok(self.read(Target::Qp(qp), Duration::ZERO));
-        let state = self.admission.in_turn(false, read);
+        let read = || self.read(Target::Qp(qp), Duration::ZERO);
+        let state = self.admission.in_turn(false, |_| Ok(read()));
         state.unwrap_or_else(|_| self.lock())
     }
 

@@ -20,14 +20,12 @@ use super::{
     Device, //
 };
 use crate::{
-    fw::{
-        cqe::Cqe,
-        identity::MAX_UDMAS, //
-    },
+    fw::cqe::Cqe,
     hw::{
         self,
         counts::GaugeGuard,
         CompletionRing,
+        CqSetup,
         PageTable,
         QueueMemory, //
     },
@@ -45,7 +43,7 @@ use crate::{
 
 /// The driver's data for a `struct ib_cq`.
 pub(crate) struct Cq {
-    rings: [Option<hw::Cq>; MAX_UDMAS],
+    hardware: hw::Cq,
     /// For a CQ of the kernel. A process polls its own.
     kernel: Option<Arc<KernelCq>>,
     /// The process that has made it, which the core knows only by a thread. The kernel has none.
@@ -57,20 +55,12 @@ pub(crate) struct Cq {
 impl Cq {
     /// Returns the id of the ring on `udma`, if the CQ has one.
     pub(super) fn id_on(&self, udma: usize) -> Option<u32> {
-        let ring = self.rings.get(udma)?.as_ref()?;
-        ring.exists().then(|| ring.id())
+        self.hardware.id_on(udma)
     }
 
     #[inline]
     pub(super) fn kernel(&self) -> Result<&Arc<KernelCq>> {
         self.kernel.as_ref().ok_or(EINVAL)
-    }
-}
-
-impl Drop for Cq {
-    /// Destroys the rings in the C driver's order.
-    fn drop(&mut self) {
-        self.rings.iter_mut().rev().for_each(|ring| *ring = None);
     }
 }
 
@@ -87,11 +77,12 @@ impl cq::Operations for Device {
             self.dbid(attr.udata.as_ref()),
             Arc::new(CqHandler(attr.events), GFP_KERNEL)?,
         );
-        let create =
-            |udma, memory| hw::Cq::new(card, udma, attr.comp_vector, dbid, memory, handler.clone());
+        let prepare = |udma, memory| {
+            CqSetup::new(card, udma, attr.comp_vector, dbid, memory, handler.clone())
+        };
 
-        let mut rings = [None, None];
-        let kernel = if let Some(udata) = &attr.udata {
+        let mut setups = [None, None];
+        let (hardware, kernel) = if let Some(udata) = &attr.udata {
             let request: abi::CqReq = udata.copy_in()?;
             let mut response = abi::CqResp::default();
             for udma in (0..card.udma_count()).filter(|udma| request.udma_mask >> udma & 1 != 0) {
@@ -99,35 +90,36 @@ impl cq::Operations for Device {
                 let geometry = qdesc.geometry(card.log(), "CQ", size_of::<Cqe>().ilog2() as u8)?;
                 let umem = udata.umem_get(qdesc.addr, qdesc.size.into(), true)?;
                 let page_table = PageTable::user_queue(card.parent(), umem)?;
-                let ring = create(
-                    udma,
-                    QueueMemory {
-                        geometry,
-                        page_table,
-                    },
-                )?;
-                response.cqid[udma] = ring.id();
+                let memory = QueueMemory {
+                    geometry,
+                    page_table,
+                };
+                response.cqid[udma] = setups[udma].insert(prepare(udma, memory)?).id();
                 response.udma_mask |= 1 << udma;
-                rings[udma] = Some(ring);
             }
             if response.udma_mask == 0 {
                 let mask = request.udma_mask;
                 return Err(self.invalid(fmt!("the CQ's udma_mask {:#x} names no UDMA", mask)));
             }
+            let hardware = hw::Cq::new(card, setups)?;
             udata.respond(&response)?;
-            None
+            (hardware, None)
         } else {
             let mut ring_on = |udma: usize| -> Result<_> {
                 let cqes = CompletionRing::new(card.parent(), cqe + SPARE_CQE)?;
-                let ring = rings[udma].insert(create(udma, cqes.ring().memory())?);
-                Ok((ring.id(), cqes))
+                let setup = setups[udma].insert(prepare(udma, cqes.ring().memory())?);
+                Ok((setup.id(), cqes))
             };
             let first = ring_on(0)?;
             let second = (card.udma_count() > 1).then(|| ring_on(1)).transpose()?;
-            Some(KernelCq::new(card, (first, second), cqe, handler)?)
+            let hardware = hw::Cq::new(card, setups)?;
+            (
+                hardware,
+                Some(KernelCq::new(card, (first, second), cqe, handler)?),
+            )
         };
         Ok(Ok(Cq {
-            rings,
+            hardware,
             kernel,
             pid: attr.udata.as_ref().map(|_| os::current_process()),
             comp_vector: attr.comp_vector,
@@ -158,7 +150,6 @@ impl cq::Operations for Device {
 
     /// Destroys both rings. If the card keeps one of them, new QPs go to that ring's UDMA.
     fn destroy_cq(cq: &Cq) -> Result {
-        let mut rings = cq.rings.iter().rev().flatten();
-        rings.try_for_each(hw::Cq::try_destroy)
+        cq.hardware.try_destroy()
     }
 }

@@ -1,193 +1,171 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Prints the benchmark's results, and puts them into docs/performance.md and the README."""
+"""Writes the benchmark's results: all to build/bench/matrix.md, and the main ones to the manual."""
 
-import json
 import re
 import statistics
 import subprocess
 from pathlib import Path
 
-RESULTS = Path("/src/build/bench")
+from .results import DRIVERS, FOLDER, Results, interval
+
 PAGE = Path("/src/docs/performance.md")
 README = Path("/src/README.md")
-HEADLINE = {
-    "show, 256 QPs": "`rdma statistic show`, with 256 QPs in sets",
-    "qp show, 256 QPs": "`rdma statistic qp show`, with 256 QPs",
-    "create and destroy QP": "Create and destroy a QP",
-    "register 1 GiB": "Register 1 GiB",
-}
 PLOT = PAGE.with_name("scrape-time.svg")
-DRIVERS = ("c", "rust")
-COSTS = ("commands", "doorbells", "interrupts", "mappings")
-
-
-def load(part):
-    return [json.loads(line) for line in (RESULTS / f"{part}.jsonl").read_text().splitlines()]
-
-
-def select(records, having, **labels):
-    return [r for r in records if having in r and labels.items() <= r.items()]
-
-
-def first_of_each_driver(records, having, **labels):
-    return [select(records, having, driver=driver, **labels)[0] for driver in DRIVERS]
-
-
-def distinct(records, label):
-    return list(dict.fromkeys(record[label] for record in records))
+SERIAL, OVERLAPPING = "serial 500", "overlapping 500"
+AUTOMATIC = "qp show, one automatic set"
+ROWS = {
+    "Start a job with 4,096 QPs": {"work": "start of a job"},
+    "End it with SIGKILL": {"work": "end of a job"},
+    "Both, with the totals by job on": {"work": "start and end of a counted job"},
+    "Create and destroy a QP": {"work": "create and destroy a QP"},
+    "Create and destroy a CQ": {"work": "create and destroy a CQ"},
+    "Create and destroy an AH": {"work": "create and destroy an AH"},
+    "Register and deregister 4 KiB": {"work": "register 4 KiB"},
+    "Register and deregister 1 GiB of small pages": {"work": "register 1 GiB"},
+    "Probe": {"work": "probe"},
+    "`rdma resource show qp -dd`, 256 QPs": {"work": "resource show qp, 256 QPs"},
+    "Read the port's files, for each file": {"work": "files, for each file"},
+    "`rdma statistic show`, for each value": {"work": "show, for each value"},
+    "`rdma statistic show`, 256 QPs in sets": {"work": "show", "qps": 256},
+    "`rdma statistic qp show`, 20,000 QPs": {
+        "work": "qp show",
+        "our_work": AUTOMATIC,
+        "qps": 20000,
+    },
+}
+HEADLINE = [list(ROWS)[index] for index in (-2, -1, 0, 1, 2, 4)]
 
 
 def figure(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
 
-def milliseconds(seconds):
-    return "not run" if seconds is None else figure(1000 * seconds)
+def span(values):
+    return " to ".join(map(figure, interval(values)))
 
 
 def spread(values):
-    low, middle, high = map(figure, (min(values), statistics.median(values), max(values)))
-    return f"**{middle}** ({low} to {high})"
+    if len(values) < 2:
+        return "".join(map(figure, values))
+    return f"**{figure(statistics.median(values))}** ({span(values)})"
 
 
 def table(header, rows):
     lines = [header, ["---"] * len(header), *rows]
-    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def ratios(records):
-    timed = select(records, "seconds")
-    firmwares = distinct(timed, "firmware")
-
-    def cell(**labels):
-        theirs, ours = (select(timed, "seconds", driver=driver, **labels) for driver in DRIVERS)
-        return spread([c["seconds"] / r["seconds"] for c, r in zip(theirs, ours, strict=True)])
-
-    rows = [[w, *(cell(work=w, firmware=f) for f in firmwares)] for w in distinct(timed, "work")]
-    return table(["Work", *(f"{firmware} µs" for firmware in firmwares)], rows)
+def times(results, title):
+    return [results.ratios(unit="ms", firmware=it, **ROWS[title]) for it in (SERIAL, OVERLAPPING)]
 
 
-def headline(records):
-    def row(work, title):
-        theirs, ours = (select(records, "seconds", driver=name, work=work) for name in DRIVERS)
-        found = [c["seconds"] / r["seconds"] for c, r in zip(theirs, ours, strict=True)]
-        return [title, f"{figure(min(found))} to {figure(max(found))}"]
+def ratios(results):
+    def row(title):
+        counted = results.ratios(unit="instructions", **ROWS[title])
+        return [title, *map(spread, (*times(results, title), counted))]
 
-    return table(["Work", "Times as fast as `ionic_rdma`"], map(row, HEADLINE, HEADLINE.values()))
-
-
-def costs(records):
-    def row(work):
-        both = first_of_each_driver(records, "commands", work=work)
-        times = (
-            select(records, "seconds", work=work, driver=driver, firmware="overlapping 500")
-            for driver in DRIVERS
-        )
-        medians = (statistics.median(record["seconds"] for record in each) for each in times)
-        counts = (" / ".join(f"{record[cost]:,}" for record in both) for cost in COSTS)
-        return [work, *counts, " / ".join(map(milliseconds, medians))]
-
-    header = ["Work", "Commands", "Doorbells", "Interrupts", "DMA mappings", "ms, overlapping 500"]
-    return table(header, map(row, distinct(select(records, "commands"), "work")))
+    header = ["Work", "Time, serial firmware", "Time, overlapping firmware", "Instructions"]
+    return table(header, map(row, ROWS))
 
 
-def latency(records):
-    def row(firmware, driver):
-        found = select(records, "idle", firmware=firmware, driver=driver)
-        idle, member, refresh = (
-            milliseconds(statistics.median(record[key] for record in found))
-            for key in ("idle", "member", "refresh")
-        )
-        slowdown = spread([record["scraped"] / record["idle"] for record in found])
-        return [f"{firmware} µs", driver, idle, slowdown, member, refresh]
+def headline(results):
+    def row(title):
+        bounds = [bound for found in times(results, title) if found for bound in interval(found)]
+        return [title, span([min(bounds), max(bounds)])]
 
-    header = [
-        "Firmware",
-        "Driver",
-        "Idle, ms",
-        "Scraped over idle",
-        "In a set, ms",
-        "One scrape, ms",
+    return table(["Work", "Times as fast as `ionic_rdma`"], map(row, HEADLINE))
+
+
+def others(results):
+    """The figures that are no ratio of the two drivers."""
+
+    def slowdown(driver):
+        work = "beside a reader over idle, 99th percentile"
+        found = (results.values(work=work, driver=driver, firmware=it) for it in firmwares)
+        return " and ".join(map(spread, found))
+
+    def scrape_us(qps, firmware):
+        return 1000 * results.median(work="scrape of the totals", qps=qps, firmware=firmware) / qps
+
+    def memory(work, driver="rust"):
+        return results.median(work=work, driver=driver)
+
+    firmwares, sizes = (SERIAL, OVERLAPPING), (2048, 20000)
+    serial, overlapping = (
+        " and ".join(f"{scrape_us(qps, firmware):.0f}" for qps in sizes) for firmware in firmwares
+    )
+    counted, plain = memory("a QP that runs, with the totals on"), memory("a QP that runs")
+    calls = [it["work"] for it in results.cases() if it["unit"] == "allocations"]
+    data_path = [results.ratios(work=work, unit="instructions")[0] for work in calls]
+    allocations = sum(results.values(unit="allocations", driver="rust"))
+    lines = [
+        "Beside a reader that never pauses, the 99th percentile of connecting a QP is"
+        f" {slowdown('rust')} times the idle one, on serial and on overlapping firmware."
+        f" Under `ionic_rdma` it is {slowdown('c')} times.",
+        f"A scrape of the totals by job takes {serial} µs for each of 2,048 and of 20,000 QPs on"
+        f" serial firmware, and {overlapping} µs on overlapping firmware.",
+        f"A running QP takes {plain:,.0f} bytes of kernel memory, and {counted:,.0f} with the"
+        f" totals on. Under `ionic_rdma` it takes {memory('a QP that runs', 'c'):,.0f}.",
+        f"To post and poll on a kernel QP, `ionic_rdma` runs {figure(min(data_path))} to"
+        f" {figure(max(data_path))} times our instructions. Ours makes {allocations} allocations.",
     ]
-    firmwares = distinct(select(records, "idle"), "firmware")
-    return table(header, (row(firmware, driver) for firmware in firmwares for driver in DRIVERS))
+    return "".join(f"- {line}\n" for line in lines)
 
 
-def instructions(records):
-    def row(work):
-        both = first_of_each_driver(records, "instructions", work=work)
-        keys = ("instructions", "allocations")
-        return [work, *(" / ".join(f"{record[key]:,}" for record in both) for key in keys)]
+def matrix(results):
+    def row(case):
+        own = (results.values(driver=driver, **case) for driver in DRIVERS)
+        labels = (str(case.get(key, "")) for key in ("work", "qps", "firmware", "unit"))
+        return [*labels, *map(spread, own), spread(results.ratios(**case))]
 
-    works = distinct(select(records, "instructions"), "work")
-    return table(["Call", "Instructions", "Allocations"], map(row, works))
-
-
-def callers(records):
-    def row(work):
-        theirs, ours = (r["caller"] for r in first_of_each_driver(records, "caller", work=work))
-        return [work, f"{theirs:,} / {ours:,}", figure(theirs / ours)]
-
-    works = distinct(select(records, "caller"), "work")
-    return table(["Work", "Instructions", "Ratio"], map(row, works))
+    header = ["Work", "QPs", "Firmware, µs", "Unit", "`ionic_rdma`", "`ionic_rdma_rs`", "Ratio"]
+    return table(header, map(row, results.cases()))
 
 
-def growth(records):
-    def row(qps):
-        both = first_of_each_driver(records, "qps", qps=qps)
-        times = (" / ".join(milliseconds(r.get(key)) for r in both) for key in ("show", "qp_show"))
-        ours = both[-1]
-        counts = (f"{ours[key]:,.0f}" for key in ("commands", "state", "buffers"))
-        return [f"{qps:,}", *times, milliseconds(ours["core"]), *counts]
-
-    header = ["QPs", "`show`, ms", "`qp show`, ms", "The core's share, ms", "Commands"]
-    header += ["Bytes per QP", "DMA buffers"]
-    return table(header, map(row, distinct(records, "qps")))
-
-
-def plot(records):
+def plot(results):
     curves = [
         ("c", "show", "ionic_rdma: show", "#c44e52", 1),
-        ("c", "qp_show", "ionic_rdma: qp show", "#c44e52", 2),
+        ("c", "qp show", "ionic_rdma: qp show, sets of 128", "#c44e52", 2),
         ("rust", "show", "ionic_rdma_rs: show", "#4c72b0", 1),
-        ("rust", "qp_show", "ionic_rdma_rs: qp show", "#4c72b0", 2),
-        ("rust", "core", "the core in qp show", "#777777", 3),
+        ("rust", "qp show", "ionic_rdma_rs: qp show, sets of 128", "#4c72b0", 2),
+        ("rust", AUTOMATIC, "ionic_rdma_rs: qp show, one set", "#4c72b0", 4),
+        ("rust", "the core's share of qp show", "the core alone, sets of 128", "#777777", 3),
     ]
     styles = (
         f"'-' with linespoints title '{title}' lc '{color}' dt {dash} lw 2 pt 7 ps 0.5"
         for _, _, title, color, dash in curves
     )
     script = [
-        "set terminal svg size 760,420 noenhanced background 'white'",
+        "set terminal svg size 840,420 noenhanced background 'white'",
         "set title 'One read of an emulated card, overlapping firmware at 500 µs'",
         "set logscale xy; set grid; set key outside; set xlabel 'Bound QPs'; set ylabel 'ms'",
         f"plot {', '.join(styles)}",
     ]
-    for driver, key, *_ in curves:
-        script += [f"{r['qps']} {1000 * r[key]}" for r in select(records, key, driver=driver)]
+    for driver, work, *_ in curves:
+        sizes = dict.fromkeys(it["qps"] for it in results.select(driver=driver, work=work))
+        script += [f"{qps} {results.median(driver=driver, work=work, qps=qps)}" for qps in sizes]
         script.append("e")
     drawn = subprocess.run(["gnuplot"], input="\n".join(script).encode(), stdout=subprocess.PIPE)
     drawn.check_returncode()
     PLOT.write_bytes(drawn.stdout)
 
 
-def fill(file, sections):
-    page = file.read_text()
-    for section, part in sections:
-        text, name = section(load(part)), section.__name__
-        print(f"{name}\n{text}")
-        place = f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-        page, found = re.subn(place, text, page, count=1, flags=re.DOTALL)
-        assert found == 1, f"{file.name} has no place for the table of {name}"
+def fill(file, section, results):
+    text, name = section(results), section.__name__
+    place = f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
+    page, found = re.subn(place, text, file.read_text(), count=1, flags=re.DOTALL)
+    assert found == 1, f"{file.name} has no place for the {name}"
     file.write_text(page)
+    return text
 
 
 def main():
-    sections = [(ratios, "side-by-side"), (costs, "side-by-side"), (latency, "side-by-side")]
-    sections += [(instructions, "instructions"), (callers, "instructions"), (growth, "growth")]
-    fill(PAGE, sections)
-    fill(README, [(headline, "side-by-side")])
-    plot(load("growth"))
+    results = Results()
+    (FOLDER / "matrix.md").write_text(matrix(results))
+    print(fill(PAGE, ratios, results), fill(PAGE, others, results), sep="\n")
+    fill(README, headline, results)
+    plot(results)
+    print("All figures are in build/bench/matrix.md.")
 
 
 if __name__ == "__main__":

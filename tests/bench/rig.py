@@ -2,17 +2,19 @@
 """One driver's device with QPs in sets, and reads of it that are timed and checked."""
 
 import ctypes
+import mmap
 import os
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
 from counters.netlink import Netlink, messages
+from harness.driver import FRESH_SECONDS
 
 SENT = "tx_rdma_ucast_pkts"
 # Well below what netlink can list with either driver's names.
 SET_SIZE = 128
-# The first QP is in no set. Both it and the second can send.
+# The first QP is in no set. Both it and the second can always send.
 LOOSE, FIRST_BOUND = 0, 1
 TRACING = Path("/sys/kernel/tracing")
 
@@ -30,6 +32,44 @@ def call(name, *arguments):
 
 def seconds(name, *arguments):
     return call(name, *arguments) / 1e9
+
+
+def call_repeatedly(work, count, pause):
+    """Makes the call that `work` describes from C, so that Python adds no instructions to it."""
+    name, *arguments = work
+    words = (a if isinstance(a, int) else ctypes.cast(a, ctypes.c_void_p).value for a in arguments)
+    function, pause_us = getattr(_library, name), round(1e6 * pause)
+    call("call_repeatedly", function, count, pause_us, (ctypes.c_long * 5)(*words))
+
+
+def cycles():
+    """The calls that make an object and destroy it, by their names in the results."""
+    size = 1 << 30
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE)
+    start = ctypes.byref(ctypes.c_char.from_buffer(memory))
+    return {
+        "create and destroy a QP": ("cycle_qp", 0),
+        "create and destroy a CQ": ("cycle_cq",),
+        "create and destroy an AH": ("cycle_ah",),
+        "register 4 KiB": ("cycle_mr", start, 1 << 12),
+        "register 1 GiB": ("cycle_mr", start, size),
+    }
+
+
+class Binding:
+    """Takes the card from its RDMA driver, and has that probe it again."""
+
+    def __init__(self, device):
+        link = next((device.sysfs / "device").glob("ionic.rdma.*"))
+        self._name, self._driver = link.name, (link / "driver").resolve()
+
+    def unbind(self):
+        (self._driver / "unbind").write_text(self._name)
+
+    def bind(self):
+        start = time.monotonic()
+        (self._driver / "bind").write_text(self._name)
+        return time.monotonic() - start
 
 
 @contextmanager
@@ -54,13 +94,15 @@ class Asker:
     def __init__(self, device):
         self.netlink = Netlink(device.name)
         self._reply = ctypes.create_string_buffer(1 << 21)
+        self._length = ctypes.c_long()
+
+    def call(self, request):
+        reply = self._reply, len(self._reply), ctypes.byref(self._length)
+        return "ask", self.netlink.fileno(), request, *reply
 
     def ask(self, request):
         """The time, and a function that gives the replies."""
-        length = ctypes.c_long()
-        arguments = request, self._reply, len(self._reply), ctypes.byref(length)
-        taken = seconds("ask", self.netlink.fileno(), *arguments)
-        return taken, lambda: messages(self._reply[: length.value])[0]
+        return seconds(*self.call(request)), lambda: messages(self._reply[: self._length.value])[0]
 
 
 class Rig:
@@ -71,16 +113,28 @@ class Rig:
         self.asker = Asker(device)
         self.netlink = self.asker.netlink
         self.numbers, self.set_ids, self.bound = [], [], 0
-        self._sent_by_sets = 0
-        self._names = [row.name for row in model.table("port")]
+        self.sent_by_qps = 0
+        self.names = [row.name for row in model.table("port")]
+        folder, count = device.port / "hw_counters", len(self.names)
+        paths = (ctypes.c_char_p * count)(*(bytes(folder / name) for name in self.names))
+        self._values = (ctypes.c_long * count)()
+        self.files_call = "read_files", paths, count, self._values
 
     def close(self):
         self.netlink.close()
         call("close_device")
 
-    def create(self, count):
+    @contextmanager
+    def lifespan(self, milliseconds):
+        file = self.device.port / "hw_counters/lifespan"
+        usual = file.read_text()
+        file.write_text(str(milliseconds))
+        yield
+        file.write_text(usual)
+
+    def create(self, count, is_ready=False):
         for index in range(len(self.numbers), count):
-            self.numbers.append(call("add_qp", FIRST_BOUND + index, index == 0))
+            self.numbers.append(call("add_qp", FIRST_BOUND + index, is_ready or index == 0))
 
     def bind(self, count):
         self.create(count)
@@ -93,10 +147,10 @@ class Rig:
 
     def prepare(self):
         """Sends the packet that the next read must show."""
-        call("send_packet", FIRST_BOUND if self.bound else LOOSE)
-        self._sent_by_sets += bool(self.bound)
+        call("send_packet", FIRST_BOUND if self.numbers else LOOSE)
+        self.sent_by_qps += bool(self.numbers)
         self._sent_by_port = self.model.values()[SENT]
-        time.sleep(0.05)
+        time.sleep(FRESH_SECONDS)
 
     def show(self):
         taken, replies = self.asker.ask(self.netlink.port_request())
@@ -104,16 +158,13 @@ class Rig:
         return taken
 
     def files(self):
-        folder, count = self.device.port / "hw_counters", len(self._names)
-        paths = (ctypes.c_char_p * count)(*(bytes(folder / name) for name in self._names))
-        values = (ctypes.c_long * count)()
-        taken = seconds("read_files", paths, count, values)
-        assert values[self._names.index(SENT)] == self._sent_by_port, "a stale or wrong value"
+        taken = seconds(*self.files_call)
+        assert self._values[self.names.index(SENT)] == self._sent_by_port, "a stale or wrong value"
         return taken
 
     def qp_show(self):
         taken, replies = self.asker.ask(self.netlink.sets_request())
         sets = self.netlink.sets(replies())
         assert sets.keys() == set(self.set_ids), "a set is missing"
-        assert sum(each[SENT] for each in sets.values()) == self._sent_by_sets, "a wrong value"
+        assert sum(each[SENT] for each in sets.values()) == self.sent_by_qps, "a wrong value"
         return taken

@@ -51,16 +51,18 @@ def live_until(context, opcode, at_opcode):
 def test_a_refusal_changes_nothing(device, context, model, kernel_log, opcode, skip):
     def refuse(command):
         before = model.objects(), pinned_pages()
-        model.fault(opcode, "fail", count=1, skip=skip)
+        model.fault(opcode, "fail", count=count, skip=skip)
         assert errno_of(context.run, command) == EINVAL
         assert (model.objects(), pinned_pages()) == before
         return context.run(command)
 
+    # A CQ has two rings, and the card is asked to destroy both at once.
+    count = 2 if opcode == "destroy_cq" else 1
     kernel_log.allow(f"refused {opcode.upper()}")
     failures = device_counter(device, "admin_failures")
     live_until(context, opcode, refuse)
-    assert device_counter(device, "admin_failures") == failures + 1
-    assert len(kernel_log.lines("refused")) == 1
+    assert device_counter(device, "admin_failures") == failures + count
+    assert len(kernel_log.lines("refused")) == count
     assert Event.IBV_EVENT_DEVICE_FATAL not in context.take_events()
 
 
@@ -124,13 +126,14 @@ def test_what_the_card_would_not_destroy_still_works(own_device, open_verbs, mod
 
     kernel_log.allow("refused DESTROY")
     verbs = open_verbs(own_device)
-    pair, cq = verbs.rc_pair(), verbs.cq()
+    pair = verbs.rc_pair()
     refuse("destroy_qp", pair.a.qp)
     refuse("destroy_mr", pair.b.mr)
     pair.send()
-    # The card lets go of one of its two rings first.
-    refuse("destroy_cq", cq, skip=1)
-    verbs.rc_pair(cq=cq).send()
+    for kept_ring in (0, 1):
+        cq = verbs.cq()
+        refuse("destroy_cq", cq, skip=kept_ring)
+        verbs.rc_pair(cq=cq).send()
     assert not kernel_log.lines(STOPPING)
 
 

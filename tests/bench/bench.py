@@ -1,0 +1,91 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What all parts of the benchmark share: the drivers and firmwares in turn, and the results."""
+
+import json
+import statistics
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness import Driver
+from harness.driver import MODULES
+from model import Model
+
+from .rig import Rig, tracing
+
+FIRMWARES = [(kind, us) for kind in ("serial", "overlapping") for us in (0, 50, 500)]
+SLOW_FIRMWARES = [firmware for firmware in FIRMWARES if firmware[1] == 500]
+DMA_MAPPINGS = ("dma:dma_map_phys", "dma:dma_map_sg", "dma:dma_alloc")
+JOB_TOTALS = Path("/sys/module/ionic_rdma_rs/parameters/job_totals")
+
+
+def repeat(work, count, prepare=lambda: None):
+    """The median of what `work` returns."""
+    return statistics.median((prepare(), work())[1] for _ in range(count))
+
+
+class Bench:
+    def __init__(self, output):
+        self.model = Model("/dev/virtio-ports/model")
+        Driver("rust", self.model).reload(qp_count=32768)
+        # A new one, so that later reloads keep this firmware.
+        self.loader = Driver("rust", self.model)
+        self.output = output
+        self.labels = {}
+
+    @property
+    def is_ours(self):
+        return self.labels["driver"] == "rust"
+
+    def record(self, work, unit, value, **labels):
+        found = self.labels | labels | {"work": work, "unit": unit, "value": value}
+        print(json.dumps(found), file=self.output, flush=True)
+
+    def load(self):
+        self.model.configure(command_us=0)
+        return self.loader.reload(module=MODULES[self.labels["driver"]])
+
+    def drivers(self, number):
+        """Loads each driver in turn. The one that goes first changes with each round."""
+        for name in sorted(MODULES, reverse=bool(number % 2)):
+            self.labels = {"driver": name, "round": number}
+            yield self.load()
+
+    def rounds(self, count):
+        for number in range(count):
+            print(f"round {number + 1} of {count}", flush=True)
+            yield number
+
+    def turns(self, rounds):
+        for number in self.rounds(rounds):
+            yield from self.drivers(number)
+
+    @contextmanager
+    def rig(self, device):
+        rig = Rig(device, self.model)
+        yield rig
+        self.model.configure(command_us=0)
+        self.loader.unload()
+        rig.close()
+
+    def use_firmware(self, kind, us):
+        self.model.configure(overlap=kind == "overlapping", command_us=us)
+        self.labels["firmware"] = f"{kind} {us}"
+
+    def firmwares(self, which=FIRMWARES):
+        for kind, us in which:
+            self.use_firmware(kind, us)
+            yield
+        self.model.configure(command_us=0)
+        del self.labels["firmware"]
+
+    def record_costs(self, name, work, prepare=lambda: None):
+        """What one run asks of the card. Tracing slows it, so it is not timed."""
+        prepare()
+        with tracing(*DMA_MAPPINGS) as mappings:
+            self.model.clear_activity()
+            work()
+            seen = self.model.activity()
+            self.record(name, "DMA mappings", mappings())
+        self.record(name, "commands", sum(seen.commands.values()))
+        self.record(name, "doorbells", sum(seen.doorbells.values()) - seen.doorbells["eth"])
+        self.record(name, "interrupts", seen.interrupts)

@@ -1,0 +1,51 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The time of single verbs and reads on an idle device, with every firmware."""
+
+import time
+from functools import partial
+
+from harness import sh
+
+from .bench import SLOW_FIRMWARES, repeat
+from .rig import Binding, cycles, seconds
+
+ROUNDS = 11
+# How many times a work is timed in one round with one firmware.
+VERBS, READS, LARGE = 15, 3, 1
+
+
+def compare(bench, name, work, count, prepare=lambda: None, per=1):
+    # The emulator translates code when it first runs.
+    repeat(work, 1, prepare)
+    for _ in bench.firmwares():
+        bench.record(name, "ms", 1000 * repeat(work, count, prepare) / per)
+    if bench.labels["round"] == 0:
+        bench.record_costs(name, work, prepare)
+
+
+def listing(bench, rig):
+    """With the start of `rdma`, and its printing."""
+
+    def show():
+        start = time.monotonic()
+        sh("rdma -dd resource show qp >/dev/null")
+        return time.monotonic() - start
+
+    rig.create(256, is_ready=True)
+    for _ in bench.firmwares(SLOW_FIRMWARES):
+        bench.record("resource show qp, 256 QPs", "ms", 1000 * show())
+
+
+def run(bench, rounds):
+    works = cycles()
+    for device in bench.turns(rounds):
+        binding = Binding(device)
+        compare(bench, "probe", binding.bind, LARGE, binding.unbind)
+        with bench.rig(device.wait_ready()) as rig:
+            for name, call in works.items():
+                compare(bench, name, partial(seconds, *call), LARGE if "GiB" in name else VERBS)
+            values = len(rig.netlink.port())
+            compare(bench, "show, for each value", rig.show, READS, rig.prepare, values)
+            compare(bench, "files, for each file", rig.files, READS, rig.prepare, len(rig.names))
+            if bench.labels["round"] < 3:
+                listing(bench, rig)
