@@ -401,6 +401,25 @@ void rdma_rs_umem_block_iter_start(struct ib_block_iter *iter, struct ib_umem *u
 	__rdma_umem_block_iter_start(iter, umem, page_size);
 }
 
+/*
+ * As __rdma_block_iter_next(), but also passes the blocks that follow in the same entry of the
+ * list. Returns how many adjoining blocks start at __dma_addr, which is 0 at the end.
+ */
+size_t rdma_rs_block_iter_next_run(struct ib_block_iter *iter)
+{
+	struct scatterlist *entry = iter->__sg;
+	unsigned int more;
+
+	if (!__rdma_block_iter_next(iter))
+		return 0;
+	if (iter->__sg != entry)
+		return 1;
+	/* An entry's last block can reach into the next entry, so it is left to the core. */
+	more = (u64)(sg_dma_len(entry) - iter->__sg_advance - 1) >> iter->__pg_bit;
+	iter->__sg_advance += (u64)more << iter->__pg_bit;
+	return 1 + (size_t)more;
+}
+
 enum rdma_network_type rdma_rs_gid_network_type(const struct ib_gid_attr *attr)
 {
 	return rdma_gid_attr_network_type(attr);

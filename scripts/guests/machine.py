@@ -27,7 +27,7 @@ KERNEL_WORDS = (
     # What Debian's kernel does for the safety of a real host, and an emulator pays dearly for.
     " mitigations=off nokaslr norandmaps nowatchdog audit=0 lsm=capability cryptomgr.notests"
     " kfence.sample_interval=0 randomize_kstack_offset=off hardened_usercopy=off"
-    " cgroup_disable=memory transparent_hugepage=madvise"
+    " cgroup_disable=memory transparent_hugepage=madvise damon_stat.enabled=0"
 )
 
 

@@ -261,8 +261,8 @@ impl Card {
         EINVAL
     }
 
-    /// Sends a statistics command that has the card fill `buffer`, and does not wait. Nothing that
-    /// happens to it stops the card.
+    /// Posts a statistics command that has the card fill `buffer`, which the card fetches after
+    /// [`Card::ring_background`]. Nothing that happens to it stops the card.
     ///
     /// `index` is below [`BACKGROUND_COMMANDS`], and names the command until its answer. If the last
     /// command with that index has none yet, it is written off, and `buffer` must be the same.
@@ -279,6 +279,11 @@ impl Card {
         }
         self.commands
             .submit_background(index, &Encoded::new(command), buffer)
+    }
+
+    /// Tells the card of all statistics commands that were posted, with one doorbell.
+    pub(crate) fn ring_background(&self) {
+        self.commands.ring_background();
     }
 
     /// Returns a bit for each index whose command was answered since the last call, and a bit for

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One admin queue: its two rings, and which command starts in which slot.
+//! One admin queue: its two rings, which command starts in which slot, and which doorbells are due.
+//!
+//! The CQ is armed only while answers are owed. So the interrupt for a lone command only wakes its
+//! sender, and the next command arms the CQ while the firmware works on it.
 
 use kernel::prelude::*;
 
@@ -17,12 +20,50 @@ use crate::fw::{
         Encoded, //
     },
     cqe::Cqe,
-    doorbell, //
+    doorbell::DbellRing, //
 };
 
 /// The sizes of the rings, which are those that the C driver gives the card.
 pub(super) const COMMANDS: u32 = 511;
 pub(super) const COMPLETIONS: u32 = 255;
+
+/// How many answers may be read before the card is told so, if the CQ is not armed first.
+pub(super) const UNACKNOWLEDGED: u16 = 64;
+
+/// The values of the doorbells that are due.
+pub(super) struct Due {
+    producer: Option<u16>,
+    consumer: Option<u16>,
+    pub(super) arm: Option<u16>,
+}
+
+/// The doorbells of an admin queue and of its CQ.
+pub(super) struct AdminDoorbells {
+    aq: Doorbell,
+    cq: Doorbell,
+}
+
+impl AdminDoorbells {
+    pub(super) fn new(lif: &Lif, queue: &AdminQueue) -> Self {
+        Self {
+            aq: Doorbell::new(&lif.parent, lif.identity.aq_qtype.qtype, queue.id),
+            cq: Doorbell::new(&lif.parent, lif.identity.cq_qtype.qtype, queue.cq_id),
+        }
+    }
+
+    pub(super) fn ring(&self, due: &Due) {
+        let rings = [
+            (&self.aq, DbellRing::Index, due.producer),
+            (&self.cq, DbellRing::Index, due.consumer),
+            (&self.cq, DbellRing::ArmAny, due.arm),
+        ];
+        for (doorbell, ring, value) in rings {
+            if let Some(value) = value {
+                doorbell.ring(ring, value);
+            }
+        }
+    }
+}
 
 pub(super) struct AdminQueue {
     pub(super) id: u32,
@@ -32,9 +73,13 @@ pub(super) struct AdminQueue {
     pub(super) producer: u16,
     /// By slot: the tag of the command that started there, while it has no answer.
     awaited: KVec<Option<u8>>,
+    awaited_count: usize,
+    /// The indices that the card was last told.
+    rung_producer: u16,
+    rung_consumer: u16,
     arm_count: u16,
-    aq_doorbell: Doorbell,
-    cq_doorbell: Doorbell,
+    /// From the doorbell that arms the CQ until its event.
+    pub(super) is_armed: bool,
 }
 
 impl AdminQueue {
@@ -48,9 +93,11 @@ impl AdminQueue {
             completions: CompletionRing::new(parent, COMPLETIONS)?,
             producer: 0,
             awaited: KVec::from_elem(None, usize::from(geometry.mask()) + 1, GFP_KERNEL)?,
+            awaited_count: 0,
+            rung_producer: 0,
+            rung_consumer: 0,
             arm_count: 0,
-            aq_doorbell: Doorbell::new(parent, lif.identity.aq_qtype.qtype, id),
-            cq_doorbell: Doorbell::new(parent, lif.identity.cq_qtype.qtype, cq_id),
+            is_armed: false,
         })
     }
 
@@ -59,35 +106,52 @@ impl AdminQueue {
         self.awaited.get(usize::from(slot))?.map(usize::from)
     }
 
-    /// Gives the card `command`, under `tag`, in the next slots.
+    /// Writes `command`, under `tag`, to the next slots. The card learns of it by a doorbell.
     pub(super) fn post(&mut self, tag: usize, command: &Encoded) -> Result {
         let mut index = self.producer;
         for stride in command.strides() {
             self.commands.slot_mut(index)?.copy_from_slice(stride);
             index = self.commands.geometry().next(index);
         }
-        self.awaited[usize::from(self.producer)] = Some(tag.try_into()?);
+        let earlier = self.awaited[usize::from(self.producer)].replace(tag.try_into()?);
+        self.awaited_count += usize::from(earlier.is_none());
         self.producer = index;
-        self.aq_doorbell.ring(doorbell::DbellRing::Index, index);
         Ok(())
     }
 
     /// Lets another command start in `slot`.
     pub(super) fn free(&mut self, slot: u16) {
-        if let Some(awaited) = self.awaited.get_mut(usize::from(slot)) {
-            *awaited = None;
+        let freed = self
+            .awaited
+            .get_mut(usize::from(slot))
+            .and_then(Option::take);
+        self.awaited_count -= usize::from(freed.is_some());
+    }
+
+    /// Returns whether the card must be told how far its answers have been read.
+    pub(super) fn needs_acknowledgement(&self) -> bool {
+        let unacknowledged = self.completions.index().wrapping_sub(self.rung_consumer);
+        unacknowledged & self.completions.ring().geometry().mask() >= UNACKNOWLEDGED
+    }
+
+    /// Returns the doorbells that are due, and takes them to be rung. `is_owed_more` says that
+    /// answers may come which no slot awaits.
+    pub(super) fn take_due(&mut self, is_owed_more: bool) -> Due {
+        let changed = |rung: &mut u16, now| (core::mem::replace(rung, now) != now).then_some(now);
+        let arms = !self.is_armed && (self.awaited_count != 0 || is_owed_more);
+        if arms {
+            self.is_armed = true;
+            self.arm_count = self.completions.ring().geometry().next(self.arm_count);
         }
-    }
-
-    /// Tells the card how far its answers have been read.
-    pub(super) fn acknowledge(&self) {
-        self.cq_doorbell
-            .ring(doorbell::DbellRing::Index, self.completions.index());
-    }
-
-    pub(super) fn arm(&mut self) {
-        self.arm_count = self.completions.ring().geometry().next(self.arm_count);
-        self.cq_doorbell
-            .ring(doorbell::DbellRing::ArmAny, self.arm_count);
+        // As in the C driver, the card knows what has been read before its CQ is armed.
+        let consumer = match arms || self.needs_acknowledgement() {
+            true => self.completions.index(),
+            false => self.rung_consumer,
+        };
+        Due {
+            producer: changed(&mut self.rung_producer, self.producer),
+            consumer: changed(&mut self.rung_consumer, consumer),
+            arm: arms.then_some(self.arm_count),
+        }
     }
 }

@@ -23,7 +23,8 @@ use crate::os::{
 };
 
 const TURNS: u8 = (SLEEPING.end - SLEEPING.start) as u8;
-const TURNS_OF_A_PROCESS: u8 = TURNS / 2;
+/// Enough for a job that connects from eight threads. A third is always left for the others.
+const TURNS_OF_A_PROCESS: u8 = 2 * TURNS / 3;
 
 struct Process {
     turns: Arc<Semaphore>,

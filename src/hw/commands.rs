@@ -22,6 +22,7 @@ use kernel::{
 use super::{
     admin_queue::{
         self,
+        AdminDoorbells,
         AdminQueue, //
     },
     buffer::Allocation,
@@ -56,6 +57,7 @@ use crate::{
         Coredump,
         EventCount,
         IrqLock,
+        IrqLockGuard,
         TimedCompletion, //
     },
 };
@@ -71,7 +73,9 @@ const TAGS: usize = BACKGROUND.end;
 // is a repeat. Neither ring can fill, unless the card fetches nothing while statistics write off
 // hundreds of commands.
 static_assert!(TAGS * MAX_STRIDES + TAGS <= admin_queue::COMMANDS as usize);
-static_assert!(2 * TAGS <= admin_queue::COMPLETIONS as usize);
+static_assert!(
+    2 * TAGS + admin_queue::UNACKNOWLEDGED as usize <= admin_queue::COMPLETIONS as usize
+);
 
 /// The right to one record. It goes back through [`Commands::release`].
 pub(super) struct Tag(usize);
@@ -110,6 +114,8 @@ struct AdminState {
     background_answers: (u64, u64),
     /// How many answers may still come for background commands whose tags were used again.
     written_off: u32,
+    /// A bit for each verb that is to be woken once the lock is free, and the next for statistics.
+    to_wake: u32,
     sequence: u64,
     history: History,
 }
@@ -124,6 +130,8 @@ impl AdminState {
 pub(super) struct Commands {
     #[pin]
     state: IrqLock<AdminState>,
+    /// By queue. Each is locked before `state`, which is then free while a doorbell is rung.
+    doorbells: KVec<Pin<KBox<IrqLock<AdminDoorbells>>>>,
     #[pin]
     wakeups: [TimedCompletion; VERBS.end],
     /// Rises with each answer to a background command, and when the card stops.
@@ -146,6 +154,11 @@ impl Commands {
             };
             scratch.push(Buffer::small(&lif.parent, len)?, GFP_KERNEL)?;
         }
+        let mut doorbells = KVec::new();
+        for queue in queues.iter() {
+            let lock = new_irq_lock!(AdminDoorbells::new(lif, queue));
+            doorbells.push(KBox::pin_init(lock, GFP_KERNEL)?, GFP_KERNEL)?;
+        }
         let state = AdminState {
             queues,
             records,
@@ -153,11 +166,13 @@ impl Commands {
             lent: KVec::from_elem(None, TAGS, GFP_KERNEL)?,
             background_answers: (0, 0),
             written_off: 0,
+            to_wake: 0,
             sequence: 0,
             history: History::new()?,
         };
         let commands = pin_init!(Self {
             state <- new_irq_lock!(state),
+            doorbells,
             wakeups <- pin_init::pin_init_array_from_fn(|_| TimedCompletion::new()),
             background_events <- EventCount::new(),
             lif: lif.clone(),
@@ -179,9 +194,7 @@ impl Commands {
         };
         let parent = &self.lif.parent;
         parent.create_queue(BaseQueue::AdminCq, cq_id, eq_id, completions)?;
-        parent.create_queue(BaseQueue::AdminQueue, id, cq_id, commands)?;
-        self.state.lock().queues[queue].arm();
-        Ok(())
+        parent.create_queue(BaseQueue::AdminQueue, id, cq_id, commands)
     }
 
     /// Sends the command that `build` makes with the scratch memory of one of `tags`. Fails with
@@ -196,14 +209,19 @@ impl Commands {
         let command = build(&mut state.scratch[tag])?;
         let choices = (state.queues.len() - 1).max(1);
         let first = CpuId::current().as_u32() as usize;
-        (first..first + choices)
-            .map(|queue| self.post(&mut state, queue % choices, tag, &command))
-            .find(|posted| !matches!(posted, Err(EBUSY)))
-            .unwrap_or(Err(EBUSY))
-            .inspect(|_| self.lif.counts.verb_commands.add(1))
+        let posted = (first..first + choices)
+            .map(|queue| queue % choices)
+            .map(|queue| self.post(&mut state, queue, tag, &command).map(|()| queue))
+            .find(|posted| !matches!(posted, Err(EBUSY)));
+        drop(state);
+        // Without room, statistics may have been asked for again on the one queue that there is.
+        self.ring(posted.and_then(Result::ok).unwrap_or(0));
+        posted.ok_or(EBUSY)??;
+        self.lif.counts.verb_commands.add(1);
+        Ok(Tag(tag))
     }
 
-    /// Sends a command under the background tag at `index`, and writes off any that still has that
+    /// Posts a command under the background tag at `index`, and writes off any that still has that
     /// tag. The memory of `buffer` is kept until the tag's next use or the card's end. May sleep.
     pub(super) fn submit_background(
         &self,
@@ -228,11 +246,67 @@ impl Commands {
         Ok(())
     }
 
+    /// Has the card fetch the background commands that were posted.
+    pub(super) fn ring_background(&self) {
+        self.ring(self.doorbells.len() - 1);
+    }
+
+    /// Rings the doorbells of `queue` that are due, whoever has made them so.
+    fn ring(&self, queue: usize) {
+        let doorbells = self.doorbells[queue].lock();
+        // After a stop, they may be those of the queue's successor.
+        if !self.lif.is_running() {
+            return;
+        }
+        let mut state = self.state.lock();
+        let is_owed_more = state.written_off != 0 && queue + 1 == state.queues.len();
+        let due = state.queues[queue].take_due(is_owed_more);
+        drop(state);
+        doorbells.ring(&due);
+        drop(doorbells);
+        if due.arm.is_some() {
+            // An answer from before the CQ was armed need not raise an event.
+            let mut state = self.state.lock();
+            self.reap(&mut state, queue);
+            self.unlock_and_wake(state);
+        }
+    }
+
+    /// Wakes those whose answers have been reaped. The first thing that they do is to take the lock.
+    fn unlock_and_wake(&self, mut state: IrqLockGuard<'_, AdminState>) {
+        let mut tags = core::mem::take(&mut state.to_wake);
+        drop(state);
+        while tags != 0 {
+            match self.wakeups.get(tags.trailing_zeros() as usize) {
+                Some(verb) => verb.complete(),
+                None => self.background_events.signal(),
+            }
+            tags &= tags - 1;
+        }
+    }
+
+    /// Hands out the answers of all queues, and then returns what `look` makes of the state. That is
+    /// also given the time before, so that a host that was held up does not blame the firmware.
+    fn after_reaping<R>(&self, look: impl FnOnce(&mut AdminState, Instant<Monotonic>) -> R) -> R {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        for queue in 0..state.queues.len() {
+            self.reap(&mut state, queue);
+        }
+        let seen = look(&mut state, now);
+        let behind = state
+            .queues
+            .iter()
+            .position(AdminQueue::needs_acknowledgement);
+        self.unlock_and_wake(state);
+        if let Some(queue) = behind {
+            self.ring(queue);
+        }
+        seen
+    }
+
     /// Looks in the rings, and takes the bits of the background tags that were answered and refused.
     pub(super) fn take_background_answers(&self) -> (u64, u64) {
-        let mut state = self.state.lock();
-        self.reap_all(&mut state);
-        core::mem::take(&mut state.background_answers)
+        self.after_reaping(|state, _| core::mem::take(&mut state.background_answers))
     }
 
     /// Returns when the backlog in front of an unanswered background command last moved.
@@ -241,13 +315,7 @@ impl Commands {
         Some(state.records[BACKGROUND].get(index)?.as_ref()?.moved)
     }
 
-    fn post(
-        &self,
-        state: &mut AdminState,
-        queue: usize,
-        tag: usize,
-        command: &Encoded,
-    ) -> Result<Tag> {
+    fn post(&self, state: &mut AdminState, queue: usize, tag: usize, command: &Encoded) -> Result {
         if !self.lif.is_running() {
             return Err(ENODEV);
         }
@@ -287,34 +355,29 @@ impl Commands {
             sleeping: false,
             abandoned: false,
         });
-        Ok(Tag(tag))
+        Ok(())
     }
 
     /// Looks for the answer, in the rings too. Does not sleep.
     pub(super) fn poll(&self, tag: &Tag) -> Progress {
-        let mut state = self.state.lock();
-        // Taken before the look, so that a host that was held up does not blame the firmware.
-        let now = Instant::<Monotonic>::now();
-        self.reap_all(&mut state);
-        match &state.records[tag.0] {
+        self.after_reaping(|state, now| match &state.records[tag.0] {
             Some(InFlight {
                 answer: Some(answer),
                 ..
             }) => Progress::Answered(*answer),
             Some(record) => Progress::Silent(now - record.moved),
             None => Progress::Silent(Delta::ZERO),
-        }
+        })
     }
 
     /// Returns the opcode of a verb's command that its sender gave up on, and that is silent past
     /// `limit`.
     pub(super) fn overdue(&self, limit: Delta) -> Option<Opcode> {
-        let mut state = self.state.lock();
-        let now = Instant::<Monotonic>::now();
-        self.reap_all(&mut state);
-        let mut verbs = state.records[VERBS].iter().flatten();
-        let late = verbs.find(|record| record.abandoned && now - record.moved > limit)?;
-        Some(late.summary.opcode)
+        self.after_reaping(|state, now| {
+            let mut verbs = state.records[VERBS].iter().flatten();
+            let late = verbs.find(|record| record.abandoned && now - record.moved > limit)?;
+            Some(late.summary.opcode)
+        })
     }
 
     /// Sleeps until the answer comes, the card stops or `limit` has passed, and sometimes less.
@@ -342,13 +405,7 @@ impl Commands {
         }
     }
 
-    fn reap_all(&self, state: &mut AdminState) {
-        for queue in 0..state.queues.len() {
-            self.reap(state, queue);
-        }
-    }
-
-    /// Hands out the answers that have come, in whatever order.
+    /// Hands out the answers that have come, in whatever order. [`Self::unlock_and_wake`] must follow.
     fn reap(&self, state: &mut AdminState, queue: usize) {
         if !state.queues[queue].completions.has_entry() {
             return;
@@ -364,10 +421,6 @@ impl Commands {
                     state.queues[queue].id
                 ));
             }
-        }
-        // After a stop, the doorbell may be that of the queue's successor.
-        if self.lif.is_running() {
-            state.queues[queue].acknowledge();
         }
     }
 
@@ -398,11 +451,11 @@ impl Commands {
                 state.records[tag] = None;
                 state.background_answers.0 |= 1 << index;
                 state.background_answers.1 |= u64::from(answer.is_err()) << index;
-                self.background_events.signal();
+                state.to_wake |= 1 << BACKGROUND.start;
             } else if record.abandoned {
                 state.records[tag] = None;
             } else if record.sleeping {
-                self.wakeups[tag].complete();
+                state.to_wake |= 1 << tag;
             }
         }
         // Repeats can go on for ever, so they do not put off a verb's time limit.
@@ -456,13 +509,15 @@ impl EventHandler for AdminCqHandler {
             );
         }
         let mut state = commands.state.lock();
-        if commands.lif.is_running() {
-            commands.reap(&mut state, *queue);
-            state.queues[*queue].arm();
-        }
+        state.queues[*queue].is_armed = false;
+        commands.reap(&mut state, *queue);
+        commands.unlock_and_wake(state);
+        commands.ring(*queue);
     }
 
     fn stopped(&self) {
+        // Waits for a doorbell that is being rung.
+        drop(self.commands.doorbells[self.queue].lock());
         self.commands.background_events.signal();
         let state = self.commands.state.lock();
         for (record, wakeup) in state.records.iter().zip(&self.commands.wakeups) {

@@ -6,6 +6,7 @@ use kernel::{
     prelude::*,
     sync::lock::{
         Backend,
+        Guard,
         Lock, //
     },
 };
@@ -16,6 +17,9 @@ use crate::bindings;
 ///
 /// Guards may be dropped in any order: interrupts come back on with the processor's last one.
 pub(crate) type IrqLock<T> = Lock<T, IrqBackend>;
+
+/// The guard of an [`IrqLock`].
+pub(crate) type IrqLockGuard<'a, T> = Guard<'a, T, IrqBackend>;
 
 /// An initializer for an [`IrqLock`] with a lock class of its own.
 macro_rules! new_irq_lock {

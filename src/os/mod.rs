@@ -30,7 +30,8 @@ pub(crate) use ids::{
 };
 pub(crate) use lock::{
     new_irq_lock,
-    IrqLock, //
+    IrqLock,
+    IrqLockGuard, //
 };
 pub(crate) use ratelimit::RateLimit;
 pub(crate) use semaphore::Semaphore;

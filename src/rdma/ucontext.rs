@@ -141,8 +141,8 @@ impl<C> Udata<'_, C> {
     /// # Errors
     ///
     /// `ENOMEM` past the caller's limit of locked memory, and `EINVAL` or `EFAULT` for a bad range.
-    pub(crate) fn umem_get(&self, addr: u64, len: u64, device_writes: bool) -> Result<Umem> {
-        let access = c_int::from(device_writes) * bindings::IB_ACCESS_LOCAL_WRITE as c_int;
+    pub(crate) fn umem_get(&self, addr: u64, len: u64, writable: bool) -> Result<Umem> {
+        let access = c_int::from(writable) * bindings::IB_ACCESS_LOCAL_WRITE as c_int;
         // SAFETY: By the type invariant the current task is making a verb on the device.
         unsafe { Umem::get(self.device, addr, len, access) }
     }

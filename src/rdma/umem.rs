@@ -111,6 +111,8 @@ impl Pinned for Umem {
         let size_log2 = size.checked_ilog2()? as u8;
         let mut pages = BlockIter {
             iter: pin_init::zeroed(),
+            next: 0,
+            left_in_run: 0,
             _umem: PhantomData,
         };
         // SAFETY: The umem is ours, and the size is one that it can be cut into.
@@ -129,6 +131,9 @@ impl Drop for Umem {
 /// The DMA addresses of a [`Umem`]'s pages.
 struct BlockIter<'a> {
     iter: bindings::ib_block_iter,
+    /// The adjoining pages that `iter` has passed, and that are yet to be returned.
+    next: u64,
+    left_in_run: usize,
     _umem: PhantomData<&'a Umem>,
 }
 
@@ -138,9 +143,16 @@ impl Iterator for BlockIter<'_> {
     #[inline]
     fn next(&mut self) -> Option<u64> {
         self.iter.__sg_numblocks = self.iter.__sg_numblocks.checked_sub(1)?;
-        // SAFETY: The iterator was started on a scatter list that the borrow keeps alive.
-        unsafe { bindings::__rdma_block_iter_next(&mut self.iter) }
-            .then(|| self.iter.__dma_addr & u64::MAX << self.iter.__pg_bit)
+        let size = 1 << self.iter.__pg_bit;
+        if self.left_in_run == 0 {
+            // SAFETY: The iterator was started on a scatter list that the borrow keeps alive.
+            self.left_in_run = unsafe { bindings::rdma_rs_block_iter_next_run(&mut self.iter) };
+            self.next = self.iter.__dma_addr & !(size - 1);
+        }
+        self.left_in_run = self.left_in_run.checked_sub(1)?;
+        let page = self.next;
+        self.next = page.wrapping_add(size);
+        Some(page)
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

@@ -71,6 +71,7 @@ pub(super) fn read_descriptors<C: Command>(
     if let Err(error) = card.submit_background(index, &request, &buffer) {
         return Ok(Err(failure(error)));
     }
+    card.ring_background();
     let start = Instant::<Monotonic>::now();
     loop {
         let (sleep, left) = (
@@ -144,6 +145,10 @@ impl StatsQueue {
 impl Firmware for StatsQueue {
     fn post(&mut self, buffer: usize, qp: Option<u32>) -> Result<(), Failure> {
         self.submit(buffer, qp).map_err(failure)
+    }
+
+    fn ring_doorbell(&mut self) {
+        self.card.ring_background();
     }
 
     fn answers(&mut self) -> Option<Answers> {

@@ -149,10 +149,15 @@ impl Work<Reader> {
     /// Waits until the values of `target` are fresh or the engine says to go on, and returns it.
     pub(super) fn read(&self, target: Target, lifespan: Duration) -> MutexGuard<'_, ReaderState> {
         let mut state = self.lock();
-        let request: Request = state.engine.request(self.now(), target, lifespan);
+        let mut now = self.now();
+        let request: Request = state.engine.request(now, target, lifespan);
+        // So it is for all but the first file of a pass over the port's files.
+        if state.engine.is_served(&request) {
+            return state;
+        }
         loop {
             let sleep = self.context.card.background_sleeper();
-            let deadline = state.engine.poll(self.now(), &request);
+            let deadline = state.engine.poll(now, &request);
             // A dump of many QPs can take minutes.
             let is_wanted = || !matches!(target, Target::Set(_)) || !os::is_killed();
             let Some(deadline) = deadline.filter(|_| is_wanted()) else {
@@ -163,6 +168,7 @@ impl Work<Reader> {
             sleep(self.until(deadline));
             state = self.lock();
             state.sleepers -= 1;
+            now = self.now();
         }
         self.report(&mut state);
         if state.sleepers == 0 && state.engine.is_busy() {

@@ -98,7 +98,8 @@ impl EventHandler for QpHandler {
 /// completions are cancelled, and only then can its number be reused.
 pub(crate) struct Qp {
     account: QpAccount,
-    hardware: hw::Qp,
+    /// Boxed, or the core's allocation would be rounded up from 512 bytes to 1 KiB.
+    hardware: KBox<hw::Qp>,
     /// For a QP of the kernel. A process posts for itself.
     kernel: Option<Arc<KernelQp>>,
     _sq_cmb: Option<MmapEntry>,
@@ -182,7 +183,7 @@ impl qp::Operations for Device {
             recv_cq_id,
             handler: Arc::new(handler, GFP_KERNEL)?,
         };
-        let hardware = hw::Qp::new(card, &id, setup)?;
+        let hardware = KBox::new(hw::Qp::new(card, &id, setup)?, GFP_KERNEL)?;
 
         let sq_cmb = queues.sq_cmb;
         if let Some(udata) = udata {

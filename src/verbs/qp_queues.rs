@@ -121,10 +121,14 @@ impl Queues {
             .rq
             .geometry(device.card.log(), "RQ", wqe::MIN_STRIDE_LOG2)?;
         let pin = |queue: &abi::Qdesc| {
-            PageTable::user_queue(
-                device.card.parent(),
-                udata.umem_get(queue.addr, queue.size.into(), false)?,
-            )
+            let get = |writable| udata.umem_get(queue.addr, queue.size.into(), writable);
+            // The card only reads the ring. But to pin untouched memory for reading, the kernel maps
+            // the zero page and then replaces it, which interrupts every CPU that runs the process.
+            let umem = match get(true) {
+                Err(EFAULT) => get(false),
+                umem => umem,
+            };
+            PageTable::user_queue(device.card.parent(), umem?)
         };
         let queue = |geometry: Geometry, page_table, spec, expdb| Queue {
             memory: QueueMemory {

@@ -12,7 +12,7 @@ from .rig import FIRST_BOUND, Asker, call, seconds
 ROUNDS = 5
 BOUND = 256
 # Short spells with and without the reader follow each other, as the host's speed drifts.
-SPELLS, SAMPLES = 4, 100
+SPELLS, SAMPLES = 8, 100
 
 
 def percentile_99(times):

@@ -38,6 +38,9 @@ pub(crate) trait Firmware {
     /// answer yet, it never gets one.
     fn post(&mut self, buffer: usize, qp: Option<u32>) -> Result<(), Failure>;
 
+    /// Has the card fetch all that was posted.
+    fn ring_doorbell(&mut self);
+
     /// Returns the answers that have come since the last call, or `None` if the card has stopped.
     fn answers(&mut self) -> Option<Answers>;
 

@@ -296,8 +296,14 @@ impl<F: Firmware> Engine<F> {
         in_flight.filter(|it| it.purpose != Purpose::Single).count()
     }
 
-    /// Sends what there is room for, and ends the refreshes of sets that have all their answers.
+    /// Sends what there is room for, and all that was posted before.
     fn dispatch(&mut self, now: Duration) {
+        self.post_due(now);
+        self.commands.firmware.ring_doorbell();
+    }
+
+    /// Posts what there is room for, and ends the refreshes of sets that have all their answers.
+    fn post_due(&mut self, now: Duration) {
         if self.next_period().is_some_and(|start| now >= start) {
             // From the start of the last period, so that a late timer does not add up.
             let next = self.next_period + WRAP_PERIOD;

@@ -86,7 +86,8 @@ impl<F: Firmware> Engine<F> {
         None
     }
 
-    fn is_served(&mut self, request: &Request) -> bool {
+    /// Returns whether the values that there are will do for `request`.
+    pub(crate) fn is_served(&mut self, request: &Request) -> bool {
         match request.target {
             Target::Qp(qp) => self.sets.member(qp, |it| it.sampled > request.sequence),
             target => self.refresh(target).map(|it| it.serves(request)),

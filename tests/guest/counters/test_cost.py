@@ -38,6 +38,7 @@ def test_commands_overlap_on_firmware_that_allows_it(verbs, model, netlink):
     model.configure(overlap=True, command_us=20_000)
     assert cost(model, netlink.ask_sets) == (0, 64)
     assert 16 <= model.activity().peak_in_flight <= 32
+    assert model.activity().doorbells["aq"] < 64
     model.restore_defaults()
 
 

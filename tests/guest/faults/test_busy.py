@@ -20,8 +20,8 @@ from harness import kverbs, sh, wait_until
 from harness.hosts import local
 from harness.tools import load_kverbs, ports, wait_listening
 
-# The commands that one process can have in flight.
-SHARE = 6
+# The commands that one process can have in flight, and that all together can.
+SHARE, TURNS = 8, 12
 
 
 def queries(model):
@@ -106,8 +106,8 @@ def test_a_backlog_that_moves_does_not_count(impatient_device, model, crowd):
         model.configure(command_us=150_000)
         time.sleep(0.2)
         before = queries(model)
-        wait_until(lambda: queries(model) > before + 2 * SHARE, "a whole backlog")
-        assert model.activity().peak_in_flight == 2 * SHARE
+        wait_until(lambda: queries(model) > before + TURNS, "a whole backlog")
+        assert model.activity().peak_in_flight == TURNS
         model.configure(command_us=0)
     assert first["failures"] == second["failures"] == 0
 

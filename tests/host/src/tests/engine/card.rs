@@ -42,6 +42,7 @@ pub struct Card {
     pub port_commands: usize,
     pub qp_commands: usize,
     pub deepest_queue: usize,
+    needs_doorbell: bool,
     queue: VecDeque<Pending>,
     /// By buffer: its values, and when the backlog in front of its command last moved.
     buffers: Vec<(Counts, Duration)>,
@@ -127,14 +128,23 @@ impl Firmware for AdminQueue {
             due,
             is_written_off: false,
         });
+        card.needs_doorbell = true;
         card.deepest_queue = card.deepest_queue.max(card.queue.len());
         card.port_commands += usize::from(qp.is_none());
         card.qp_commands += usize::from(qp.is_some());
         Ok(())
     }
 
+    fn ring_doorbell(&mut self) {
+        self.0.borrow_mut().needs_doorbell = false;
+    }
+
     fn answers(&mut self) -> Option<Answers> {
         let card = &mut *self.0.borrow_mut();
+        assert!(
+            !card.needs_doorbell,
+            "a command was posted, and the card was not told"
+        );
         (!card.is_stopped).then(|| std::mem::take(&mut card.answers))
     }
 
