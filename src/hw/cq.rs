@@ -110,7 +110,7 @@ impl Cq {
             [Some(only), None] | [None, Some(only)] => {
                 [card.run(&only.command, Wait::Killable); MAX_UDMAS]
             }
-            [None, None] => return Err(EINVAL),
+            [None, None] => [Ok(()); MAX_UDMAS],
         };
         let mut cq = Self {
             rings: [None, None],

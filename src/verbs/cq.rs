@@ -81,27 +81,35 @@ impl cq::Operations for Device {
             CqSetup::new(card, udma, attr.comp_vector, dbid, memory, handler.clone())
         };
 
+        // As from the C driver, the card gets the first ring even if the second cannot be prepared.
         let mut setups = [None, None];
         let (hardware, kernel) = if let Some(udata) = &attr.udata {
             let request: abi::CqReq = udata.copy_in()?;
             let mut response = abi::CqResp::default();
-            for udma in (0..card.udma_count()).filter(|udma| request.udma_mask >> udma & 1 != 0) {
-                let qdesc = &request.cq[udma];
-                let geometry = qdesc.geometry(card.log(), "CQ", size_of::<Cqe>().ilog2() as u8)?;
-                let umem = udata.umem_get(qdesc.addr, qdesc.size.into(), true)?;
-                let page_table = PageTable::user_queue(card.parent(), umem)?;
-                let memory = QueueMemory {
-                    geometry,
-                    page_table,
-                };
-                response.cqid[udma] = setups[udma].insert(prepare(udma, memory)?).id();
-                response.udma_mask |= 1 << udma;
-            }
+            let is_wanted = |udma: &usize| request.udma_mask >> udma & 1 != 0;
+            let prepared =
+                (0..card.udma_count())
+                    .filter(is_wanted)
+                    .try_for_each(|udma| -> Result {
+                        let qdesc = &request.cq[udma];
+                        let geometry =
+                            qdesc.geometry(card.log(), "CQ", size_of::<Cqe>().ilog2() as u8)?;
+                        let umem = udata.umem_get(qdesc.addr, qdesc.size.into(), true)?;
+                        let page_table = PageTable::user_queue(card.parent(), umem)?;
+                        let memory = QueueMemory {
+                            geometry,
+                            page_table,
+                        };
+                        response.cqid[udma] = setups[udma].insert(prepare(udma, memory)?).id();
+                        response.udma_mask |= 1 << udma;
+                        Ok(())
+                    });
+            let hardware = hw::Cq::new(card, setups)?;
+            prepared?;
             if response.udma_mask == 0 {
                 let mask = request.udma_mask;
                 return Err(self.invalid(fmt!("the CQ's udma_mask {:#x} names no UDMA", mask)));
             }
-            let hardware = hw::Cq::new(card, setups)?;
             udata.respond(&response)?;
             (hardware, None)
         } else {
@@ -111,12 +119,10 @@ impl cq::Operations for Device {
                 Ok((setup.id(), cqes))
             };
             let first = ring_on(0)?;
-            let second = (card.udma_count() > 1).then(|| ring_on(1)).transpose()?;
+            let second = (card.udma_count() > 1).then(|| ring_on(1)).transpose();
             let hardware = hw::Cq::new(card, setups)?;
-            (
-                hardware,
-                Some(KernelCq::new(card, (first, second), cqe, handler)?),
-            )
+            let kernel = KernelCq::new(card, (first, second?), cqe, handler)?;
+            (hardware, Some(kernel))
         };
         Ok(Ok(Cq {
             hardware,

@@ -48,7 +48,7 @@ def live_until(context, opcode, at_opcode):
 @pytest.mark.parametrize(
     ("opcode", "skip"), [*((opcode, 0) for opcode in OTHERS + DESTROY_MEMORY), ("create_cq", 1)]
 )
-def test_a_refusal_changes_nothing(device, context, model, kernel_log, opcode, skip):
+def test_a_refusal_changes_nothing(driver, device, context, model, kernel_log, opcode, skip):
     def refuse(command):
         before = model.objects(), pinned_pages()
         model.fault(opcode, "fail", count=count, skip=skip)
@@ -58,6 +58,9 @@ def test_a_refusal_changes_nothing(device, context, model, kernel_log, opcode, s
 
     # A CQ has two rings, and the card is asked to destroy both at once.
     count = 2 if opcode == "destroy_cq" else 1
+    if count > 1:
+        # Or these cases together would reach the log's rate limit.
+        driver.mark_changed()
     kernel_log.allow(f"refused {opcode.upper()}")
     failures = device_counter(device, "admin_failures")
     live_until(context, opcode, refuse)

@@ -20,8 +20,8 @@ def prefix(name):
 
 def refuse_cqs(device, model, count):
     with open_context(device) as context:
-        model.fault("create_cq", "fail", count=count)
         for _ in range(count):
+            model.fault("create_cq", "fail", count=1)
             assert errno_of(context.run, context.create_cq()) == EINVAL
 
 
