@@ -6,8 +6,9 @@ from pathlib import Path
 
 from .hosts import CommandError, sh, wait_until
 
-# A port is used once, so that a socket of an earlier test is not taken for a new server.
+# Each server gets a port of its own, so that none meets the client of an earlier test.
 ports = itertools.count(18600)
+TCP_LISTEN = "0A"
 
 
 def wait_listening(job, port, host, rdma_cm=False):
@@ -17,7 +18,9 @@ def wait_listening(job, port, host, rdma_cm=False):
             raise CommandError(f"the server exited with {status}:\n{output}")
         if rdma_cm:
             return f":{port} " in host.run("rdma resource show cm_id state LISTEN")
-        return f":{port:04X} " in host.run("cat /proc/net/tcp /proc/net/tcp6")
+        # The same test under the other driver may have left a socket in TIME_WAIT on this port.
+        sockets = map(str.split, host.run("cat /proc/net/tcp /proc/net/tcp6").splitlines())
+        return any(it[1].endswith(f":{port:04X}") and it[3] == TCP_LISTEN for it in sockets)
 
     wait_until(listening, f"a server on port {port} of {host.name}")
 
