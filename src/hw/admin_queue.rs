@@ -119,6 +119,14 @@ impl AdminQueue {
         Ok(())
     }
 
+    /// Returns the tags that await an answer for the slots that the card has not been told of.
+    pub(super) fn unrung_tags(&self) -> impl Iterator<Item = usize> + '_ {
+        let next = |&slot: &u16| Some(self.commands.geometry().next(slot));
+        core::iter::successors(Some(self.rung_producer), next)
+            .take_while(|&slot| slot != self.producer)
+            .filter_map(|slot| self.awaited(slot))
+    }
+
     /// Lets another command start in `slot`.
     pub(super) fn free(&mut self, slot: u16) {
         let freed = self

@@ -93,6 +93,8 @@ struct InFlight {
     sequence: u64,
     /// When it was sent, or when the backlog in front of it last moved.
     moved: Instant<Monotonic>,
+    /// Whether a doorbell has told the card of it.
+    is_rung: bool,
     /// How many answers the card owes: more than one if the command was repeated.
     owed: u32,
     answer: Option<Answer>,
@@ -123,6 +125,16 @@ struct AdminState {
 impl AdminState {
     fn free_tag(&self, mut tags: Range<usize>) -> Result<usize> {
         tags.find(|&tag| self.records[tag].is_none()).ok_or(EBUSY)
+    }
+
+    /// Counts the silence of the new commands in `queue` from now. Their sender may have slept or been
+    /// preempted since it posted them, which is not the firmware's doing.
+    fn mark_rung(&mut self, queue: usize) {
+        for tag in self.queues[queue].unrung_tags() {
+            if let Some(record) = self.records[tag].as_mut().filter(|it| !it.is_rung) {
+                (record.moved, record.is_rung) = (Instant::now(), true);
+            }
+        }
     }
 }
 
@@ -260,6 +272,7 @@ impl Commands {
         }
         let mut state = self.state.lock();
         let is_owed_more = state.written_off != 0 && queue + 1 == state.queues.len();
+        state.mark_rung(queue);
         let due = state.queues[queue].take_due(is_owed_more);
         drop(state);
         doorbells.ring(&due);
@@ -350,6 +363,7 @@ impl Commands {
             summary,
             sequence: state.sequence,
             moved: summary.posted,
+            is_rung: false,
             owed: 1,
             answer: None,
             sleeping: false,

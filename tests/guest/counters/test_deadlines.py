@@ -5,6 +5,9 @@ These tests check the order of events. tests/host checks the times, on a simulat
 """
 
 import errno
+import os
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,6 +20,16 @@ from harness import wait_until
 from model import Descriptor, StatType
 
 pytestmark = pytest.mark.rust_only("it asks the card under the core's locks")
+
+# Takes a CPU 30 times, each time for longer than a dump waits for silent firmware.
+REAL_TIME_TASK = """
+import time
+for _ in range(30):
+    time.sleep(0.04)
+    end = time.monotonic() + 0.3
+    while time.monotonic() < end:
+        pass
+"""
 
 
 def test_a_port_read_and_an_unbind_wait_for_no_dump(device, verbs, model, netlink, record):
@@ -104,3 +117,26 @@ def test_a_narrow_port_counter_keeps_its_rate_beside_bound_qps(driver, model, op
             time.sleep(1)
         model.configure(command_us=0)
         assert port_file(device, SENT) == before + 1440
+
+
+@pytest.mark.long
+def test_a_preempted_reader_does_not_blame_the_firmware(driver, device, verbs, model, netlink):
+    """Silence counts from the doorbell, which a reader may ring long after it posts a command."""
+
+    def dump_beside_real_time_task():
+        os.sched_setaffinity(0, [1])
+        with subprocess.Popen(
+            ["chrt", "--fifo", "1", sys.executable, "-c", REAL_TIME_TASK]
+        ) as task:
+            while task.poll() is None:
+                netlink.ask_sets()
+        return task.returncode
+
+    bind_all(netlink, ud_pairs(verbs, 80))
+    driver.mark_changed()
+    (device.port / "hw_counters/lifespan").write_text("0")
+    model.configure(overlap=True, command_us=3000)
+    before = port_file(device, "stats_refresh_failures")
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(dump_beside_real_time_task).result() == 0
+    assert port_file(device, "stats_refresh_failures") == before
