@@ -50,13 +50,15 @@ def test_400_threads_are_served_in_order_of_arrival_and_asleep(device, model, cr
 
 
 @pytest.mark.parametrize("command_us", [10_000, long(100_000)])
-def test_1000_threads_starve_nobody(device, context, model, crowd, record, command_us):
+def test_1000_threads_starve_nobody(device, context, model, crowd, kernel_log, record, command_us):
     def run(_, command):
         before = queries(model)
         reply = context.run(command)
         passed.append(queries(model) - before)
         return reply
 
+    # The end of a QP reads the port, and waits less than this firmware takes for its backlog.
+    kernel_log.allow("cannot read the port's counters: the firmware did not answer in time")
     passed = []
     with crowd(1000, cpus=4) as figures:
         model.configure(command_us=command_us)
