@@ -120,7 +120,7 @@ def test_a_narrow_port_counter_keeps_its_rate_beside_bound_qps(driver, model, op
 
 
 @pytest.mark.long
-def test_a_preempted_reader_does_not_blame_the_firmware(driver, device, verbs, model, netlink):
+def test_a_preempted_reader_does_not_blame_the_firmware(device, verbs, model, netlink, lifespan):
     """Silence counts from the doorbell, which a reader may ring long after it posts a command."""
 
     def dump_beside_real_time_task():
@@ -133,8 +133,7 @@ def test_a_preempted_reader_does_not_blame_the_firmware(driver, device, verbs, m
         return task.returncode
 
     bind_all(netlink, ud_pairs(verbs, 80))
-    driver.mark_changed()
-    (device.port / "hw_counters/lifespan").write_text("0")
+    lifespan.write_text("0")
     model.configure(overlap=True, command_us=3000)
     before = port_file(device, "stats_refresh_failures")
     with ThreadPoolExecutor() as pool:
