@@ -13,10 +13,24 @@ include $(src)/bindings/Kbuild.include
 # The version is written down once, in the package's changelog.
 ionic-version := $(shell sed -n '1s/.*(\(.*\)).*/\1/p' $(src)/debian/changelog)
 CFLAGS_bindings/module.o := -DIONIC_RS_VERSION='"$(ionic-version)"'
-CFLAGS_bindings/parent.o := -I$(srctree)/drivers/net/ethernet/pensando/ionic
 CFLAGS_bindings/trace.o := -I$(src)/bindings
 # bindgen reads the shims' definitions, so they need no prototypes.
 CFLAGS_REMOVE_bindings/shims.o := -Wmissing-prototypes -Wmissing-declarations
+
+# The BTF of an installed ionic.ko says where its fields really are. The source only says where they
+# should be, but is all that there is within a kernel's tree.
+ifeq ($(if $(KBUILD_EXTMOD),$(CONFIG_IONIC)$(CONFIG_DEBUG_INFO_BTF_MODULES)),my)
+CFLAGS_bindings/parent.o := -DIONIC_RS_TYPES_FROM_BTF -I$(obj)/bindings
+filechk_ethernet_types = $(src)/packaging/find-btf $(objtree) $(obj)/.btf; \
+	$(src)/bindings/types-from-btf $(obj)/.btf/vmlinux $(obj)/.btf/ionic.ko; rm -r $(obj)/.btf
+
+clean-files += bindings/ethernet_types.h
+$(obj)/bindings/parent.o: $(obj)/bindings/ethernet_types.h
+$(obj)/bindings/ethernet_types.h: FORCE | check-kernel
+	$(call filechk,ethernet_types)
+else
+CFLAGS_bindings/parent.o := -I$(srctree)/drivers/net/ethernet/pensando/ionic
+endif
 
 targets += bindings/generated.rs
 $(obj)/bindings/generated.rs: $(src)/bindings/ionic.h $(src)/bindings/parameters FORCE

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-# `modules` and `install` use the tools on PATH. The lab's targets enter it and start again there.
+# `modules`, `binary-deb` and `install` use the tools on PATH. The lab's targets enter it and start again there.
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
 PREFIX ?= /usr/local
@@ -12,7 +12,7 @@ make                build the lab, the model of the card and the module
 make demo           run traffic between two guests, and show the counters
 make test           run the linters, and the quick tests under both drivers
 make test-all       the same with the long suites, the debug kernel and the newest Linux too
-make test-package   install the package beside Debian's kernel, and run the demo on that
+make test-package   install the packages beside Debian's kernel, and run the demo on each
 make bench          measure both drivers, and rewrite the figures in docs/performance.md
 make lint           run the linters
 make shell          open a shell in a guest that has the card
@@ -23,6 +23,7 @@ make clean          remove what was built in this folder; the lab stays
 
 Without the lab, for the kernel in KDIR, which is the running one by default:
 make modules        build ionic_rdma_rs.ko
+make binary-deb     build it, and packages that need no compiler, in build/binary-deb
 make install        build and install it; DESTDIR and PREFIX work as usual
 make uninstall      undo that
 PREPARED=DIR        keep the source that Debian's header packages need in DIR instead of build
@@ -30,13 +31,13 @@ PREPARED=DIR        keep the source that Debian's header packages need in DIR in
 DRIVER=c            use the kernel's ionic_rdma alone; DRIVER=rust uses ours alone
 PYTEST='-k cq'      run only guest tests, with these arguments for pytest
 KERNEL=debug        use only the kernel with KASAN and lockdep; KERNEL=plain only the other
-LINUX=7.3           build the guests' kernel from this version's source, instead of using Debian's
+LINUX=7.0           build the guests' kernel from this version's source, instead of using Debian's
 SCALE=10            multiply the cycles of the long fault tests, and the soak, by this
 KVM=0               emulate the guests' processors even where KVM works
 LAB_CACHE=DIR       keep the lab in DIR instead of ~/.cache/ionic_rdma_rs
 endef
 
-.PHONY: $(LAB_TARGETS) test-package help modules install install-extras uninstall clean
+.PHONY: $(LAB_TARGETS) test-package help modules binary-deb install install-extras uninstall clean
 
 ifndef IN_LAB
 $(LAB_TARGETS):
@@ -85,7 +86,10 @@ export release = $(file <$(kdir)/include/config/kernel.release)
 
 modules:
 	@kernel=$$(packaging/prepare-kernel "$$kdir" "$$prepared" "$$(pwd -P)") && \
-		$(MAKE) -C "$$kernel" M="$$(pwd -P)" modules
+		$(MAKE) -C "$$kernel" M="$$(pwd -P)" RUSTC="$$(packaging/find-rustc "$$kernel")" modules
+
+binary-deb: modules
+	@packaging/binary/build "$$release"
 
 INSTALLED = "$$destdir/lib/modules/$$release/updates/ionic_rdma_rs.ko"
 TAKE_OVER = "$$destdir/etc/modprobe.d/ionic-rdma-rs.conf"
@@ -115,7 +119,7 @@ uninstall:
 	$(DEPMOD)
 
 clean:
-	rm -rf build tests/*/target bindings/generated.rs rust-project.json
+	rm -rf build tests/*/target bindings/generated.rs bindings/ethernet_types.h rust-project.json
 	find . -name .git -prune -o \( -name '*.ko' -o -name '*.o' -o -name '.*.cmd' -o -name '.*.d' \
 		-o -name '*.mod' -o -name '*.mod.c' -o -name '*.rmeta' -o -name Module.symvers \
 		-o -name modules.order -o -name __pycache__ \) -prune -exec rm -r {} +

@@ -8,15 +8,11 @@
 #include <linux/netdevice.h>
 #include <linux/pci.h>
 #include <linux/uaccess.h>
-#include <linux/version.h>
-
-#include <ionic.h>
-#include <ionic_lif.h>
-
+#include "compat.h"
+#include "ethernet.h"
 #include "parent.h"
 
-static_assert(offsetofend(union ionic_lif_identity, rdma.stats_type) -
-	      offsetof(union ionic_lif_identity, rdma) ==
+static_assert(sizeof_field(union ionic_lif_identity, rdma) >=
 	      sizeof_field(struct ionic_rs_lif_cfg, identity));
 
 /* Follows a pointer that another layout may have made wild. */
@@ -85,22 +81,23 @@ void ionic_rs_read_lif_cfg(struct auxiliary_device *adev, struct ionic_rs_lif_cf
 		.express_rq = lif->qtype_info[IONIC_QTYPE_RXQ].features & IONIC_QIDENT_F_EXPDB,
 		.pushed_stats = (const u64 *)&lif->info->stats,
 		.pushed_stats_words = sizeof(lif->info->stats) / sizeof(u64),
+		.clock_page = ionic_clock_page(lif),
 	};
 	memcpy(cfg->identity, &ionic->ident.lif.rdma, sizeof(cfg->identity));
 	strscpy(cfg->firmware_version, idev->dev_info.fw_version);
-#if LINUX_VERSION_CODE >= KERNEL_VERSION(7, 3, 0)
-	if (lif->phc)
-		cfg->clock_page = virt_to_page(lif->phc->state_page);
-#endif
 }
 
-static int ionic_rs_run(struct ionic_lif *lif, union ionic_adminq_cmd *command)
+static int ionic_rs_run(struct ionic_lif *lif, const void *command)
 {
-	struct ionic_admin_ctx context = { .cmd = *command };
+	struct ionic_admin_ctx context = {};
 
+	memcpy(&context.cmd, command, sizeof(context.cmd));
 	init_completion(&context.work);
 	return ionic_adminq_post_wait(lif, &context);
 }
+
+static_assert(sizeof(struct ionic_rdma_queue_cmd) == sizeof(union ionic_adminq_cmd));
+static_assert(sizeof(struct ionic_rdma_reset_cmd) == sizeof(union ionic_adminq_cmd));
 
 int ionic_rs_create_queue(struct ionic_lif *lif, enum ionic_rs_queue kind, u32 id, u32 target,
 			  u8 depth_log2, u8 stride_log2, u64 address)
@@ -111,7 +108,7 @@ int ionic_rs_create_queue(struct ionic_lif *lif, enum ionic_rs_queue kind, u32 i
 		[IONIC_RS_ADMIN_QUEUE] = IONIC_CMD_RDMA_CREATE_ADMINQ,
 	};
 
-	return ionic_rs_run(lif, &(union ionic_adminq_cmd){ .rdma_queue = {
+	return ionic_rs_run(lif, &(struct ionic_rdma_queue_cmd){
 		.opcode = opcodes[kind],
 		.lif_index = cpu_to_le16(lif->index),
 		.qid_ver = cpu_to_le32(id),
@@ -120,15 +117,15 @@ int ionic_rs_create_queue(struct ionic_lif *lif, enum ionic_rs_queue kind, u32 i
 		.depth_log2 = depth_log2,
 		.stride_log2 = stride_log2,
 		.dma_addr = cpu_to_le64(address),
-	} });
+	});
 }
 
 int ionic_rs_reset(struct ionic_lif *lif)
 {
-	return ionic_rs_run(lif, &(union ionic_adminq_cmd){ .rdma_reset = {
+	return ionic_rs_run(lif, &(struct ionic_rdma_reset_cmd){
 		.opcode = IONIC_CMD_RDMA_RESET_LIF,
 		.lif_index = cpu_to_le16(lif->index),
-	} });
+	});
 }
 
 /* Returns 0 if the card has stopped its RDMA work, and -EAGAIN if the registers no longer say. */
@@ -165,33 +162,42 @@ bool ionic_rs_reset_by_register(struct ionic_lif *lif)
 	return !error;
 }
 
+static struct ionic_intr __iomem *ionic_rs_intr(struct ionic_lif *lif, u32 index)
+{
+	return &lif->ionic->idev.intr_ctrl[index];
+}
+
 /* The interrupt starts masked, and masks itself each time that it fires. */
 int ionic_rs_intr_alloc(struct ionic_lif *lif, u32 *index, u32 *irq)
 {
-	struct ionic_intr __iomem *registers = lif->ionic->idev.intr_ctrl;
-	struct ionic_intr_info info = {};
+	/* A type from BTF lacks the members that give it this alignment. */
+	struct ionic_intr_info info __aligned(8) = {};
+	struct ionic_intr __iomem *registers;
 	int error = ionic_intr_alloc(lif, &info);
+	u32 stale_credits;
 
 	if (error)
 		return error;
 	*index = info.index;
 	*irq = info.vector;
-	ionic_intr_mask(registers, info.index, IONIC_INTR_MASK_SET);
-	ionic_intr_mask_assert(registers, info.index, IONIC_INTR_MASK_SET);
-	ionic_intr_coal_init(registers, info.index, 0);
-	ionic_intr_clean(registers, info.index);
+	registers = ionic_rs_intr(lif, info.index);
+	iowrite32(IONIC_INTR_MASK_SET, &registers->mask);
+	iowrite32(IONIC_INTR_MASK_SET, &registers->mask_assert);
+	iowrite32(0, &registers->coal_init);
+	stale_credits = ioread32(&registers->credits) & IONIC_INTR_CRED_COUNT_SIGNED;
+	iowrite32(stale_credits | IONIC_INTR_CRED_RESET_COALESCE, &registers->credits);
 	return 0;
 }
 
 void ionic_rs_intr_free(struct ionic_lif *lif, u32 index)
 {
-	ionic_intr_mask(lif->ionic->idev.intr_ctrl, index, IONIC_INTR_MASK_SET);
+	iowrite32(IONIC_INTR_MASK_SET, &ionic_rs_intr(lif, index)->mask);
 	ionic_intr_free(lif, index);
 }
 
 void ionic_rs_intr_unmask(struct ionic_lif *lif, u32 index)
 {
-	ionic_intr_credits(lif->ionic->idev.intr_ctrl, index, 0, IONIC_INTR_CRED_UNMASK);
+	iowrite32(IONIC_INTR_CRED_UNMASK, &ionic_rs_intr(lif, index)->credits);
 }
 
 int ionic_rs_cmb_get(struct ionic_lif *lif, int order, u8 express_stride_log2, u32 *page,

@@ -40,7 +40,7 @@ struct ionic_rs_lif_cfg {
 
 enum ionic_rs_queue { IONIC_RS_EQ, IONIC_RS_ADMIN_CQ, IONIC_RS_ADMIN_QUEUE };
 
-/* Whether the Ethernet driver is the one whose headers this was built with. */
+/* Whether the Ethernet driver is the one whose types this was built with. */
 enum ionic_rs_verdict { IONIC_RS_FITS, IONIC_RS_OUT_OF_TREE, IONIC_RS_OTHER_LAYOUT };
 
 enum ionic_rs_verdict ionic_rs_judge_parent(struct auxiliary_device *adev);

@@ -22,6 +22,8 @@
 #include <rdma/iter.h>
 #include <rdma/uverbs_ioctl.h>
 
+#include "compat.h"
+
 /* The structs that Rust data is put behind; src/bindings.rs checks that it sees the same sizes. */
 
 const size_t RDMA_RS_SIZEOF_IB_AH = sizeof(struct ib_ah);
@@ -112,7 +114,7 @@ void rdma_rs_init_delayed_work(struct delayed_work *work, work_func_t function)
 
 struct workqueue_struct *rdma_rs_system_workqueue(void)
 {
-	return system_dfl_long_wq;
+	return system_dfl_wq;
 }
 
 struct workqueue_struct *rdma_rs_alloc_reclaim_workqueue(const char *name)
@@ -255,6 +257,16 @@ void rdma_rs_debugfs_remove(void *dir)
 
 const size_t RDMA_RS_MAX_CONTIGUOUS = PAGE_SIZE << MAX_PAGE_ORDER;
 
+void *rdma_rs_dma_alloc(struct device *device, size_t size, u64 *address)
+{
+	return dma_alloc_coherent(device, size, address, GFP_KERNEL | __GFP_NOWARN);
+}
+
+void rdma_rs_dma_free(struct device *device, size_t size, void *start, u64 address)
+{
+	dma_free_coherent(device, size, start, address);
+}
+
 struct dma_pool *rdma_rs_dma_pool_create(const char *name, struct device *device, size_t size)
 {
 	return dma_pool_create(name, device, size, size, 0);
@@ -273,6 +285,11 @@ void rdma_rs_dma_pool_free(struct dma_pool *pool, void *block, u64 address)
 void rdma_rs_dma_pool_destroy(struct dma_pool *pool)
 {
 	dma_pool_destroy(pool);
+}
+
+const char *rdma_rs_dev_name(const struct device *device)
+{
+	return dev_name(device);
 }
 
 void rdma_rs_dev_coredumpv(struct device *device, void *data, size_t size)
@@ -370,7 +387,7 @@ bool rdma_rs_udata_has_call(struct ib_udata *udata)
 {
 	struct uverbs_attr_bundle *attrs = rdma_udata_to_uverbs_attr_bundle(udata);
 
-	return attrs->ucore.inbuf || attrs->method_elm;
+	return attrs->ucore.inbuf || !bitmap_empty(attrs->attr_present, UVERBS_API_ATTR_BKEY_LEN);
 }
 
 /* An object joins the list of its file once its creation has succeeded. */
@@ -379,20 +396,29 @@ bool rdma_rs_uobject_is_committed(struct ib_uobject *uobject)
 	return !list_empty(&uobject->list);
 }
 
-int rdma_rs_is_udata_in_empty(struct ib_udata *udata)
+/* Pads a short request with zeros, and takes a long one only if it ends in zeros. */
+int rdma_rs_udata_read(struct ib_udata *udata, void *request, size_t size)
 {
-	return ib_is_udata_in_empty(udata);
+	int error = copy_struct_from_user(request, size, udata->inbuf, udata->inlen);
+
+	return error == -E2BIG ? -EOPNOTSUPP : error;
 }
 
-int rdma_rs_respond_empty_udata(struct ib_udata *udata)
+/* Cuts the response to the room that there is, and clears any more room. */
+int rdma_rs_udata_write(struct ib_udata *udata, const void *response, size_t size)
 {
-	return ib_respond_empty_udata(udata);
+	return copy_struct_to_user(udata->outbuf, udata->outlen, response, size, NULL);
 }
 
 struct ib_umem *rdma_rs_umem_get_va(struct ib_device *device, unsigned long address, size_t size,
 				    int access)
 {
 	return ib_umem_get_va(device, address, size, access);
+}
+
+unsigned long rdma_rs_umem_find_best_pgsz(struct ib_umem *umem, u64 sizes, u64 iova)
+{
+	return ib_umem_find_best_pgsz(umem, sizes, iova);
 }
 
 void rdma_rs_umem_block_iter_start(struct ib_block_iter *iter, struct ib_umem *umem,
@@ -456,6 +482,16 @@ void rdma_rs_nest_end(struct sk_buff *message, void *nest)
 	nla_nest_end(message, nest);
 }
 
+bool rdma_rs_restrack_hide(struct rdma_restrack_entry *res)
+{
+	return compat_restrack_hide(res);
+}
+
+void rdma_rs_restrack_show(struct rdma_restrack_entry *res)
+{
+	compat_restrack_show(res);
+}
+
 const char *rdma_rs_pd_kern_name(const struct ib_pd *pd)
 {
 	return pd->res.kern_name;
@@ -490,6 +526,11 @@ bool rdma_rs_binds_automatically(const struct rdma_counter *counter)
 void rdma_rs_counter_get(struct rdma_counter *counter)
 {
 	kref_get(&counter->kref);
+}
+
+void rdma_rs_counter_unbind_qp(struct ib_qp *qp)
+{
+	compat_counter_unbind_qp(qp);
 }
 
 struct ib_qp *rdma_rs_qp_get(struct ib_device *device, u32 number)

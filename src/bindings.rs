@@ -23,8 +23,8 @@
 
 pub(crate) use kernel::bindings::*;
 use kernel::{
-    build_assert::static_assert,
-    ffi, //
+    ffi,
+    prelude::static_assert, //
 };
 use pin_init::{
     MaybeZeroable,

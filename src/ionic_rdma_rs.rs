@@ -5,6 +5,8 @@
 //! It binds to the auxiliary device that the Ethernet driver makes, and has the user-space ABI of
 //! the C driver `ionic_rdma`.
 
+#[deny(unsafe_code)]
+mod abi;
 mod bindings;
 mod compat;
 #[forbid(unsafe_code)]
@@ -23,7 +25,7 @@ mod verbs;
 
 use kernel::{
     auxiliary,
-    device::Core,
+    device::Bound,
     prelude::*, //
 };
 
@@ -55,7 +57,7 @@ struct Ionic {
 
 impl Ionic {
     /// Starts the card, and registers its RDMA device.
-    fn new(device: &auxiliary::Device<Core<'_>>) -> Result<Self> {
+    fn new(device: &auxiliary::Device<Bound>) -> Result<Self> {
         let parent = Parent::new(device)?;
         let (version, firmware) = (params::version(), parent.fw_version());
         parent.log.print(
@@ -70,14 +72,8 @@ impl Ionic {
 
 impl auxiliary::Driver for Ionic {
     type IdInfo = ();
-    type Data<'bound> = Self;
 
     const ID_TABLE: auxiliary::IdTable<()> = &DEVICES;
 
-    fn probe<'bound>(
-        device: &'bound auxiliary::Device<Core<'_>>,
-        (): &'bound (),
-    ) -> impl PinInit<Self, Error> + 'bound {
-        Self::new(device)
-    }
+    compat::auxiliary_probe!(Self::new);
 }

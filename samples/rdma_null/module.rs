@@ -11,7 +11,7 @@
 
 #[path = "../../src/bindings.rs"]
 mod bindings;
-#[path = "../../src/compat.rs"]
+#[path = "../../src/compat/mod.rs"]
 mod compat;
 #[forbid(unsafe_code)]
 mod device;

@@ -4,15 +4,11 @@
 //!
 //! A command is a [`Header`] and a body, cut into strides of [`STRIDE`] bytes.
 
-use zerocopy::{
-    Immutable,
-    IntoBytes, //
-};
-
 use super::{
     be,
     le, //
 };
+use crate::os::plain::AsBytes;
 
 /// Bytes in one slot of an admin queue.
 /// C: `ADMIN_WQE_STRIDE`.
@@ -23,7 +19,7 @@ pub(crate) const STRIDE: usize = 64;
 pub(crate) const MAX_STRIDES: usize = 2;
 
 /// As a table index: the card finds the table space itself.
-pub(crate) const ANY_TABLE: le::U32 = le::U32::MAX_VALUE;
+pub(crate) const ANY_TABLE: le::U32 = le::U32::new(u32::MAX);
 
 codes! {
     /// A firmware knows the opcodes below its identity's `admin_opcodes`.
@@ -137,7 +133,7 @@ layout! {
 }
 
 /// The body of a command.
-pub(crate) trait Command: IntoBytes + Immutable {
+pub(crate) trait Command: AsBytes {
     /// The opcode that goes with this body.
     const OPCODE: Opcode;
 
@@ -166,7 +162,7 @@ impl Encoded {
             len: (size_of::<C>() as u16).into(),
         };
         let mut strides = [[0; STRIDE]; MAX_STRIDES];
-        let bytes = strides.as_mut_bytes();
+        let bytes = strides.as_flattened_mut();
         bytes[..START].copy_from_slice(header.as_bytes());
         bytes[START..end].copy_from_slice(command.as_bytes());
         Self {

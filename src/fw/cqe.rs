@@ -2,10 +2,9 @@
 
 //! Entries of a completion queue.
 
-use zerocopy::transmute;
-
 use super::{
     be,
+    decode,
     le, //
 };
 
@@ -234,7 +233,7 @@ impl Cqe {
 
     /// Makes the entry belong to [`Cqe::NO_QID`].
     pub(crate) fn cancel(&mut self) {
-        self.qid_type_flags |= be::U32::new(Self::NO_QID << Self::QID_SHIFT);
+        self.qid_type_flags = (self.qid_type_flags.get() | Self::NO_QID << Self::QID_SHIFT).into();
     }
 
     /// Returns the bytes moved, or the raw status: a [`CqeStatus`], or for commands a
@@ -249,18 +248,18 @@ impl Cqe {
 
     /// Returns the body, read as that of a command.
     pub(crate) fn admin(&self) -> AdminCqe {
-        transmute!(self.body)
+        decode(&self.body)
     }
 
     /// Returns the body, read as that of a receive.
     #[inline]
     pub(crate) fn recv(&self) -> RecvCqe {
-        transmute!(self.body)
+        decode(&self.body)
     }
 
     /// Returns the body, read as that of a send.
     #[inline]
     pub(crate) fn send(&self) -> SendCqe {
-        transmute!(self.body)
+        decode(&self.body)
     }
 }

@@ -3,17 +3,20 @@
 //! The card's wire layouts and typed commands. No I/O.
 //!
 //! The card mixes both byte orders, so each field's type names its own. The model of the card and
-//! the host tests build this module too, so it uses only `core` and `zerocopy`.
+//! the host tests build this module too, so it uses only `core`, `os::endian` and `os::plain`.
 //!
 //! A doc line that starts with `C:` names the item in the kernel's headers, such as `ionic_fw.h` and
 //! `ionic_if.h`. Two members stand for all from the first to the second.
 //! `tests/packaging/test_layouts.py` has a compiler check each of them.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
-use zerocopy::byteorder::{
-    big_endian as be,
-    little_endian as le, //
+use crate::os::{
+    endian::{
+        be,
+        le, //
+    },
+    plain::FromBytes, //
 };
 
 /// Declares a layout without padding, and asserts its size in bytes.
@@ -21,21 +24,16 @@ macro_rules! layout {
     ($(#[$doc:meta])* $name:ident[$size:literal] {
         $($(#[$field_doc:meta])* $field:ident: $type:ty,)*
     }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-        #[derive(
-            zerocopy_derive::FromBytes,
-            zerocopy_derive::IntoBytes,
-            zerocopy_derive::Immutable,
-            zerocopy_derive::KnownLayout,
-            zerocopy_derive::Unaligned,
-        )]
-        #[repr(C)]
-        pub(crate) struct $name {
-            $($(#[$field_doc])* pub(crate) $field: $type,)*
+        crate::os::plain::plain_struct! {
+            $(#[$doc])*
+            #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+            pub(crate) struct $name {
+                $($(#[$field_doc])* pub(crate) $field: $type,)*
+            }
         }
 
-        const _: () = assert!(core::mem::size_of::<$name>() == $size);
+        const _: () = assert!(size_of::<$name>() == $size);
+        const _: () = assert!(align_of::<$name>() == 1);
     };
 }
 
@@ -72,3 +70,10 @@ pub(crate) mod mr;
 pub(crate) mod qp;
 pub(crate) mod stats;
 pub(crate) mod wqe;
+
+/// Returns the layout that `bytes` hold. The build fails unless it has their size.
+#[inline(always)]
+pub(crate) fn decode<T: FromBytes + Default, const N: usize>(bytes: &[u8; N]) -> T {
+    const { assert!(size_of::<T>() == N) };
+    T::from_bytes_copy(bytes).unwrap_or_default()
+}

@@ -2,11 +2,6 @@
 
 //! The statistics commands, and the descriptors by which firmware names its counters.
 
-use zerocopy_derive::{
-    Immutable,
-    IntoBytes, //
-};
-
 use super::{
     admin::{
         Command,
@@ -15,6 +10,7 @@ use super::{
     be,
     le, //
 };
+use crate::os::plain::plain_struct;
 
 layout! {
     /// The body of all four statistics commands: a buffer for the card to fill.
@@ -47,16 +43,26 @@ impl StatsBuffer {
 
 macro_rules! requests {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy, Immutable, IntoBytes)]
-        #[repr(transparent)]
-        pub(crate) struct $name(pub(crate) StatsBuffer);
+        plain_struct! {
+            $(#[$doc])*
+            #[derive(Clone, Copy)]
+            pub(crate) struct $name {
+                buffer: StatsBuffer,
+            }
+        }
+
+        impl $name {
+            /// Returns the command that has `buffer` filled.
+            pub(crate) fn new(buffer: StatsBuffer) -> Self {
+                Self { buffer }
+            }
+        }
 
         impl Command for $name {
             const OPCODE: Opcode = Opcode::$name;
 
             fn object(&self) -> u32 {
-                self.0.id_ver.get()
+                self.buffer.id_ver.get()
             }
         }
     )*};

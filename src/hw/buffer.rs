@@ -10,22 +10,21 @@
 //! on which no index or pointer depends.
 
 use kernel::{
-    dma::Coherent,
     prelude::*,
     sync::Arc, //
 };
 
 use super::Parent;
-use crate::{
-    compat,
-    os::DmaBlock, //
+use crate::os::{
+    DmaBlock,
+    DmaPages, //
 };
 
 const WORD: usize = size_of::<u64>();
 
 #[expect(dead_code, reason = "the owners are only held")]
 enum Memory {
-    Pages(Coherent<[u8]>),
+    Pages(DmaPages),
     Block(DmaBlock),
 }
 
@@ -77,13 +76,13 @@ unsafe impl Sync for Buffer {}
 impl Buffer {
     /// Allocates a buffer that starts on a page. It may sleep, and fails only for lack of memory.
     pub(crate) fn new(parent: &Arc<Parent>, len: usize) -> Result<Self> {
-        // A process can ask for a page list that is too long to allocate.
-        let pages = Coherent::<u8>::zeroed_slice(parent.pci(), len, GFP_KERNEL | __GFP_NOWARN)?;
+        // SAFETY: The `Allocation` drops the pages before the parent, which keeps the device bound.
+        let pages = unsafe { DmaPages::new(parent.pci(), len) }?;
         // INVARIANT: `dma_alloc_coherent` gives new, whole pages.
         Ok(Self {
-            start: pages.as_mut_ptr().cast(),
+            start: pages.start(),
             len,
-            dma_addr: compat::dma_address(&pages),
+            dma_addr: pages.dma_addr(),
             allocation: Allocation::new(parent, Memory::Pages(pages))?,
         })
     }

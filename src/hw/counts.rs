@@ -184,6 +184,6 @@ impl Drop for GaugeGuard {
         (self.gauge)(&self.counts)
             .now
             .0
-            .fetch_sub(self.amount, Relaxed);
+            .add(self.amount.wrapping_neg(), Relaxed);
     }
 }

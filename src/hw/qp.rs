@@ -43,7 +43,10 @@ use crate::{
             GSI_ID, //
         },
     },
-    os::Id, //
+    os::{
+        plain::AsBytes,
+        Id, //
+    },
 };
 
 /// What a new QP is made of.
@@ -54,8 +57,8 @@ pub(crate) struct QpSetup {
     pub(crate) pd_id: u32,
     /// The doorbell page from which the card takes the QP's doorbells.
     pub(crate) dbid: u16,
-    /// See [`crate::fw::qp::flags`].
-    pub(crate) flags: u16,
+    /// [`crate::fw::qp::flags`], and above them what the process asks of the firmware.
+    pub(crate) priv_flags: u32,
     /// The send queue.
     pub(crate) sq: QueueMemory,
     /// The CQ of the send queue, on the QP's UDMA.
@@ -111,7 +114,7 @@ impl Qp {
             type_state: setup.qp_type as u8,
             pd_id: setup.pd_id.into(),
             dbid_flags: setup.dbid.into(),
-            priv_flags: u32::from(setup.flags).into(),
+            priv_flags: setup.priv_flags.into(),
             sq: work_queue(&setup.sq, setup.send_cq_id),
             rq: work_queue(&setup.rq, setup.recv_cq_id),
             rsvd: 0,
@@ -204,8 +207,8 @@ impl QpQuery {
         };
         let read = |scratch: &Buffer| {
             let (mut send, mut receive) = <(QueryQpSq, QueryQpRq)>::default();
-            scratch.read(0, send.as_mut_bytes())?;
-            scratch.read(RECEIVE, receive.as_mut_bytes())?;
+            scratch.read(0, send.as_bytes_mut())?;
+            scratch.read(RECEIVE, receive.as_bytes_mut())?;
             Ok((send, receive))
         };
         let wr = AdminWr::new(Opcode::QueryQp, Wait::Killable);

@@ -8,7 +8,6 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
-use zerocopy::Immutable;
 
 use super::{
     Buffer,
@@ -17,7 +16,13 @@ use super::{
     Parent,
     QueueMemory, //
 };
-use crate::os::dma;
+use crate::os::{
+    dma,
+    plain::{
+        AsBytes,
+        FromBytes, //
+    },
+};
 
 /// The slots of a ring.
 pub(crate) struct Ring {
@@ -76,10 +81,10 @@ pub(crate) struct CompletionRing<T> {
     _entry: PhantomData<T>,
 }
 
-impl<T: FromBytes + IntoBytes + Immutable> CompletionRing<T> {
+impl<T: AsBytes + FromBytes + Default> CompletionRing<T> {
     /// Allocates a ring for at least `entries`. It may sleep, and fails with `EINVAL` past 65,535.
     pub(crate) fn new(parent: &Arc<Parent>, entries: u32) -> Result<Self> {
-        const_assert!(size_of::<T>().is_power_of_two());
+        const { assert!(size_of::<T>().is_power_of_two()) };
         let geometry = Geometry::holding(entries, size_of::<T>().ilog2() as u8)?;
         Ok(Self {
             ring: Ring::new(parent, geometry)?,
@@ -116,9 +121,9 @@ impl<T: FromBytes + IntoBytes + Immutable> CompletionRing<T> {
             return None;
         }
         dma::read_barrier();
-        let mut entry = T::new_zeroed();
+        let mut entry = T::default();
         let offset = usize::from(index) * size_of::<T>();
-        self.ring.buffer.read(offset, entry.as_mut_bytes()).ok()?;
+        self.ring.buffer.read(offset, entry.as_bytes_mut()).ok()?;
         Some(entry)
     }
 
@@ -171,8 +176,9 @@ impl<T: FromBytes + IntoBytes + Immutable> CompletionRing<T> {
                 break;
             };
             edit(&mut entry);
-            // A slot has the size of an entry.
-            let _ = entry.write_to(slot);
+            if let Some(place) = T::from_bytes_mut(slot) {
+                *place = entry;
+            }
             index = geometry.next(index);
             color ^= index == 0;
         }

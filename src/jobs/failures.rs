@@ -75,7 +75,7 @@ impl Failure {
             CString::try_from_fmt(text)
         });
         trace::rdma_qp_failure(&trace::QpFailure {
-            card: card.parent().pci().name(),
+            card: os::device_name(card.parent().pci()),
             qp_num: self.qp.qp_num,
             pid: owner.pid(),
             process: &text(fmt!("{}", Escaped(&owner.name)))?,

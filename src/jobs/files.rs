@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     os::{
+        self,
         SnapshotDir,
         Text, //
     },
@@ -28,7 +29,10 @@ use crate::{
 
 /// Creates the files of a device. It may sleep, and fails only for lack of memory.
 pub(crate) fn create_files(jobs: &Arc<Jobs>) -> Result<SnapshotDir> {
-    let name = CString::try_from_fmt(fmt!("ionic_rdma_rs-{}", jobs.card.parent().pci().name()))?;
+    let name = CString::try_from_fmt(fmt!(
+        "ionic_rdma_rs-{}",
+        os::device_name(jobs.card.parent().pci())
+    ))?;
     let mut dir = SnapshotDir::new(&name);
     let mut add = |name, fill: fn(&Jobs, &mut Text) -> Result| {
         let jobs = jobs.clone();

@@ -5,12 +5,15 @@
 mod completion;
 mod coredump;
 pub(crate) mod dma;
+mod dma_pages;
 mod dma_pool;
+pub(crate) mod endian;
 mod event_count;
 mod ids;
 pub(crate) mod irq;
 mod lock;
 pub(crate) mod net;
+pub(crate) mod plain;
 pub(crate) mod process;
 mod ratelimit;
 mod semaphore;
@@ -19,6 +22,7 @@ mod work;
 
 pub(crate) use completion::TimedCompletion;
 pub(crate) use coredump::Coredump;
+pub(crate) use dma_pages::DmaPages;
 pub(crate) use dma_pool::{
     DmaBlock,
     DmaPool, //
@@ -46,6 +50,7 @@ pub(crate) use work::{
 };
 
 use kernel::{
+    device::Device,
     prelude::*,
     time::{
         msecs_to_jiffies,
@@ -64,6 +69,14 @@ pub(crate) fn unsupported() -> Error {
 /// Returns the error for a command that the firmware does not know.
 pub(crate) fn unknown_request() -> Error {
     Error::from_errno(-(bindings::EBADRQC as c_int))
+}
+
+/// Returns the name of a device that is never renamed, such as a PCI or an auxiliary one.
+pub(crate) fn device_name(device: &Device) -> &CStr {
+    // `Device` is a transparent wrapper.
+    let raw = core::ptr::from_ref(device).cast();
+    // SAFETY: The device is borrowed, and has had its name since it was added.
+    unsafe { CStr::from_char_ptr(bindings::rdma_rs_dev_name(raw)) }
 }
 
 /// Returns the id of the process that the current thread belongs to.

@@ -118,7 +118,7 @@ impl<T: WorkHandler> Work<T> {
     ///
     /// `work` is the item of a `Work<T>` that stays alive during the call.
     unsafe extern "C" fn run_callback(work: *mut bindings::work_struct) {
-        const_assert!(core::mem::offset_of!(bindings::delayed_work, work) == 0);
+        const { assert!(core::mem::offset_of!(bindings::delayed_work, work) == 0) };
         // SAFETY: The item is the first field of the first field of `Self`, and `drop` waits for
         // this call.
         let this = unsafe { &*work.cast::<Self>() };

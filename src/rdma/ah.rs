@@ -19,10 +19,8 @@ use super::{
         Object, //
     },
     pd,
-    ucontext::{
-        self,
-        Udata, //
-    },
+    ucontext::Udata,
+    udata,
     PORT, //
 };
 use crate::bindings;
@@ -162,7 +160,7 @@ unsafe extern "C" fn create_ah_callback<T: Operations>(
 ) -> c_int {
     errno(|| {
         // SAFETY: By the core's contract `udata` is null or that of the current verb.
-        unsafe { ucontext::expect_no_request(udata) }?;
+        unsafe { udata::expect_no_request(udata) }?;
         // SAFETY: By the core's contract the arguments are valid and the PD is ours. It sets
         // `device` and `pd`, and fills in the source GID, before this call.
         let (device, pd, udata, attr, flags) = unsafe {

@@ -24,12 +24,14 @@ use super::{
     },
     restrack::{
         self,
-        DriverAttrs, //
+        DriverAttrs,
+        Hidden, //
     },
     ucontext::{
         self,
         Udata, //
     },
+    udata,
     wc::WcArray, //
 };
 use crate::bindings;
@@ -209,12 +211,13 @@ unsafe extern "C" fn destroy_cq_callback<T: Operations>(
 ) -> c_int {
     errno(|| {
         // SAFETY: By the core's contract `udata` is null or that of the current verb.
-        unsafe { ucontext::expect_no_data(udata) }?;
+        unsafe { udata::expect_no_data(udata) }?;
         // SAFETY: By the core's contract the CQ is ours, and a success makes this the last call
         // on it. An `ib_ucq_object` starts with its `ib_uobject`.
         unsafe {
-            if ucontext::may_refuse_destroy(udata, (*raw).uobject.cast()) {
-                T::destroy_cq(Cq::<T>::from_raw(raw))?;
+            let hidden = Hidden::new(&raw mut (*raw).res);
+            if udata::may_refuse_destroy(udata, (*raw).uobject.cast()) {
+                T::destroy_cq(Cq::<T>::from_raw(raw)).inspect_err(|_| hidden.show())?;
             }
             pre_destroy_cq_callback::<T>(raw);
             Cq::<T>::destroy(raw);

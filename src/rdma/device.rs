@@ -5,7 +5,6 @@
 //! Implement [`Operations`] for the driver's type first. The traits of all other objects build on it.
 
 use kernel::{
-    error::to_result,
     prelude::*,
     str::CString, //
 };
@@ -16,7 +15,8 @@ use super::{
         errno,
         Object, //
     },
-    stats, //
+    stats,
+    udata, //
 };
 use crate::{
     bindings,
@@ -164,7 +164,7 @@ unsafe extern "C" fn query_device_callback<T: Operations>(
     let int = |limit: u32| limit.min(c_int::MAX as u32) as compat::Limit;
     errno(|| {
         // SAFETY: `udata` is null or valid by the core's contract, and the call takes both.
-        to_result(unsafe { bindings::rdma_rs_is_udata_in_empty(udata) })?;
+        unsafe { udata::read(udata, &mut []) }?;
         // SAFETY: By the core's contract the device is ours, and `out` is zeroed and lent to us.
         let (device, out) = unsafe { (Device::<T>::from_raw(device), &mut *out) };
         let attr = device.query_device();
@@ -198,7 +198,7 @@ unsafe extern "C" fn query_device_callback<T: Operations>(
         out.max_res_rd_atom = int(attr.max_res_rd_atom);
         out.max_pkeys = PKEYS;
         // SAFETY: `udata` is null or valid by the core's contract, and the call takes both.
-        to_result(unsafe { bindings::rdma_rs_respond_empty_udata(udata) })
+        unsafe { udata::write(udata, &[]) }
     })
 }
 

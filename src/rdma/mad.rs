@@ -119,7 +119,7 @@ unsafe extern "C" fn process_mad_callback(
 ) -> c_int {
     const PASS: c_int = bindings::IB_MAD_RESULT_SUCCESS as c_int;
     const ANSWERED: c_int = PASS | bindings::IB_MAD_RESULT_REPLY as c_int;
-    const_assert!(size_of::<bindings::ib_pma_mad>() == size_of::<bindings::ib_mad>());
+    const { assert!(size_of::<bindings::ib_pma_mad>() == size_of::<bindings::ib_mad>()) };
 
     // Every caller but sysfs has a completion.
     if !completion.is_null() {

@@ -74,6 +74,7 @@ mod revocable;
 pub(crate) mod stats;
 mod sysfs;
 pub(crate) mod ucontext;
+mod udata;
 pub(crate) mod umem;
 pub(crate) mod wc;
 pub(crate) mod wr;

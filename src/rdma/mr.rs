@@ -30,7 +30,7 @@ use super::{
         self,
         DriverAttrs, //
     },
-    ucontext,
+    udata,
     umem::Umem, //
 };
 use crate::{
@@ -202,7 +202,7 @@ unsafe extern "C" fn reg_user_mr_callback<T: Operations>(
     let verb = |device: &Device<T>, pd: &T::Pd| {
         // SAFETY: By the core's contract the current task is making this verb on the device.
         let umem = unsafe {
-            ucontext::expect_no_data(udata)?;
+            udata::expect_no_data(udata)?;
             Umem::get(device::from_raw(device.as_raw()), addr, length, flags)?
         };
         let access = Access(flags as u32);
@@ -313,7 +313,7 @@ unsafe extern "C" fn dereg_mr_callback<T: Operations>(
 ) -> c_int {
     errno(|| {
         // SAFETY: By the core's contract `udata` is null or that of the current verb.
-        unsafe { ucontext::expect_no_data(udata) }?;
+        unsafe { udata::expect_no_data(udata) }?;
         // SAFETY: By the core's contract the region is ours. The core sets `pd` as soon as it has
         // the region, and nothing changes it, since regions cannot be re-registered in place.
         // A region that comes with a `udata` has a `uobject` in the union, and no other's is followed.
@@ -321,7 +321,7 @@ unsafe extern "C" fn dereg_mr_callback<T: Operations>(
             (
                 Mr::<T>::from_raw(raw),
                 pd::with_device::<T>((*raw).pd),
-                ucontext::may_refuse_destroy(udata, (*raw).__bindgen_anon_1.uobject),
+                udata::may_refuse_destroy(udata, (*raw).__bindgen_anon_1.uobject),
             )
         };
         T::dereg_mr(mr, pd, may_refuse)?;

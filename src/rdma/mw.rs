@@ -16,7 +16,7 @@ use super::{
         Object, //
     },
     pd,
-    ucontext, //
+    udata, //
 };
 use crate::bindings;
 
@@ -59,7 +59,7 @@ unsafe extern "C" fn alloc_mw_callback<T: Operations>(
 ) -> c_int {
     errno(|| {
         // SAFETY: By the core's contract `udata` is null or that of the current verb.
-        unsafe { ucontext::expect_no_data(udata) }?;
+        unsafe { udata::expect_no_data(udata) }?;
         // SAFETY: The core sets both fields before this call, and by its contract the PD is ours.
         let ((device, pd), raw_type) = unsafe { (pd::with_device::<T>((*raw).pd), (*raw).type_) };
         let mw_type = MwType::try_from(raw_type).map_err(|_| {

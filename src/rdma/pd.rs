@@ -12,7 +12,8 @@ use super::{
         errno,
         Object, //
     },
-    ucontext, //
+    ucontext,
+    udata, //
 };
 use crate::bindings;
 
@@ -75,7 +76,7 @@ unsafe extern "C" fn alloc_pd_callback<T: Operations>(
     };
     errno(|| {
         // SAFETY: By the core's contract `udata` is null or that of the current verb.
-        unsafe { ucontext::expect_no_data(udata) }?;
+        unsafe { udata::expect_no_data(udata) }?;
         // SAFETY: By the core's contract `raw` is new, and is freed only after a failure or
         // `dealloc_pd_callback`.
         unsafe { Pd::<T>::init(raw, (), device.alloc_pd(kind)) }
@@ -91,7 +92,7 @@ unsafe extern "C" fn dealloc_pd_callback<T: Operations>(
 ) -> c_int {
     errno(|| {
         // SAFETY: By the core's contract `udata` is null or that of the current verb.
-        unsafe { ucontext::expect_no_data(udata) }?;
+        unsafe { udata::expect_no_data(udata) }?;
         // SAFETY: By the core's contract the PD is ours, and this is the last call on it.
         unsafe { Pd::<T>::destroy(raw) };
         Ok(())

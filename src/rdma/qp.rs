@@ -35,16 +35,15 @@ use super::{
     },
     restrack::{
         self,
-        DriverAttrs, //
+        DriverAttrs,
+        Hidden, //
     },
     stats::binding::{
         Binding,
         Member, //
     },
-    ucontext::{
-        self,
-        Udata, //
-    },
+    ucontext::Udata,
+    udata,
     wr::{
         RecvWrList,
         SendWrList, //
@@ -235,7 +234,7 @@ unsafe extern "C" fn modify_qp_callback<T: Operations>(
 ) -> c_int {
     errno(|| {
         // SAFETY: By the core's contract `udata` is null or that of the current verb.
-        unsafe { ucontext::expect_no_data(udata) }?;
+        unsafe { udata::expect_no_data(udata) }?;
         // SAFETY: By the core's contract the QP is ours and `attr` is valid; `_ib_modify_qp` fills
         // in the source GID.
         let (qp, device, change) = unsafe {
@@ -299,13 +298,15 @@ unsafe extern "C" fn destroy_qp_callback<T: Operations>(
 ) -> c_int {
     errno(|| {
         // SAFETY: By the core's contract `udata` is null or that of the current verb.
-        unsafe { ucontext::expect_no_data(udata) }?;
+        unsafe { udata::expect_no_data(udata) }?;
         // SAFETY: By the core's contract the QP is ours, and a success makes this the last call on
         // it. An `ib_uqp_object` starts with its `ib_uobject`.
         unsafe {
+            let hidden = Hidden::new(&raw mut (*raw).res);
+            bindings::rdma_rs_counter_unbind_qp(raw);
             member(raw).leave_if_unlisted();
-            if ucontext::may_refuse_destroy(udata, (*raw).uobject.cast()) {
-                T::destroy_qp(Qp::<T>::from_raw(raw))?;
+            if udata::may_refuse_destroy(udata, (*raw).uobject.cast()) {
+                T::destroy_qp(Qp::<T>::from_raw(raw)).inspect_err(|_| hidden.show())?;
             }
             Qp::<T>::from_raw(raw).state.events.0.revoke();
             Qp::<T>::destroy(raw);

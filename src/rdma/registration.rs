@@ -136,7 +136,7 @@ impl<T: Driver> Registration<T> {
 
         let mut ops = Self::OPERATIONS;
         ops.owner = config.module.as_ptr();
-        ops.set_uverbs_robust_udata(compat::STRICT_USER_DATA.into());
+        compat::declare_strict_user_data(&mut ops);
         ops.device_group = sysfs::group();
         stats::hw_stats::add_operations(&mut ops, &*config.counters);
         if config.counters.sets().is_some() {

@@ -4,6 +4,7 @@
 //!
 //! Override `fill_res_qp_entry`, or its like for CQs or MRs, and put each field in [`DriverAttrs`].
 //! An entry must fit one netlink message of about 3,700 bytes, or the listing never ends.
+//! A destroy callback first makes its object [`Hidden`] from such listings.
 //!
 //! C header: [`include/rdma/restrack.h`](srctree/include/rdma/restrack.h)
 
@@ -68,4 +69,34 @@ pub(super) unsafe fn fill(
         unsafe { bindings::rdma_rs_nest_end(message, nest) };
         Ok(())
     })
+}
+
+/// An object that netlink cannot reach, so that no listing, query or bind runs during its destroy.
+///
+/// # Invariants
+///
+/// The pointer is to the entry of an object that outlives this. It is `None` if the core has hidden
+/// the object itself.
+pub(super) struct Hidden(Option<*mut bindings::rdma_restrack_entry>);
+
+impl Hidden {
+    /// Waits until netlink is done with the object.
+    ///
+    /// # Safety
+    ///
+    /// `entry` is that of the object whose destroy callback is running, and drops the result.
+    pub(super) unsafe fn new(entry: *mut bindings::rdma_restrack_entry) -> Self {
+        // SAFETY: The core changes the entry only before and after that callback.
+        let was_visible = unsafe { bindings::rdma_rs_restrack_hide(entry) };
+        // INVARIANT: The core frees the object only after that callback.
+        Self(was_visible.then_some(entry))
+    }
+
+    /// Lets netlink reach an object again whose destroy has failed.
+    pub(super) fn show(self) {
+        if let Some(entry) = self.0 {
+            // SAFETY: By the type invariant the entry is alive, and `new` has deleted it.
+            unsafe { bindings::rdma_rs_restrack_show(entry) }
+        }
+    }
 }

@@ -5,17 +5,17 @@
 //! The create callback sets it and the destroy callback revokes it. `kernel::revocable` would make
 //! each destroy wait for an RCU grace period, and would not keep two handlers of a CQ apart.
 
-use core::ptr;
+use core::{
+    ptr,
+    sync::atomic::{
+        AtomicPtr,
+        Ordering::Relaxed, //
+    },
+};
 
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        Arc, //
-    },
+    sync::Arc, //
 };
 
 use crate::os::{
@@ -30,19 +30,14 @@ use crate::os::{
 pub(super) struct RevocablePtr<R> {
     #[pin]
     lock: IrqLock<()>,
-    raw: Atomic<*mut R>,
+    raw: AtomicPtr<R>,
 }
-
-// SAFETY: The core lets any task or interrupt report an event of its objects.
-unsafe impl<R> Send for RevocablePtr<R> {}
-// SAFETY: The pointer is atomic, and is followed only under the lock.
-unsafe impl<R> Sync for RevocablePtr<R> {}
 
 impl<R> RevocablePtr<R> {
     pub(super) fn new() -> Result<Arc<Self>> {
         let pointer = pin_init!(Self {
             lock <- new_irq_lock!(()),
-            raw: Atomic::new(ptr::null_mut()),
+            raw: AtomicPtr::new(ptr::null_mut()),
         });
         Arc::pin_init(pointer, GFP_KERNEL)
     }

@@ -9,19 +9,19 @@ use core::ptr;
 use kernel::prelude::*;
 
 use super::device;
-use crate::bindings;
-
-type Show = unsafe extern "C" fn(
-    *mut bindings::device,
-    *mut bindings::device_attribute,
-    *mut c_char,
-) -> isize;
+use crate::{
+    bindings,
+    compat::{
+        self,
+        Show, //
+    },
+};
 
 const fn read_only(name: &'static CStr, show: Show) -> bindings::device_attribute {
     let mut attribute: bindings::device_attribute = pin_init::zeroed();
     attribute.attr.name = kernel::str::as_char_ptr_in_const_context(name);
     attribute.attr.mode = 0o444;
-    attribute.__bindgen_anon_1.show = Some(show);
+    compat::set_show(&mut attribute, show);
     attribute
 }
 
@@ -73,7 +73,7 @@ unsafe extern "C" fn hca_type_callback(
     _: *mut bindings::device_attribute,
     page: *mut c_char,
 ) -> isize {
-    const_assert!(bindings::IB_DEVICE_NODE_DESC_MAX == 64);
+    const { assert!(bindings::IB_DEVICE_NODE_DESC_MAX == 64) };
     // SAFETY: Unregistering waits for sysfs readers. `page` is a sysfs buffer, and the format
     // stops at the array's end.
     unsafe {

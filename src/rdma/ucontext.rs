@@ -6,13 +6,9 @@
 //! get a [`Udata`], through which they read the provider's request, pin its memory and respond.
 
 use kernel::{
-    error::{
-        to_result,
-        VTABLE_DEFAULT_ERROR, //
-    },
+    error::VTABLE_DEFAULT_ERROR,
     prelude::*, //
 };
-use zerocopy::Immutable;
 
 use super::{
     device::{
@@ -29,13 +25,20 @@ use super::{
         errno,
         Object, //
     },
+    udata,
     umem::Umem, //
 };
 use crate::{
-    bindings, compat,
-    os::dma::{
-        IoPages,
-        PublicPage, //
+    bindings,
+    os::{
+        dma::{
+            IoPages,
+            PublicPage, //
+        },
+        plain::{
+            AsBytes,
+            FromBytes, //
+        },
     },
 };
 
@@ -100,40 +103,31 @@ impl<C> Udata<'_, C> {
         })
     }
 
-    /// Reads the provider's request, as `ib_copy_validate_udata_in` does.
+    /// Reads the provider's request, which has `min_len` bytes at least. Fields that it lacks are 0.
     ///
     /// # Errors
     ///
     /// `EINVAL` if it is short, `EOPNOTSUPP` if it is longer and does not end in zeros, and `EFAULT`.
-    pub(crate) fn copy_in<R: FromBytes + IntoBytes>(&self) -> Result<R> {
-        let mut request = R::new_zeroed();
-        let bytes = request.as_mut_bytes();
-        let (start, len) = (bytes.as_mut_ptr().cast(), bytes.len());
-        // SAFETY: By the type invariant `raw` is the current task's, and the call writes `len`
-        // bytes.
-        let status = unsafe { bindings::_ib_copy_validate_udata_in(self.raw, start, len, len) };
-        to_result(status).map_err(|error| match error {
-            EINVAL => self
-                .device
-                .log()
-                .invalid(fmt!("the request has fewer than {} bytes", len)),
-            _ => error,
-        })?;
+    pub(crate) fn copy_in<R: AsBytes + FromBytes + Default>(&self, min_len: usize) -> Result<R> {
+        // SAFETY: By the type invariant `raw` is valid.
+        if unsafe { (*self.raw).inlen } < min_len {
+            let log = self.device.log();
+            return Err(log.invalid(fmt!("the request has fewer than {} bytes", min_len)));
+        }
+        let mut request = R::default();
+        // SAFETY: By the type invariant `raw` is the current task's.
+        unsafe { udata::read(self.raw, request.as_bytes_mut()) }?;
         Ok(request)
     }
 
-    /// Writes the response, as `ib_respond_udata` does. Its type has no padding that could leak.
+    /// Writes as much of the response as the caller has room for, and clears the rest of that room.
     ///
     /// # Errors
     ///
     /// `EFAULT` if the caller's buffer cannot be written.
-    pub(crate) fn respond<R: IntoBytes + Immutable>(&self, response: &R) -> Result {
-        let bytes = response.as_bytes();
-        // SAFETY: By the type invariant `raw` is the current task's, and the call reads at most
-        // the given length.
-        to_result(unsafe {
-            bindings::_ib_respond_udata(self.raw, bytes.as_ptr().cast(), bytes.len())
-        })
+    pub(crate) fn respond(&self, response: &impl AsBytes) -> Result {
+        // SAFETY: By the type invariant `raw` is the current task's.
+        unsafe { udata::write(self.raw, response.as_bytes()) }
     }
 
     /// Pins memory of the caller for the device, as `ib_umem_get_va` does.
@@ -160,56 +154,6 @@ impl<C> Udata<'_, C> {
     pub(crate) fn mmap_page(&self, page: impl PublicPage) -> Result<MmapEntry> {
         self.mmap_table.insert_page(page)
     }
-}
-
-/// Refuses a verb that brings data for the driver, which a newer provider may count on.
-///
-/// # Safety
-///
-/// `udata` is null, or that of a verb which the current task is making.
-pub(super) unsafe fn expect_no_request(udata: *mut bindings::ib_udata) -> Result {
-    if !compat::STRICT_USER_DATA {
-        return Ok(());
-    }
-    // SAFETY: The caller vouches for `udata`, and the call takes null.
-    to_result(unsafe { bindings::rdma_rs_is_udata_in_empty(udata) })
-}
-
-/// As [`expect_no_request`], and clears any room that the verb has for a response.
-///
-/// # Safety
-///
-/// `udata` is null, or that of a verb which the current task is making.
-pub(super) unsafe fn expect_no_data(udata: *mut bindings::ib_udata) -> Result {
-    if !compat::STRICT_USER_DATA {
-        return Ok(());
-    }
-    // SAFETY: The caller vouches for `udata`, and both calls take null.
-    unsafe {
-        expect_no_request(udata)
-            .and_then(|()| to_result(bindings::rdma_rs_respond_empty_udata(udata)))
-    }
-}
-
-/// Returns whether a destroy is a verb of a process, which keeps the object after an error.
-///
-/// The core also destroys objects for the kernel, for a process that has gone, and to undo a
-/// creation. It has nobody to give an error to then.
-///
-/// # Safety
-///
-/// The core has passed `udata` to the running destroy callback of the object whose `uobject` this is.
-pub(super) unsafe fn may_refuse_destroy(
-    udata: *mut bindings::ib_udata,
-    uobject: *mut bindings::ib_uobject,
-) -> bool {
-    // SAFETY: A `udata` that is not null is part of a bundle, and the core holds the `uobject`.
-    !udata.is_null()
-        && !uobject.is_null()
-        && unsafe {
-            bindings::rdma_rs_udata_has_call(udata)
-                && bindings::rdma_rs_uobject_is_committed(uobject)
-        }
 }
 
 pub(super) const fn add_operations<T: Operations>(ops: &mut bindings::ib_device_ops) {

@@ -71,7 +71,7 @@ impl Umem {
         len: u64,
         access: c_int,
     ) -> Result<Self> {
-        const_assert!(core::mem::offset_of!(bindings::ib_umem_dmabuf, umem) == 0);
+        const { assert!(core::mem::offset_of!(bindings::ib_umem_dmabuf, umem) == 0) };
         let (offset, size) = (offset.try_into()?, len.try_into()?);
         // SAFETY: The caller's verb keeps the device registered. The core checks `fd` and the
         // range, and `ib_umem_release` takes either kind of umem.
@@ -107,7 +107,7 @@ impl Pinned for Umem {
     fn pages(&mut self, sizes: u64, iova: u64) -> Option<(u8, impl ExactSizeIterator<Item = u64>)> {
         // SAFETY: By the type invariant the umem is ours, and `&mut self` lets the call store
         // `iova` in it.
-        let size = unsafe { bindings::ib_umem_find_best_pgsz(self.raw, sizes as usize, iova) };
+        let size = unsafe { bindings::rdma_rs_umem_find_best_pgsz(self.raw, sizes, iova) };
         let size_log2 = size.checked_ilog2()? as u8;
         let mut pages = BlockIter {
             iter: pin_init::zeroed(),

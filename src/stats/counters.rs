@@ -68,10 +68,10 @@ pub(crate) fn probe(card: &Arc<Card>, view: View) -> Result<Arc<Stats>> {
         |table, values| card.identity().stats_type.get() & table != 0 && card.supports(values);
     let (mut port, mut qp) = (Columns::default(), Columns::default());
     if offers(Identity::STAT_GLOBAL, Opcode::StatsVals) {
-        port = Columns::fetch(card, "port", StatsHdrs)?;
+        port = Columns::fetch(card, "port", StatsHdrs::new)?;
     }
     if offers(Identity::STAT_QP, Opcode::QpStatsVals) {
-        qp = Columns::fetch(card, "QP", QpStatsHdrs)?;
+        qp = Columns::fetch(card, "QP", QpStatsHdrs::new)?;
     }
 
     let (layout, mut sets) = (PortLayout::new(card, &port)?, SetLayout::new(card, &qp)?);

@@ -2,18 +2,19 @@
 
 //! Reads the firmware's description of its counters. No I/O, so the host's tests build it too.
 
-use zerocopy::FromBytes;
-
 use super::engine::{
     Field,
     FieldError,
     Order,
     Width, //
 };
-use crate::fw::stats::{
-    Descriptor,
-    ValueType,
-    BUFFER_SIZE, //
+use crate::{
+    fw::stats::{
+        Descriptor,
+        ValueType,
+        BUFFER_SIZE, //
+    },
+    os::plain::FromBytes, //
 };
 
 /// Why a descriptor is left out.
@@ -46,7 +47,7 @@ pub(crate) struct Described<'a> {
 pub(crate) fn parse(buffer: &[u8]) -> impl Iterator<Item = Described<'_>> + Clone {
     buffer
         .chunks_exact(size_of::<Descriptor>())
-        .map_while(|bytes| describe(Descriptor::ref_from_bytes(bytes).ok()?))
+        .map_while(|bytes| describe(Descriptor::from_bytes(bytes)?))
 }
 
 /// Returns `None` for the descriptor that ends the list.

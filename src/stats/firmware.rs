@@ -134,10 +134,10 @@ impl StatsQueue {
         match qp {
             Some(_) => self
                 .card
-                .submit_background(index, &QpStatsVals(request), buffer),
+                .submit_background(index, &QpStatsVals::new(request), buffer),
             None => self
                 .card
-                .submit_background(index, &StatsVals(request), buffer),
+                .submit_background(index, &StatsVals::new(request), buffer),
         }
     }
 }

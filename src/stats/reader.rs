@@ -95,7 +95,7 @@ impl Reader {
     }
 
     fn until(&self, moment: Duration) -> Delta {
-        Delta::from_nanos(moment.saturating_sub(self.now()).as_nanos() as i64)
+        Delta::from_micros(moment.saturating_sub(self.now()).as_micros() as i64)
     }
 
     /// Counts and logs what has gone wrong in the engine.

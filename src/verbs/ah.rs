@@ -5,12 +5,12 @@
 use kernel::prelude::*;
 
 use super::{
-    abi,
     pd::Pd,
     ucontext::Ucontext,
     Device, //
 };
 use crate::{
+    abi,
     fw::header::{
         HeaderTemplate,
         Path, //

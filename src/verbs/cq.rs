@@ -8,7 +8,6 @@ use kernel::{
 };
 
 use super::{
-    abi,
     datapath::{
         CqHandler,
         KernelCq, //
@@ -20,6 +19,7 @@ use super::{
     Device, //
 };
 use crate::{
+    abi,
     fw::cqe::Cqe,
     hw::{
         self,
@@ -84,7 +84,7 @@ impl cq::Operations for Device {
         // As from the C driver, the card gets the first ring even if the second cannot be prepared.
         let mut setups = [None, None];
         let (hardware, kernel) = if let Some(udata) = &attr.udata {
-            let request: abi::CqReq = udata.copy_in()?;
+            let request: abi::CqReq = udata.copy_in(size_of::<abi::CqReq>())?;
             let mut response = abi::CqResp::default();
             let is_wanted = |udma: &usize| request.udma_mask >> udma & 1 != 0;
             let prepared =

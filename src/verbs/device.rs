@@ -9,8 +9,8 @@ use kernel::{
     sync::Arc, //
 };
 
-use super::abi;
 use crate::{
+    abi,
     fw::wqe,
     hw::Card,
     jobs::Jobs,

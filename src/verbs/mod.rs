@@ -6,7 +6,6 @@
 
 #![forbid(unsafe_code)]
 
-mod abi;
 mod ah;
 mod cq;
 mod datapath;

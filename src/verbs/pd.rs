@@ -62,7 +62,7 @@ pub(super) struct WindowCount(Arc<Atomic<u32>>);
 
 impl Drop for WindowCount {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
+        self.0.add(1u32.wrapping_neg(), Relaxed);
     }
 }
 

@@ -8,7 +8,6 @@ use kernel::{
 };
 
 use super::{
-    abi,
     ah,
     datapath::{
         KernelQp,
@@ -19,6 +18,7 @@ use super::{
     Device, //
 };
 use crate::{
+    abi,
     fw::{
         self,
         eqe::EqeEvent, //
@@ -138,8 +138,12 @@ impl qp::Operations for Device {
     fn create_qp(&self, attr: QpInitAttr<'_, Self>) -> Result<impl PinInit<Qp, Error>> {
         let (card, udata) = (&self.card, attr.udata.as_ref());
         let request = udata
-            .map(|udata| udata.copy_in::<abi::QpReq>())
+            .map(|udata| udata.copy_in::<abi::QpReq>(abi::QpReq::MIN_LEN))
             .transpose()?;
+        let firmware_flags = match request {
+            Some(request) => request.firmware_flags(&card.parent().log)?,
+            None => 0,
+        };
         let udma_mask = request.map_or(0, |request| request.udma_mask);
         let (id, send_cq_id, recv_cq_id) = self.take_qp_id(&attr, udma_mask)?;
 
@@ -176,7 +180,7 @@ impl qp::Operations for Device {
             },
             pd_id: attr.pd.id(),
             dbid: self.dbid(udata),
-            flags,
+            priv_flags: u32::from(flags) | firmware_flags,
             sq: queues.sq.memory,
             send_cq_id,
             rq: queues.rq.memory,

@@ -8,15 +8,15 @@ use kernel::{
 };
 
 use super::{
-    abi::{
-        self,
-        cmb, //
-    },
     flag,
     ucontext::Ucontext,
     Device, //
 };
 use crate::{
+    abi::{
+        self,
+        cmb, //
+    },
     fw::{
         qp::flags,
         wqe::{

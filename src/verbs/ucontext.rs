@@ -8,11 +8,11 @@ use kernel::{
 };
 
 use super::{
-    abi,
     flag,
     Device, //
 };
 use crate::{
+    abi,
     fw::wqe,
     rdma::{
         mmap::{
@@ -47,7 +47,7 @@ impl ucontext::Operations for Device {
     const UVERBS_ABI_VER: u32 = abi::VERSION;
 
     fn alloc_ucontext(&self, udata: &Udata<'_, ()>) -> Result<Ucontext> {
-        udata.copy_in::<abi::CtxReq>()?;
+        udata.copy_in::<abi::CtxReq>(size_of::<abi::CtxReq>())?;
         let (identity, parent) = (self.card.identity(), self.card.parent());
         let page = self.card.ids.take_doorbell_page()?;
         let context = Ucontext {
@@ -61,7 +61,7 @@ impl ucontext::Operations for Device {
         };
 
         let (expdb_sq, expdb_rq) = parent.expdb_qtypes();
-        let mut response = abi::CtxResp {
+        let response = abi::CtxResp {
             page_shift: PAGE_SHIFT as u32,
             version: identity.version.into(),
             qp_opcodes: identity.qp_opcodes,
@@ -75,9 +75,10 @@ impl ucontext::Operations for Device {
             udma_count: self.card.udma_count() as u8,
             expdb_mask: parent.expdb_mask(),
             expdb_qtypes: flag(abi::EXPDB_SQ, expdb_sq) | flag(abi::EXPDB_RQ, expdb_rq),
+            comp_mask: abi::CTX_QP_FLAGS,
+            phc_offset: context.clock.as_ref().map_or(0, MmapEntry::offset),
             ..Default::default()
         };
-        response.set_phc_offset(context.clock.as_ref().map_or(0, MmapEntry::offset));
         udata.respond(&response)?;
         Ok(context)
     }

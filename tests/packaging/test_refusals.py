@@ -6,6 +6,9 @@ import pytest
 VERSION_H = "include/generated/uapi/linux/version.h"
 RELEASE = "include/config/kernel.release"
 IONIC = "drivers/net/ethernet/pensando/ionic"
+NO_BTF = "sed -i /^CONFIG_DEBUG_INFO_BTF/d .config"
+BTF = f"{NO_BTF}; echo CONFIG_DEBUG_INFO_BTF_MODULES=y >>.config"
+MODULE = f"mkdir -p {IONIC}; touch {IONIC}/ionic.ko"
 
 # How the kernel is spoiled, and what the message must say.
 CASES = {
@@ -13,13 +16,18 @@ CASES = {
     "no Rust": ("sed -i /^CONFIG_RUST=/d .config", "built without CONFIG_RUST."),
     "no Ethernet driver": ("sed -i /^CONFIG_IONIC=/d .config", "built without CONFIG_IONIC."),
     "another architecture": ("sed -i /^CONFIG_X86_64=/d .config", "not for x86-64 or arm64"),
-    "old": (f"sed -i 's/PATCHLEVEL .*/PATCHLEVEL 1/' {VERSION_H}", "is not supported"),
+    "old": (f"sed -i 's/MAJOR .*/MAJOR 6/' {VERSION_H}", "is not supported"),
     "new": (f"sed -i 's/PATCHLEVEL .*/PATCHLEVEL 20/' {VERSION_H}", "is not supported"),
     "another rustc": ("sed -i 's/=\"rustc 1/=\"rustc 0/' .config", "the very same compiler"),
     "another kernel": ("export KERNELRELEASE=7.2.0-other", "not 7.2.0-other"),
-    "no private headers": ("rm -r source/drivers", "the Ethernet driver's headers"),
+    "no private headers": (f"{NO_BTF}; rm -r source/drivers", "the Ethernet driver's headers"),
+    "no modules": (f"{BTF}; echo 7.2.0-other >{RELEASE}", "has no ionic.ko"),
+    "no image": (f"{BTF}; echo 7.2.0-other >{RELEASE}; {MODULE}", "no file with the BTF"),
     "no crates": ("rm -r rust", "lacks the kernel's Rust crates"),
-    "other source": ("sed -i 's/^SUBLEVEL = /&99/' source/Makefile", "check out the source"),
+    "other source": (
+        f"{NO_BTF}; sed -i 's/^SUBLEVEL = /&99/' source/Makefile",
+        "check out the source",
+    ),
 }
 
 

@@ -8,13 +8,19 @@ use kernel::{
     prelude::*, //
 };
 
-use crate::bindings;
+use crate::{
+    bindings,
+    os, //
+};
 
 /// The name of the auxiliary devices that the Ethernet driver makes, before their number.
 const DEVICE_NAME: &[u8] = b"ionic.rdma.";
 
 pub(super) fn read(device: &auxiliary::Device<Bound>) -> Result<bindings::ionic_rs_lif_cfg> {
-    if !device.as_ref().name().to_bytes().starts_with(DEVICE_NAME) {
+    if !os::device_name(device.as_ref())
+        .to_bytes()
+        .starts_with(DEVICE_NAME)
+    {
         return Err(ENODEV);
     }
     // `auxiliary::Device` is a transparent wrapper.
@@ -27,7 +33,7 @@ pub(super) fn read(device: &auxiliary::Device<Bound>) -> Result<bindings::ionic_
             "the Ethernet driver is an out-of-tree module; load the kernel's own ionic, or use the RDMA driver that came with it",
         ),
         _ => Some(
-            "the Ethernet driver's structs are not those that this module was built with; rebuild it with the running kernel's source",
+            "the Ethernet driver's structs are not those that this module was built with; rebuild it for the running kernel",
         ),
     };
     if let Some(why) = refusal {

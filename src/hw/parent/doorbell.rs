@@ -46,7 +46,7 @@ unsafe impl Sync for Doorbell {}
 impl Doorbell {
     /// Returns the doorbell of a queue, given the `qtype` from the firmware's identity.
     pub(crate) fn new(parent: &Arc<Parent>, queue_type: u8, queue_id: u32) -> Self {
-        const_assert!((u8::MAX as usize) < PAGE_SIZE / size_of::<u64>());
+        const { assert!((u8::MAX as usize) < PAGE_SIZE / size_of::<u64>()) };
         // INVARIANT: A page has a doorbell for every `u8`.
         Self {
             register: parent.cfg.doorbells.wrapping_add(queue_type.into()),

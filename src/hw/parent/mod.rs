@@ -44,7 +44,10 @@ use super::{
 };
 use crate::{
     bindings,
-    fw::identity::Identity,
+    fw::{
+        self,
+        identity::Identity, //
+    },
     os::{
         net,
         DmaPool,
@@ -181,7 +184,7 @@ impl Parent {
 
     /// Returns the RDMA part of the LIF's identity, unchecked.
     pub(crate) fn identity(&self) -> Identity {
-        zerocopy::transmute!(self.cfg.identity)
+        fw::decode(&self.cfg.identity)
     }
 
     /// Returns the firmware's version, which may have any bytes.

@@ -4,10 +4,9 @@
 //!
 //! The registration calls [`add_operations`], which leaves out a scope that has no table.
 
-use kernel::{
-    prelude::*,
-    sync::atomic::Relaxed, //
-};
+use core::sync::atomic::Ordering::Relaxed;
+
+use kernel::prelude::*;
 
 use super::{
     state,
@@ -83,7 +82,7 @@ unsafe extern "C" fn get_hw_stats_callback(
         (_, one) if one < count => (one..one + 1, index),
         _ => (0..count, count as c_int),
     };
-    if scope == Scope::Port && state.port_values.xchg(stats, Relaxed) != stats {
+    if scope == Scope::Port && state.port_values.swap(stats, Relaxed) != stats {
         // SAFETY: The values are the port's, and have not been seen here before.
         unsafe { state.layout.cut_port(stats) };
     }

@@ -15,7 +15,7 @@
 //! 4. The core holds `rdma_counter::lock` around each callback alone, guards nothing of its own with
 //!    it, and takes it in a read of the port. See [`Unlocked`].
 //! 5. The core ignores a failed automatic bind, lists the QPs whose `counter` is set, and keeps one
-//!    reference to the set for each. It destroys no QP that restrack has lent. See [`list_qp`].
+//!    reference to the set for each. It frees no QP that restrack has lent. See [`list_qp`].
 
 use core::{
     ops::Range,
@@ -167,8 +167,8 @@ pub(super) unsafe fn list_qp(
     number: u32,
     is_member: impl FnOnce() -> bool,
 ) -> bool {
-    // SAFETY: The counter is alive. Restrack keeps the QP until the put, and the QP's destroy looks at
-    // `counter` only after that, so it drops the reference that is taken here.
+    // SAFETY: The counter is alive. Restrack keeps the QP until the put. The QP's destroy callback
+    // waits for that and then looks at `counter`, so it drops the reference that is taken here.
     unsafe {
         let qp = bindings::rdma_rs_qp_get((*counter).device, number);
         if qp.is_null() {

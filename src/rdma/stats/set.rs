@@ -35,7 +35,8 @@ use crate::{
             Device, //
         },
         object::errno,
-        qp, //
+        qp,
+        restrack::Hidden, //
     },
 };
 
@@ -187,7 +188,9 @@ unsafe fn bind(
         bindings::rdma_rs_set_qp_counter(qp, counter);
         Ok(())
     });
-    listed.fetch_sub(usize::from(outcome.is_err()), Relaxed);
+    if outcome.is_err() {
+        listed.store(listed.load(Relaxed) - 1, Relaxed);
+    }
     outcome
 }
 
@@ -237,7 +240,7 @@ unsafe extern "C" fn unbind_qp_callback(qp: *mut bindings::ib_qp, _port: u32) ->
             let mut members = (0..).map_while(|index| Some((index, member(index)?)));
             let list = |(index, qp)| internals::list_qp(counter, qp, || member(index) == Some(qp));
             if !(needs_qp && members.any(list)) {
-                listed.fetch_sub(1, Relaxed);
+                listed.store(listed.load(Relaxed) - 1, Relaxed);
             }
         }
         Ok(())
@@ -289,5 +292,10 @@ unsafe extern "C" fn update_stats_callback(counter: *mut bindings::rdma_counter)
 /// Only the core calls this, as `counter_dealloc`.
 unsafe extern "C" fn dealloc_callback(counter: *mut bindings::rdma_counter) -> c_int {
     // SAFETY: By the core's contract the counter is ours, and its first bind has succeeded.
-    errno(|| unsafe { Parts::of(counter).map(|parts| parts.sets.destroy_set((*counter).id)) })
+    errno(|| unsafe {
+        // Restrack lists a set by its id, which the next set may take as soon as it is free.
+        Hidden::new(&raw mut (*counter).res);
+        Parts::of(counter)?.sets.destroy_set((*counter).id);
+        Ok(())
+    })
 }

@@ -6,6 +6,10 @@
 
 use core::{
     ptr,
+    sync::atomic::{
+        AtomicPtr,
+        Ordering::Relaxed, //
+    },
     time::Duration, //
 };
 
@@ -13,10 +17,6 @@ use kernel::{
     new_mutex,
     prelude::*,
     sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
         Arc,
         Mutex, //
     },
@@ -40,7 +40,7 @@ pub(in crate::rdma) struct State {
     pub(super) lists: Pin<KBox<Mutex<()>>>,
     /// The port's live values, once the core has asked for them. It frees them only when it
     /// unregisters the device, after all QPs and the port's files are gone.
-    pub(super) port_values: Atomic<*mut bindings::rdma_hw_stats>,
+    pub(super) port_values: AtomicPtr<bindings::rdma_hw_stats>,
 }
 
 impl State {
@@ -50,7 +50,7 @@ impl State {
         Ok(Self {
             layout: Layout::new(table(Scope::Device), table(Scope::Port), table(Scope::Set))?,
             lists: KBox::pin_init(new_mutex!(()), GFP_KERNEL)?,
-            port_values: Atomic::new(ptr::null_mut()),
+            port_values: AtomicPtr::new(ptr::null_mut()),
             counters,
         })
     }

@@ -3,16 +3,19 @@
 //! Writing a work request into a slot.
 
 use kernel::prelude::*;
-use zerocopy::{
-    byteorder::big_endian as be,
-    Immutable, //
-};
 
 use crate::{
     fw::wqe::{
         self,
         flags,
         Op, //
+    },
+    os::{
+        endian::be,
+        plain::{
+            AsBytes,
+            FromBytes, //
+        },
     },
     rdma::{
         wc::SendOpcode,
@@ -36,7 +39,7 @@ type Head = [u8; wqe::SPEC_SGES];
 const BODY: usize = size_of::<wqe::BaseHdr>();
 
 #[inline(always)]
-fn put<T: IntoBytes + Immutable>(head: &mut Head, offset: usize, value: &T) {
+fn put<T: AsBytes>(head: &mut Head, offset: usize, value: &T) {
     head[offset..offset + size_of::<T>()].copy_from_slice(value.as_bytes());
 }
 
@@ -178,7 +181,7 @@ pub(super) fn receive(
     tails_used: &mut bool,
 ) -> Result<u32> {
     // A card that is not done with a slot says so in it.
-    let (old, _) = wqe::BaseHdr::ref_from_prefix(bytes).map_err(|_| EIO)?;
+    let (old, _) = wqe::BaseHdr::from_bytes_prefix(bytes).ok_or(EIO)?;
     if old.flags.get() & flags::FENCE != 0 {
         return Err(EAGAIN);
     }

@@ -12,6 +12,8 @@ extern crate self as kernel;
 mod containers;
 #[path = "../../../src/fw/mod.rs"]
 mod fw;
+#[path = "../../host/src/os.rs"]
+mod os;
 #[path = "../../../src/stats"]
 mod stats {
     pub(crate) mod descriptors;

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.driver import LINUX
 
 DOCS = Path(__file__).parents[3] / "docs/compatibility.md"
-ONE_ENGINE = "`udma_shift` 0 on Linux 7.2"
+ONE_ENGINE = "`udma_shift` 0 before Linux 7.3"
 # In the reply to query_qp: the flow label, traffic class and service level, and the port.
 MARKINGS, PORT = {16, 17, 18, 19, 26, 27}, 116
 
@@ -37,6 +37,11 @@ def event_queues(difference):
     return re.fullmatch(r"rdma_create_eq\[\d+\] byte 14", difference.fact) or retry
 
 
+def announced_flags(difference):
+    is_comp_mask = difference.step.endswith("get_context") and difference.fact == "reply byte 34"
+    return is_comp_mask and (difference.c, difference.ours) == (0, 1)
+
+
 def query_byte(difference):
     found = re.fullmatch(r"reply byte (\d+)", difference.fact)
     return int(found[1]) if found and difference.step.startswith("query_qp") else -1
@@ -50,6 +55,7 @@ def queried_route(difference):
 
 RULES = {
     "The size of an event queue": event_queues,
+    "Flags for the firmware in the request for a QP": announced_flags,
     "A kernel CQ's consumer index": fact("consumer index of cq"),
     "After the port has counted an error": fact("own queries"),
     "An atomic from a kernel QP": fact("atomic request"),

@@ -1,7 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
 """Queues in the card's own memory, which the provider asks for on every QP."""
 
+import ctypes
+import mmap
+import os
+import struct
+from errno import EFAULT
+
 import pytest
+
+from faults.audit import holdings
+from faults.raw import PAGE, address_of, errno_of, open_context
 
 pytestmark = pytest.mark.rig("cmb")
 
@@ -45,3 +54,24 @@ def test_express_doorbells(driver, model, open_verbs):
         activity = model.activity()
         assert activity.paths["express_doorbell"] == 40
         assert activity.doorbells.get("sq", 0) == 0
+
+
+@pytest.mark.long
+@pytest.mark.rust_only("it crashes Linux 7.2.12")
+def test_a_qp_whose_answer_cannot_be_written_leaves_nothing(device, model):
+    """600 rings of two pages, twice over, are more than the card has."""
+    pages = mmap.mmap(-1, 2 * PAGE)
+    end = address_of(pages) + PAGE
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(end), PAGE, mmap.PROT_READ) == 0
+
+    def to_the_edge(fd, data):
+        # The core's part of the answer fits before the edge, and the driver's does not.
+        return os.write(fd, data[:8] + struct.pack("Q", end - 32) + data[16:])
+
+    with open_context(device) as context:
+        command = context.create_qp(context.new_cq(), send_ring_flags=1)
+        before = holdings(model)
+        assert {errno_of(context.run, command, to_the_edge) for _ in range(1200)} == {EFAULT}
+        assert holdings(model) == before
+        sq_cmb = context.run(command)[32 + 4]
+        assert sq_cmb & 1

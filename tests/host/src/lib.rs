@@ -17,6 +17,7 @@ mod stats {
     pub(crate) mod optional;
 }
 
+mod os;
 mod stand_ins;
 #[cfg(test)]
 mod tests;

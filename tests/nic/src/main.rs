@@ -15,6 +15,8 @@ mod eth;
 #[path = "../../../src/fw/mod.rs"]
 mod fw;
 mod interrupts;
+#[path = "../../host/src/os.rs"]
+mod os;
 mod pci;
 mod port;
 mod rdma;

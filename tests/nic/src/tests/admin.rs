@@ -32,7 +32,7 @@ fn slots(driver: &mut Driver) -> Vec<u16> {
 fn the_port_names_a_real_cards_counters() {
     let mut driver = Driver::new();
     let buffer = driver.allocate(&[0xff; 4096]);
-    driver.command(&StatsHdrs(page(buffer))).unwrap();
+    driver.command(&StatsHdrs::new(page(buffer))).unwrap();
     let bytes = driver.bytes(buffer, 4096);
     let table = <[Descriptor]>::ref_from_bytes(&bytes).unwrap();
     assert_eq!(table.iter().position(|row| row.value_type() == 0), Some(54));
@@ -50,7 +50,7 @@ fn values_are_served_in_every_type() {
     driver.control(json!({"op": "set_table", "table": "port", "rows": rows}));
     driver.control(json!({"op": "add", "scope": "port", "name": "x", "amount": u64::from_be_bytes(*b"abcdefgh")}));
     let buffer = driver.allocate(&[0; 4096]);
-    driver.command(&StatsVals(page(buffer))).unwrap();
+    driver.command(&StatsVals::new(page(buffer))).unwrap();
     let text = String::from_utf8(driver.bytes(buffer, 4096))
         .unwrap()
         .replace('\0', " ");
@@ -70,7 +70,7 @@ fn a_reset_clears_what_a_qp_serves_only_if_told_to_and_never_its_tally() {
         driver.control(json!({"op": "add", "scope": 2, "name": name, "amount": 5}));
         driver.move_to(2, State::Reset).unwrap();
         let buffer = driver.allocate(&[9; 4096]);
-        driver.command(&QpStatsVals(page(buffer))).unwrap();
+        driver.command(&QpStatsVals::new(page(buffer))).unwrap();
         assert_eq!(driver.bytes(buffer, 1), [served]);
         assert_eq!(driver.control(json!({"op": "tally", "scope": 2}))[name], 5);
     }
@@ -80,7 +80,7 @@ fn a_reset_clears_what_a_qp_serves_only_if_told_to_and_never_its_tally() {
 fn only_the_drivers_own_mistakes_are_violations() {
     let mut driver = Driver::new();
     let bad_index = Err(AdminStatus::BadIndex as u32);
-    assert_eq!(driver.command(&QpStatsVals(page(0))), bad_index);
+    assert_eq!(driver.command(&QpStatsVals::new(page(0))), bad_index);
     driver.create_qp(2, Type::Rc, 4);
     assert_eq!(
         driver.move_to(2, State::Rts),
@@ -100,7 +100,7 @@ fn only_the_drivers_own_mistakes_are_violations() {
     assert_eq!(driver.violations(), "destroy_qp: there is no QP 5");
     driver.command(&DestroyCq { cq_id: 2.into() }).unwrap_err();
     assert_eq!(driver.violations(), "destroy_cq: CQ 2 is still in use");
-    driver.command(&StatsVals(page(MEMORY))).unwrap_err();
+    driver.command(&StatsVals::new(page(MEMORY))).unwrap_err();
     assert!(driver.violations().contains("not mapped"));
 }
 
@@ -117,7 +117,7 @@ fn each_fault_spoils_the_chosen_command() {
     for (kind, at_once, later) in cases {
         let mut driver = Driver::new();
         driver.control(json!({"op": "fault", "opcode": "stats_vals", "kind": kind, "skip": 1, "count": 1, "ms": 5}));
-        (0..3).for_each(|_| driver.submit(&StatsVals(page(0))));
+        (0..3).for_each(|_| driver.submit(&StatsVals::new(page(0))));
         driver.run_for(Duration::from_millis(4));
         assert_eq!(slots(&mut driver), at_once, "{kind}");
         driver.control(json!({"op": "release"}));
@@ -127,7 +127,7 @@ fn each_fault_spoils_the_chosen_command() {
 
     let mut driver = Driver::new();
     driver.control(json!({"op": "fault", "opcode": "stats_vals", "kind": "fail", "count": 1}));
-    (0..2).for_each(|_| driver.submit(&StatsVals(page(0))));
+    (0..2).for_each(|_| driver.submit(&StatsVals::new(page(0))));
     assert_eq!(
         outcomes(&driver.answers()),
         [Err(AdminStatus::BadState as u32), Ok(0)]
@@ -139,7 +139,7 @@ fn a_serial_firmware_takes_its_time_for_each_command() {
     for (overlap, answered) in [(false, 2), (true, 10)] {
         let mut driver = Driver::new();
         driver.configure(json!({"command_us": 500, "overlap": overlap}));
-        (0..10).for_each(|_| driver.submit(&StatsVals(page(0))));
+        (0..10).for_each(|_| driver.submit(&StatsVals::new(page(0))));
         driver.run_for(Duration::from_millis(1));
         assert_eq!(driver.answers().len(), answered);
         let activity = driver.control(json!({"op": "activity"}));
@@ -156,7 +156,7 @@ fn a_serial_firmware_takes_its_time_for_each_command() {
 #[test]
 fn commands_wait_for_room_in_their_cq() {
     let mut driver = Driver::new();
-    (0..300).for_each(|_| driver.submit(&StatsVals(page(0))));
+    (0..300).for_each(|_| driver.submit(&StatsVals::new(page(0))));
     driver.run_for(Duration::from_secs(5));
     assert_eq!([(); 2].map(|()| driver.answers().len()), [255, 45]);
 }
@@ -168,7 +168,7 @@ fn a_late_answer_into_a_freed_buffer_is_a_violation() {
         driver.configure(json!({"poison": 0}));
         driver.control(json!({"op": "fault", "opcode": "stats_vals", "kind": "hold"}));
         let buffer = driver.allocate(&[0; 4096]);
-        driver.submit(&StatsVals(page(buffer)));
+        driver.submit(&StatsVals::new(page(buffer)));
         if is_freed {
             driver.card.asic.dma.write(buffer, &[0; 4096]).unwrap();
         }
@@ -182,7 +182,7 @@ fn a_buffer_posted_before_the_poison_was_known_is_not_taken_for_freed() {
     let mut driver = Driver::new();
     driver.control(json!({"op": "fault", "opcode": "stats_vals", "kind": "hold"}));
     let buffer = driver.allocate(&[0; 4096]);
-    driver.submit(&StatsVals(page(buffer)));
+    driver.submit(&StatsVals::new(page(buffer)));
     driver.configure(json!({"poison": 0}));
     driver.control(json!({"op": "release"}));
     assert_eq!(driver.violations(), "");
@@ -222,7 +222,7 @@ fn a_pulled_card_reads_as_ones_and_comes_back_empty() {
         let mut read = [0; 4];
         driver.card.read(crate::card::REGISTERS, 0, &mut read);
         assert_eq!(read, signature);
-        driver.submit(&StatsVals(page(0)));
+        driver.submit(&StatsVals::new(page(0)));
         assert!(driver.answers().is_empty());
     }
 }

@@ -32,6 +32,9 @@ use zerocopy::transmute;
 /// DSCP 48, which the vendor's driver gives congestion notifications unless told otherwise.
 const CNP_TRAFFIC_CLASS: u8 = 48 << 2;
 
+/// The bits of `priv_flags` that AMD's collective library sets. The model takes them and ignores them.
+const COLLECTIVE_FLAGS: u32 = 0xf << 16 | 1 << 25;
+
 /// What a completion has above the index of its request.
 fn timestamp(asic: &Asic) -> u64 {
     u64::from(asic.stamps_completions) * (asic.ticks() << u16::BITS)
@@ -108,6 +111,9 @@ impl Qp {
         })?;
         if transport == Type::Ud && cx.asic.settings.refuses_ud_qps {
             return Err(Refusal::BAD_TYPE);
+        }
+        if command.priv_flags.get() & !(COLLECTIVE_FLAGS | u32::from(u16::MAX)) != 0 {
+            return Err(Refusal::BAD_ATTRIBUTE);
         }
         if doorbell_page != 0 && qp_flags & (flags::PRIVILEGED | flags::REMOTE_PRIVILEGED) != 0 {
             return Err(Refusal::malformed(

@@ -10,25 +10,29 @@ use kernel::{
     page::PAGE_SIZE,
     prelude::*, //
 };
-use zerocopy_derive::Immutable;
 
 use crate::{
-    bindings, compat,
+    bindings,
     fw::identity::MAX_UDMAS,
     hw::{
         Geometry,
         Log, //
     },
+    os::plain::plain_struct, //
 };
 
-pub(super) const DRIVER_ID: u32 = bindings::RDMA_DRIVER_IONIC;
-pub(super) const VERSION: u32 = bindings::IONIC_ABI_VERSION;
+/// Which provider serves the device.
+pub(crate) const DRIVER_ID: u32 = bindings::RDMA_DRIVER_IONIC;
+/// The version of this ABI.
+pub(crate) const VERSION: u32 = bindings::IONIC_ABI_VERSION;
 
-pub(super) const EXPDB_SQ: u8 = bindings::IONIC_EXPDB_SQ as u8;
-pub(super) const EXPDB_RQ: u8 = bindings::IONIC_EXPDB_RQ as u8;
+/// In `expdb_qtypes`: send queues have express doorbells.
+pub(crate) const EXPDB_SQ: u8 = bindings::IONIC_EXPDB_SQ as u8;
+/// In `expdb_qtypes`: receive queues have express doorbells.
+pub(crate) const EXPDB_RQ: u8 = bindings::IONIC_EXPDB_RQ as u8;
 
 /// How a queue is to use controller memory (CMB), and how it does.
-pub(super) mod cmb {
+pub(crate) mod cmb {
     use crate::bindings;
 
     /// The queue is in controller memory.
@@ -43,17 +47,26 @@ pub(super) mod cmb {
     pub(crate) const UC: u8 = bindings::IONIC_CMB_UC as u8;
 }
 
+/// In `comp_mask` of the context: the driver takes `ionic_flags` in the request for a QP.
+pub(crate) const CTX_QP_FLAGS: u16 = 1 << 0;
+
 /// Declares a struct of the ABI, and asserts that it has the layout of the C one.
+///
+/// The fields after `later` are as in Linux 7.4. The headers of older versions lack some of them.
 macro_rules! abi {
-    ($name:ident = $c_name:ident { $($field:ident: $type:ty,)* }) => {
-        #[doc = concat!("`struct ", stringify!($c_name), "`.")]
-        #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
-        #[repr(C)]
-        pub(super) struct $name {
-            $(pub(super) $field: $type,)*
+    ($name:ident = $c_name:ident { $($field:ident: $type:ty,)* }
+        $(later { $($later_field:ident: $later_type:ty,)* })?
+    ) => {
+        plain_struct! {
+            #[doc = concat!("`struct ", stringify!($c_name), "`.")]
+            #[derive(Clone, Copy, Default)]
+            pub(crate) struct $name {
+                $(pub(crate) $field: $type,)*
+                $($(pub(crate) $later_field: $later_type,)*)?
+            }
         }
 
-        static_assert!(size_of::<$name>() == size_of::<bindings::$c_name>());
+        static_assert!(size_of::<$name>() >= size_of::<bindings::$c_name>());
         $(static_assert!(offset_of!($name, $field) == offset_of!(bindings::$c_name, $field));)*
     };
 }
@@ -81,15 +94,11 @@ abi! {
         udma_count: u8,
         expdb_mask: u8,
         expdb_qtypes: u8,
-        rsvd2: [u8; 3 + compat::PHC_OFFSET_SIZE],
     }
-}
-
-impl CtxResp {
-    /// Sets `phc_offset`, which follows `rsvd2` where this version of the ABI has it.
-    pub(super) fn set_phc_offset(&mut self, offset: u64) {
-        let (_, field) = self.rsvd2.split_at_mut(3);
-        field.copy_from_slice(&offset.to_ne_bytes()[..compat::PHC_OFFSET_SIZE]);
+    later {
+        rcq_sign_bit: u8,
+        comp_mask: u16,
+        phc_offset: u64,
     }
 }
 
@@ -106,7 +115,7 @@ abi! {
 impl Qdesc {
     /// Checks that the ring lies within the memory that is named. A slot must hold a whole entry, or
     /// the card would reach past the end of that memory. `name` is the queue's in the log.
-    pub(super) fn geometry(&self, log: &Log, name: &str, min_stride_log2: u8) -> Result<Geometry> {
+    pub(crate) fn geometry(&self, log: &Log, name: &str, min_stride_log2: u8) -> Result<Geometry> {
         let fault = match Geometry::new(self.depth_log2, self.stride_log2) {
             Err(_) => "has a depth or a stride that is out of range",
             _ if self.addr == 0 || self.addr % PAGE_SIZE as u64 != 0 => "does not start on a page",
@@ -160,6 +169,27 @@ abi! {
         rq_cmb: u8,
         udma_mask: u8,
         rsvd: [u8; 3],
+    }
+    later {
+        ionic_flags: u32,
+        rsvd_pad: u32,
+    }
+}
+
+impl QpReq {
+    /// The size of the request of a provider that knows no `ionic_flags`.
+    pub(crate) const MIN_LEN: usize = offset_of!(Self, ionic_flags);
+
+    /// Returns the flags that are for the firmware. The low 16 bits are the driver's to set.
+    pub(crate) fn firmware_flags(&self, log: &Log) -> Result<u32> {
+        if self.ionic_flags & u32::from(u16::MAX) != 0 || self.rsvd_pad != 0 {
+            return Err(log.invalid(fmt!(
+                "a QP takes only bits 16 to 31 of ionic_flags: flags {:#x}, padding {:#x}",
+                self.ionic_flags,
+                self.rsvd_pad
+            )));
+        }
+        Ok(self.ionic_flags)
     }
 }
 

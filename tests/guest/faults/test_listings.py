@@ -1,0 +1,107 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Netlink reaches objects that are being destroyed. Older cores leave that race to the driver."""
+
+import json
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from counters.netlink import Netlink
+from counters.reading import commands, sets
+from faults.audit import STOPPING
+from faults.children import Child
+from faults.raw import Verb, errno_of, open_context
+from harness import sh, wait_until
+from harness.hosts import local
+
+
+def listed(kind):
+    """The objects of processes."""
+    return [
+        entry for entry in json.loads(sh(f"rdma -j -dd resource show {kind}")) if "pid" in entry
+    ]
+
+
+def destroy_while_held(context, model, qp, opcode, reach):
+    """Destroys a QP while `reach` waits for the card's answer to `opcode`. Returns its result."""
+    model.clear_activity()
+    model.fault(opcode, "set_aside", count=1)
+    with ThreadPoolExecutor() as pool:
+        reached = pool.submit(reach)
+        wait_until(lambda: commands(model, opcode), "netlink to reach the card")
+        destroy = pool.submit(context.run, context.destroy(Verb.DESTROY_QP, qp.handle))
+        time.sleep(0.05)
+        destroyed_early = commands(model, "destroy_qp")
+        model.release()
+        destroy.result()
+        assert not destroyed_early
+        return reached.result()
+
+
+def test_a_destroy_waits_for_a_listing_of_its_qp(context, model):
+    qp = context.new_qp_on_port(context.new_cq())
+    found = destroy_while_held(context, model, qp, "query_qp", lambda: listed("qp"))
+    assert [entry["lqpn"] for entry in found] == [qp.number]
+    assert listed("qp") == []
+
+
+def test_a_qp_that_is_bound_during_its_destroy_leaves_no_set(driver, device, context, model):
+    qp = context.new_qp_on_port(context.new_cq())
+    with Netlink(device.name) as netlink:
+        destroy_while_held(context, model, qp, "qp_stats_vals", lambda: netlink.bind(qp.number))
+    assert sets(device) == []
+    # The core refuses this while it counts a set.
+    driver.mark_changed()
+    sh(f"rdma statistic qp set link {device.name}/1 auto pid on")
+
+
+def test_what_the_card_would_not_destroy_is_still_listed(own_device, model, kernel_log):
+    kernel_log.allow("refused")
+    with open_context(own_device) as context:
+        spare, qp = context.new_cq(), context.new_qp_on_port(context.new_cq())
+        for verb, handle in (Verb.DESTROY_QP, qp.handle), (Verb.DESTROY_CQ, spare):
+            model.fault(verb.name.lower(), "fail", count=1)
+            assert errno_of(context.run, context.destroy(verb, handle))
+        assert [(entry["lqpn"], entry["pid"]) for entry in listed("qp")] == [
+            (qp.number, os.getpid())
+        ]
+        assert [entry["pid"] for entry in listed("cq")] == [os.getpid()] * 2
+    assert listed("qp") == listed("cq") == []
+
+
+@pytest.mark.long
+@pytest.mark.debug_kernel
+def test_listings_run_beside_destroys(context):
+    batch = "yes 'resource show qp\nresource show cq\nresource show mr' | rdma -dd -force -batch -"
+    with local.start(f"{batch} | grep --line-buffered -c drv_ >/dev/null") as listing:
+        for _ in range(300):
+            context.live()
+        assert listing.poll()[0] is None
+
+
+@pytest.mark.long
+def test_a_cq_that_the_card_keeps_after_its_process_spoils_no_listing(
+    driver, device, model, kernel_log
+):
+    def work(child):
+        with open_context(device) as context:
+            context.new_cq()
+            while child.goes_on():
+                time.sleep(0.1)
+
+    kernel_log.allow(f"{STOPPING}|refused")
+    driver.mark_changed(ethernet=True)
+    child = Child(work)
+    wait_until(lambda: child.check() or child.progress.value, "the CQ")
+    model.fault("destroy_cq", "fail")
+    child.kill()
+    model.clear_faults()
+    deadline = time.monotonic() + 3
+    while time.monotonic() < deadline:
+        for kind in "cq", "pd":
+            # The device may be gone just now, but nothing may kill the listing.
+            sh(f"rdma -dd resource show {kind}; [ $? -lt 128 ]", seconds=20)
+    device.wait_ready()
+    assert listed("cq") == listed("pd") == []

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Stands in for `src/os` where `src/fw` is built for the host. Layouts get zerocopy's traits too.
+
+#![allow(dead_code, reason = "each crate that has this file uses a part")]
+
+pub(crate) mod endian {
+    pub(crate) use zerocopy::{big_endian as be, little_endian as le};
+}
+
+pub(crate) mod plain {
+    use zerocopy::{Immutable, IntoBytes, KnownLayout};
+
+    pub(crate) trait AsBytes {
+        fn as_bytes(&self) -> &[u8];
+    }
+
+    impl<T: IntoBytes + Immutable> AsBytes for T {
+        fn as_bytes(&self) -> &[u8] {
+            IntoBytes::as_bytes(self)
+        }
+    }
+
+    pub(crate) trait FromBytes:
+        zerocopy::FromBytes + KnownLayout + Immutable + Sized
+    {
+        fn from_bytes(bytes: &[u8]) -> Option<&Self> {
+            Self::ref_from_bytes(bytes).ok()
+        }
+
+        fn from_bytes_copy(bytes: &[u8]) -> Option<Self> {
+            Self::read_from_bytes(bytes).ok()
+        }
+
+        fn from_bytes_prefix(bytes: &[u8]) -> Option<(&Self, &[u8])> {
+            Self::ref_from_prefix(bytes).ok()
+        }
+    }
+
+    impl<T: zerocopy::FromBytes + KnownLayout + Immutable> FromBytes for T {}
+
+    macro_rules! plain_struct {
+        ($definition:item) => {
+            #[derive(
+                zerocopy_derive::FromBytes,
+                zerocopy_derive::IntoBytes,
+                zerocopy_derive::Immutable,
+                zerocopy_derive::KnownLayout,
+            )]
+            #[repr(C)]
+            $definition
+        };
+    }
+    pub(crate) use plain_struct;
+}
