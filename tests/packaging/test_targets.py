@@ -25,6 +25,7 @@ def test_each_block_of_the_manual_is_run_by_a_test():
         Path("tests/guest/install/test_manual.py"),
         Path("tests/guest/faults/test_log.py"),
         Path("tests/packaging/install-and-remove"),
+        Path("tests/packaging/stock-kernel"),
     )
     call = r"""\bmanual[( ]["']([a-z].*?)["']"""
     texts = [text for file in files for text in re.findall(call, file.read_text())]

@@ -2,6 +2,7 @@
 """Finds the cards, and reads what the driver says about them. docs/jobs.md has the format."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
@@ -9,6 +10,8 @@ from urllib.parse import unquote
 DEBUGFS = Path("/sys/kernel/debug")
 DEVICES = Path("/sys/class/infiniband")
 MODULE = Path("/sys/module/ionic_rdma_rs")
+# The first release of the module whose files this tool can read.
+NEEDS_MODULE = "0.2.0"
 PENSANDO = "0x1dd8"
 NUMBERS = {"pid", "qps", "qpn", "peer_qpn", "time", "age_ms", "job_totals", "failures"}
 TOTALS_OFF = (
@@ -96,9 +99,26 @@ def find_cards(wanted: str | None) -> list[Card]:
     cards = [Card(link.parents[3]) for link in links if link.resolve() == MODULE]
     if not cards:
         raise Problem(why_there_is_none(has_other_driver=bool(links)))
+    check_module_version()
     if wanted and wanted not in (names := [card.name for card in cards]):
         raise Problem(f"there is no device {wanted!r}; there is {', '.join(names)}")
     return [card for card in cards if wanted in (None, card.name)]
+
+
+def check_module_version() -> None:
+    """An upgrade of the package leaves the old module loaded."""
+
+    def numbers(version: str) -> list[int]:
+        return [int(number) for number in re.findall(r"\d+", version)]
+
+    # The first release had no such file.
+    file = MODULE / "version"
+    loaded = file.read_text().strip() if file.exists() else "0.1.0"
+    if numbers(loaded) < numbers(NEEDS_MODULE):
+        raise Problem(
+            f"the loaded module is {loaded}, and this tool needs {NEEDS_MODULE}; when no job "
+            "is running, run: sudo rmmod ionic_rdma_rs && sudo modprobe ionic_rdma_rs"
+        )
 
 
 def why_there_is_none(has_other_driver: bool) -> str:

@@ -102,6 +102,10 @@ def test_it_says_what_is_missing(driver, device):
     assert "there is ionic_0" in complaint("ionic-rdma-jobs -d mlx5_0")
     unmounted = "unshare -m sh -c 'umount -l /sys/kernel/debug; ionic-rdma-jobs'"
     assert "debugfs is not mounted" in complaint(unmounted)
+    older = f"echo 0.1.9 >/tmp/version; mount --bind /tmp/version {SWITCH.parents[1]}/version"
+    assert "the loaded module is 0.1.9, and this tool needs" in complaint(
+        f"unshare -m sh -c '{older}; ionic-rdma-jobs'"
+    )
     hidden = "mount -t tmpfs none /sys/bus/pci/devices; ionic-rdma-jobs"
     driver.unload()
     assert "no AMD Pensando card" in complaint(f"unshare -m sh -c '{hidden}'")

@@ -83,10 +83,17 @@ def test_a_parameter_out_of_range_is_refused(driver, kernel_log):
     assert values == {"raw_counters": 1, "admin_timeout_ms": 5000, "recover": 1, "job_totals": 0}
 
 
-def test_copying_the_rule(manual):
-    name = "90-ionic-rdma-counters.rules"
-    manual("sudo cp")
-    assert Path("/etc/udev/rules.d", name).read_text() == (TOP / "packaging" / name).read_text()
+def test_the_step_for_the_rule_takes_effect_at_once(driver, manual):
+    device = driver.reload()
+    assert "rdma_tx_bytes" not in device.counters()
+    with local.start("/usr/lib/systemd/systemd-udevd"):
+        wait_until(Path("/run/udev/control").exists, "udev")
+        manual("sudo cp")
+    sh("rm -r /run/udev")
+    assert "rdma_tx_bytes" in device.counters()
+    assert "auto pid on" in sh("rdma statistic qp mode")
+    assert (PARAMETERS / "job_totals").read_text() == "1\n"
+    driver.mark_changed()
 
 
 @pytest.mark.long

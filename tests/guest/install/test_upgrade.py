@@ -1,0 +1,53 @@
+# SPDX-License-Identifier: GPL-2.0
+"""An upgrade of the package under systemd, while the driver and the exporter are running."""
+
+import shlex
+
+import pytest
+
+from counters.reading import only_set, switch_on
+from faults.audit import PARAMETERS
+from harness import sh, wait_until
+from harness.hosts import local
+
+pytestmark = [pytest.mark.rust_only("the package is ours"), pytest.mark.long]
+UNIT = "ionic-rdma-jobs.service"
+# Only the unit starts, and DKMS is left to `make test-package`.
+SYSTEM = f"""
+    for folder in /usr /etc /var; do
+        mkdir -p layers$folder/upper layers$folder/work
+        layers=lowerdir=$folder,upperdir=layers$folder/upper,workdir=layers$folder/work
+        busybox mount -t overlay -o $layers,xino=off upgrade $folder
+    done
+    mount -t tmpfs run /run
+    mount -t tmpfs dpkg /var/lib/dpkg
+    mkdir -p /usr/lib/dkms /etc/systemd/system/{UNIT}.d
+    ln -s /bin/true /usr/lib/dkms/common.postinst
+    printf '[Unit]\\nDefaultDependencies=no\\n' >/etc/systemd/system/{UNIT}.d/alone.conf
+    dpkg --force-depends --install /src/build/last-release/last-release.deb
+    container=test exec /usr/lib/systemd/systemd --unit={UNIT}"""
+SCRAPE = "busybox wget -qO- http://127.0.0.1:9879/metrics"
+
+
+def test_the_exporter_and_the_settings_stay(driver, open_verbs, lab, tmp_path):
+    def inside(command):
+        return sh(f"nsenter --all --target $(pgrep -xo systemd) {command}", 300)
+
+    def exports():
+        return "ionic_rdma" in sh(f"{SCRAPE} || true")
+
+    lab.run("tests/packaging/build-last-release && scripts/build-deb", 300)
+    device = driver.reload({"job_totals": 1})
+    switch_on(device, "rdma_tx_bytes")
+    sh(f"rdma statistic qp set link {device.name}/1 auto pid on; modprobe overlay")
+    namespaces = "unshare --kill-child --pid --mount-proc --cgroup"
+    with local.start(f"cd {tmp_path} && exec {namespaces} sh -ec {shlex.quote(SYSTEM)}"):
+        wait_until(exports, "the exporter", 300)
+        old_process = inside(f"systemctl show --property MainPID {UNIT}")
+        inside("sh -c 'dpkg --force-depends --install /src/build/deb/*.deb'")
+        wait_until(exports, "the exporter after the upgrade", 120)
+        assert inside(f"systemctl show --property MainPID {UNIT}") != old_process
+
+    open_verbs(device).ud_pair().send()
+    assert "rdma_tx_bytes" in device.counters() and only_set(device)["active_qps"] == 2
+    assert (PARAMETERS / "job_totals").read_text() == "1\n"
