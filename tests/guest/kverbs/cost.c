@@ -5,6 +5,7 @@
  */
 
 #include <linux/delay.h>
+#include <linux/slab.h>
 #include <linux/sort.h>
 #include <linux/timex.h>
 #include <trace/events/kmem.h>
