@@ -26,6 +26,7 @@ mod verbs;
 use kernel::{
     auxiliary,
     device::Bound,
+    devres,
     prelude::*, //
 };
 
@@ -49,11 +50,8 @@ compat::auxiliary_device_table!(
     [(auxiliary::DeviceId::new(c"ionic", c"rdma"), ())]
 );
 
-/// The driver's data for one card.
-struct Ionic {
-    /// Dropping it removes the RDMA device.
-    _supervisor: Supervisor,
-}
+/// The driver. What it has for a card is a managed resource of the auxiliary device.
+struct Ionic;
 
 impl Ionic {
     /// Starts the card, and registers its RDMA device.
@@ -64,9 +62,10 @@ impl Ionic {
             Level::Info,
             fmt!("version {}, firmware {:?}", version, firmware),
         );
-        Ok(Self {
-            _supervisor: Supervisor::new(parent)?,
-        })
+        // The parent's own resource waits for the supervisor to go, and the later resource is released
+        // first. Whether the driver's data is dropped before or after them depends on the version.
+        devres::register(device.as_ref(), Supervisor::new(parent)?, GFP_KERNEL)?;
+        Ok(Self)
     }
 }
 

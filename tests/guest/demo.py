@@ -5,7 +5,7 @@ import json
 import time
 
 from harness import Device, Host, sh, wait_until
-from harness.driver import FRESH_SECONDS, rise
+from harness.driver import FRESH_SECONDS, NO_SETS, rise, sets_would_crash
 from harness.hosts import Channel, local
 from harness.tools import wait_listening
 from model import Model
@@ -82,6 +82,8 @@ def only_device(host):
 
 
 def main():
+    if sets_would_crash():
+        raise SystemExit(NO_SETS)
     device, peer = only_device(local), only_device(Host("host2", Channel("peer")))
     wire = Model("/dev/virtio-ports/model")
 

@@ -9,6 +9,7 @@ import pytest
 from counters.exporter import Exporter
 from counters.jobs import CGROUPS
 from counters.netlink import Netlink
+from counters.reading import need_sets
 from harness import sh
 
 
@@ -17,6 +18,7 @@ def auto_mode(driver):
     """Turns on automatic binding. The next test gets a device without it."""
 
     def turn_on(device, criteria="type"):
+        need_sets()
         driver.mark_changed()
         sh(f"rdma statistic qp set link {device.name}/1 auto {criteria} on")
 

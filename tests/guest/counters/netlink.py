@@ -5,6 +5,8 @@ import os
 import socket
 import struct
 
+from counters.reading import need_sets
+
 NETLINK_RDMA, NLDEV = 20, 5
 GET, STAT_SET, STAT_GET, STAT_DEL = 1, 16, 17, 18
 REQUEST, DUMP = 0x1, 0x300
@@ -113,6 +115,7 @@ class Netlink:
 
     def bind(self, qp, set_id=None):
         """Binds a QP number to a set, by default a new one, and returns the set's id."""
+        need_sets()
         arguments = self._port | {RESOURCE: RES_QP, MODE: MANUAL, LQPN: qp}
         arguments |= {} if set_id is None else {SET_ID: set_id}
         (reply,) = self._ask(request(STAT_SET, arguments))

@@ -9,6 +9,7 @@ import pytest
 from pyverbs.libibverbs_enums import ibv_qp_type as Type
 
 from harness import sh, wait_until
+from harness.driver import NO_SETS, sets_would_crash
 from harness.verbs import Pair
 
 IS_RUST = os.environ.get("DRIVER") == "rust"
@@ -94,8 +95,14 @@ def rise(before, after):
     return {name: change for name, change in changes.items() if change and name != "stats_age_ms"}
 
 
+def need_sets():
+    if sets_would_crash():
+        pytest.skip(NO_SETS)
+
+
 def bind(device, *endpoints):
     """Binds QPs to a new set, and returns its id."""
+    need_sets()
     command = f"rdma statistic qp bind link {device.name}/1"
     first, *others = (endpoint.number for endpoint in endpoints)
     sh(f"{command} lqpn {first}")

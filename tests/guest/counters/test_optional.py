@@ -10,6 +10,7 @@ from counters.reading import (
     SENT,
     UD_HEADERS,
     bind,
+    need_sets,
     only_set,
     port_files,
     show,
@@ -100,6 +101,7 @@ def test_sends_and_receives_of_kernel_qps(device, verbs):
 
 @pytest.mark.parametrize("wanted", ["on", "off"])
 def test_in_automatic_sets(device, verbs, model, wanted):
+    need_sets()
     sh(f"rdma statistic qp set link {device.name}/1 auto type on optional-counters {wanted}")
     pair = verbs.ud_pair()
     pair.send(4)

@@ -15,6 +15,7 @@ from counters.reading import (
     UD_HEADERS,
     bind,
     by_driver,
+    need_sets,
     only_set,
     port_files,
     rise,
@@ -113,6 +114,7 @@ def test_auto_mode_by_process(device, verbs, auto_mode):
 @pytest.mark.long
 def test_firmware_without_a_table_or_its_opcodes_still_works(driver, model, open_verbs):
     def sources(device):
+        need_sets()
         pair = open_verbs(device).rc_pair()
         pair.send()
         link = f"link {device.name}/1"

@@ -42,6 +42,7 @@ from harness.verbs import SGE, Opcode, State, Status, Verbs, poll_status
 
 ACTS = 500
 # The RDMA core logs this without a limit, for any RoCE driver, before the driver is called.
+COMP_MASK = b"\1\0"
 CORE_PSN_WARNING = "q_psn overflow, masking to 24 bits"
 IN_CONTROLLER_MEMORY = 1
 rigs = pytest.mark.parametrize("rig", ["plain", pytest.param("cmb", marks=pytest.mark.rig("cmb"))])
@@ -100,7 +101,7 @@ def test_responses_are_written_whole_and_no_further(device):
                 response = context.run(command._replace(response_size=size + 64))
                 assert not any(response[at] for at in reserved), response
                 assert set(response[size:]) <= {0, *UNWRITTEN}, response
-            assert context.facts[8:12] + context.facts[37:] == bytes(7)
+            assert context.facts[8:12] + context.facts[37:] == bytes(5) + COMP_MASK
 
     as_nobody(look)
 

@@ -13,6 +13,11 @@ MODULES = {"rust": "ionic_rdma_rs", "c": "ionic_rdma"}
 LINUX = tuple(map(int, os.uname().release.split(".")[:2]))
 # Our driver answers with the same values for this long.
 FRESH_SECONDS = 0.05
+NO_SETS = "before Linux 7.2, the C driver crashes the kernel when it makes a set"
+
+
+def sets_would_crash():
+    return LINUX < (7, 2) and Path("/sys/module", MODULES["c"]).exists()
 
 
 def rise(before, after):

@@ -19,13 +19,15 @@ WRITABLE = "/usr/share", "/usr/sbin", "/usr/lib/systemd", "/etc", "/var/lib"
 
 
 @pytest.fixture
-def manual(tmp_path):
+def manual(tmp_path, kernel_log):
     """Runs a block of the manual in a folder of its own, with the package's files installed."""
 
     def run(text, before=""):
         script = shlex.quote(sh(f"tests/manual '{text}'"))
         return sh(f"cd {tmp_path} && {before} bash -c {script}", 300)
 
+    # The tmpfs of a kernel from source has no extended attributes.
+    kernel_log.allow("overlayfs")
     sh("modprobe overlay")
     for number, folder in enumerate(WRITABLE):
         upper, work = (tmp_path / f"{kind}{number}" for kind in ("upper", "work"))

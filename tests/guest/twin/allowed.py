@@ -5,10 +5,14 @@ import re
 from errno import EFAULT, EINVAL
 from pathlib import Path
 
+from faults.raw import UNWRITTEN
 from harness.driver import LINUX
 
 DOCS = Path(__file__).parents[3] / "docs/compatibility.md"
 ONE_ENGINE = "`udma_shift` 0 before Linux 7.3"
+SPARE_ROOM = "Room beyond the driver's answer, on Linux 7.0"
+# The first version whose C driver no longer has the difference of a row.
+ENDS_WITH = {ONE_ENGINE: (7, 3), SPARE_ROOM: (7, 1)}
 # In the reply to query_qp: the flow label, traffic class and service level, and the port.
 MARKINGS, PORT = {16, 17, 18, 19, 26, 27}, 116
 
@@ -42,6 +46,12 @@ def announced_flags(difference):
     return is_comp_mask and (difference.c, difference.ours) == (0, 1)
 
 
+def cleared_room(difference):
+    found = re.fullmatch(r"reply byte (\d+)", difference.fact)
+    is_spare = found and difference.step.endswith("get_context") and int(found[1]) >= 4 + 32
+    return is_spare and (difference.c, difference.ours) == (UNWRITTEN[0], 0)
+
+
 def query_byte(difference):
     found = re.fullmatch(r"reply byte (\d+)", difference.fact)
     return int(found[1]) if found and difference.step.startswith("query_qp") else -1
@@ -73,14 +83,20 @@ RULES = {
     "A send ring in controller memory": marked("ring that is not there", EFAULT, 0),
     "A rate limit on the way from SQD to RTS": marked("late rate limit", EINVAL, 0),
     "An empty piece of inline data": marked("empty inline piece", EINVAL, 0),
-    ONE_ENGINE: lambda difference: LINUX < (7, 3) and difference.step.startswith("one engine"),
+    ONE_ENGINE: lambda difference: difference.step.startswith("one engine"),
+    SPARE_ROOM: cleared_room,
 }
+
+
+def applicable():
+    """The rows of the table that hold for this version of Linux."""
+    return {row for row in table() if row not in ENDS_WITH or ENDS_WITH[row] > LINUX}
 
 
 def judge(differences):
     """The rows that apply, and the differences that have none."""
     rows, unexplained = set(), []
-    documented = {row: RULES[row] for row in table()}
+    documented = {row: RULES[row] for row in applicable()}
     for difference in differences:
         found = {row for row, matches in documented.items() if matches(difference)}
         rows |= found

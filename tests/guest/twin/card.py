@@ -90,6 +90,9 @@ def facts(trace, version, count_arms=True):
                 add("pages", (entry["offset"], entry["first_words"]))
             case {"kind": "doorbell", "queue": "cq", "id": cq, "ring": 0}:
                 found[f"consumer index of cq {cq}"] = entry["page"], entry["index"]
+            case {"kind": "doorbell", "queue": "cq"} if ops[-1:] == ["rdma_reset_lif"]:
+                # The C driver's flush can make a poller arm a CQ that the reset has removed.
+                pass
             case {"kind": "doorbell", "queue": "cq", "id": cq, "ring": ring}:
                 found[f"arm {ring} of cq {cq}"] = entry["page"], entry["index"] * count_arms
             case {"kind": "doorbell", "queue": queue, "id": qp}:

@@ -6,7 +6,7 @@ import pytest
 from faults.sizes import scaled
 from harness.driver import LINUX
 from twin import kernel
-from twin.allowed import ONE_ENGINE, RULES, judge, table
+from twin.allowed import RULES, applicable, judge, table
 from twin.comparison import Step, differences, run_both
 from twin.random_verbs import random_verbs
 from twin.script import every_verb
@@ -67,7 +67,7 @@ def test_the_table_has_every_difference_and_no_other(twin, kernel_log):
     # With two engines, the C driver then loses track of its ids.
     assert kernel_log.take_splats("ida_free called") == (LINUX < (7, 3))
     assert sorted(table()) == sorted(RULES)
-    assert rows == RULES.keys() - ({ONE_ENGINE} if LINUX >= (7, 3) else set())
+    assert rows == applicable()
 
 
 def test_a_sample_of_random_verbs(twin):

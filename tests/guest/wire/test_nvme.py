@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from counters.reading import need_sets
 from faults.audit import PARAMETERS, STOPPING, stop, wait_for_successor
 from harness import sh, wait_until
 from harness.driver import rise
@@ -57,6 +58,7 @@ def checksum(host, path):
 
 
 def test_a_disk_is_written_and_read_back_with_its_qps_counted(device, peer, disk):
+    need_sets()
     qps = json.loads(sh("rdma -j resource show qp type RC"))
     assert len(qps) > 1 and not any("pid" in qp for qp in qps)
     first, *others = (qp["lqpn"] for qp in qps)
