@@ -540,6 +540,11 @@ struct ib_qp *rdma_rs_qp_get(struct ib_device *device, u32 number)
 	return IS_ERR(res) ? NULL : container_of(res, struct ib_qp, res);
 }
 
+bool rdma_rs_qp_is_lent(struct ib_qp *qp)
+{
+	return kref_read(&qp->res.kref) > 1;
+}
+
 void rdma_rs_qp_put(struct ib_qp *qp)
 {
 	rdma_restrack_put(&qp->res);

@@ -89,7 +89,7 @@ impl IbDevice {
         dump.line(fmt!("driver: ionic_rdma_rs {}", params::version()));
         dump.line(fmt!("firmware: {:?}", parent.fw_version()));
         dump.line(fmt!("device: {:?}", &*self.registration.name()?));
-        dump.line(fmt!("stops: {}", parent.stops.get()));
+        dump.line(fmt!("stops: {}", parent.stops()));
         dump.line(fmt!(
             "objects: {} QPs, {} CQs, {} MRs, {} MWs, {} AHs",
             counts.qps.now(),

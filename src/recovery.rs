@@ -74,7 +74,7 @@ impl RecoveryState {
         let device = IbDevice::new(card, name)?;
         let (events, work) = (device.registration.events(), self.work.clone());
         let report = move || {
-            work.parent.stops.add(1);
+            work.parent.count_stop();
             events.fatal();
             work.schedule(Delta::ZERO);
         };
@@ -160,7 +160,7 @@ struct Recovery {
 }
 
 impl WorkHandler for Recovery {
-    fn run(&self) -> Option<Delta> {
+    fn run(self: &Work<Self>) -> Option<Delta> {
         let mut state = self.state.lock();
         let state = (*state).as_mut()?;
         let mut outage = state.outage.take().or_else(|| state.begin_outage())?;

@@ -28,6 +28,7 @@ use crate::{
     },
     rdma::{
         ah,
+        counter,
         cq::{
             self,
             CqInitAttr,
@@ -255,3 +256,6 @@ impl qp::Operations for Device {
         Ok(())
     }
 }
+
+#[vtable]
+impl counter::Operations for Device {}

@@ -246,6 +246,11 @@ impl Cqe {
         }
     }
 
+    /// Returns the colour, which the card inverts on each lap.
+    pub(crate) fn color(&self) -> bool {
+        self.qid_type_flags.get() & 1 != 0
+    }
+
     /// Returns the body, read as that of a command.
     pub(crate) fn admin(&self) -> AdminCqe {
         decode(&self.body)

@@ -77,3 +77,13 @@ pub(crate) fn decode<T: FromBytes + Default, const N: usize>(bytes: &[u8; N]) ->
     const { assert!(size_of::<T>() == N) };
     T::from_bytes_copy(bytes).unwrap_or_default()
 }
+
+/// Returns `bit` if it is to be `set`, and else zero.
+#[inline(always)]
+pub(crate) fn flag<T: Default>(bit: T, set: bool) -> T {
+    if set {
+        bit
+    } else {
+        T::default()
+    }
+}

@@ -20,7 +20,6 @@ use super::{
     commands::{
         Progress,
         Tag,
-        BACKGROUND,
         SLEEPING,
         SPINNING, //
     },
@@ -41,11 +40,8 @@ use crate::{
     rdma::log::Level, //
 };
 
-/// How many statistics commands can be unanswered.
-pub(crate) const BACKGROUND_COMMANDS: usize = BACKGROUND.end - BACKGROUND.start;
-
 /// How often a sleeper looks at the rings itself, in case an interrupt is lost.
-const LOOK_PERIOD: Delta = Delta::from_millis(20);
+pub(super) const LOOK_PERIOD: Delta = Delta::from_millis(20);
 
 /// How often a caller looks that may not sleep, and for how long.
 const SPIN_PERIOD: Delta = Delta::from_micros(20);
@@ -259,50 +255,5 @@ impl Card {
             ),
         );
         EINVAL
-    }
-
-    /// Posts a statistics command that has the card fill `buffer`, which the card fetches after
-    /// [`Card::ring_background`]. Nothing that happens to it stops the card.
-    ///
-    /// `index` is below [`BACKGROUND_COMMANDS`], and names the command until its answer. If the last
-    /// command with that index has none yet, it is written off, and `buffer` must be the same.
-    ///
-    /// Fails with `EBADRQC`, with `ENODEV`, or with `EBUSY` if a verb's lost command is in the way.
-    pub(crate) fn submit_background<C: Command>(
-        &self,
-        index: usize,
-        command: &C,
-        buffer: &Buffer,
-    ) -> Result {
-        if !self.supports(C::OPCODE) {
-            return Err(os::unknown_request());
-        }
-        self.commands
-            .submit_background(index, &Encoded::new(command), buffer)
-    }
-
-    /// Tells the card of all statistics commands that were posted, with one doorbell.
-    pub(crate) fn ring_background(&self) {
-        self.commands.ring_background();
-    }
-
-    /// Returns a bit for each index whose command was answered since the last call, and a bit for
-    /// each of those that was refused.
-    pub(crate) fn take_background_answers(&self) -> (u64, u64) {
-        self.commands.take_background_answers()
-    }
-
-    /// Returns when the command at `index` was sent or an older one was last answered, unless it has
-    /// its own answer.
-    pub(crate) fn background_moved(&self, index: usize) -> Option<Instant<Monotonic>> {
-        self.commands.background_moved(index)
-    }
-
-    /// Returns a function that sleeps until a background command has been answered after this call.
-    /// It sleeps no longer than its argument says, and sometimes less.
-    pub(crate) fn background_sleeper(&self) -> impl FnOnce(Delta) + '_ {
-        let events = &self.commands.background_events;
-        let seen = events.count();
-        move |limit| events.wait(seen, limit.min(LOOK_PERIOD))
     }
 }

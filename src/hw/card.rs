@@ -73,7 +73,7 @@ impl Drop for Watchdog {
 }
 
 impl WorkHandler for Watchdog {
-    fn run(&self) -> Option<Delta> {
+    fn run(self: &Work<Self>) -> Option<Delta> {
         let limit = params::admin_timeout();
         if let Some(opcode) = self.commands.overdue(limit) {
             self.lifecycle.stop(Some(Cause::Unanswered(opcode, limit)));

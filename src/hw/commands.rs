@@ -65,7 +65,7 @@ use crate::{
 /// The tags of verbs that sleep, of verbs that may not, and of statistics. None takes another's.
 pub(super) const SLEEPING: Range<usize> = 0..12;
 pub(super) const SPINNING: Range<usize> = 12..20;
-pub(super) const BACKGROUND: Range<usize> = 20..68;
+pub(super) const BACKGROUND: Range<usize> = 20..69;
 const VERBS: Range<usize> = 0..BACKGROUND.start;
 const TAGS: usize = BACKGROUND.end;
 
@@ -196,13 +196,8 @@ impl Commands {
         let (id, cq_id, completions, commands) = {
             let state = self.state.lock();
             let queue = state.queues.get(queue).ok_or(EINVAL)?;
-            let completions = queue.completions.ring().dma_addr_and_geometry();
-            (
-                queue.id,
-                queue.cq_id,
-                completions,
-                queue.commands.dma_addr_and_geometry(),
-            )
+            let completions = queue.completions.ring().base();
+            (queue.id, queue.cq_id, completions, queue.commands.base())
         };
         let parent = &self.lif.parent;
         parent.create_queue(BaseQueue::AdminCq, cq_id, eq_id, completions)?;
@@ -317,9 +312,14 @@ impl Commands {
         seen
     }
 
-    /// Looks in the rings, and takes the bits of the background tags that were answered and refused.
-    pub(super) fn take_background_answers(&self) -> (u64, u64) {
-        self.after_reaping(|state, _| core::mem::take(&mut state.background_answers))
+    /// Looks in the rings, and takes those of the bits `wanted` whose background commands were answered,
+    /// and those whose commands were refused.
+    pub(super) fn take_background_answers(&self, wanted: u64) -> (u64, u64) {
+        self.after_reaping(|state, _| {
+            let (answered, refused) = state.background_answers;
+            state.background_answers = (answered & !wanted, refused & !wanted);
+            (answered & wanted, refused & wanted)
+        })
     }
 
     /// Returns when the backlog in front of an unanswered background command last moved.

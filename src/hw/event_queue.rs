@@ -189,7 +189,7 @@ impl EventQueues {
             Interrupt::new(parent)?,
             CompletionRing::new(parent, entries)?,
         );
-        let (index, ring) = (interrupt.index(), eqes.ring().dma_addr_and_geometry());
+        let (index, ring) = (interrupt.index(), eqes.ring().base());
         self.rings.push(eqes.ring().memory(), GFP_KERNEL)?;
         self.queues.reserve(1, GFP_KERNEL)?;
         let queue = pin_init!(EventQueue {

@@ -24,6 +24,8 @@ mod admin_queue;
 mod admission;
 #[forbid(unsafe_code)]
 mod ah;
+#[forbid(unsafe_code)]
+mod background;
 mod buffer;
 #[forbid(unsafe_code)]
 mod card;
@@ -48,8 +50,6 @@ mod lif;
 #[forbid(unsafe_code)]
 mod lifecycle;
 #[forbid(unsafe_code)]
-mod log;
-#[forbid(unsafe_code)]
 mod mr;
 #[forbid(unsafe_code)]
 mod object;
@@ -61,9 +61,9 @@ mod qp;
 #[forbid(unsafe_code)]
 mod ring;
 
-pub(crate) use admin::BACKGROUND_COMMANDS;
 pub(crate) use admission::Admission;
 pub(crate) use ah::Ah;
+pub(crate) use background::BACKGROUND_COMMANDS;
 pub(crate) use buffer::{
     Buffer,
     PageList, //
@@ -76,10 +76,6 @@ pub(crate) use cq::{
 pub(crate) use geometry::Geometry;
 pub(crate) use handlers::EventHandler;
 pub(crate) use ids::QueueId;
-pub(crate) use log::{
-    Log,
-    Warning, //
-};
 pub(crate) use mr::Mr;
 pub(crate) use page_table::{
     PageTable,
@@ -89,7 +85,9 @@ pub(crate) use parent::{
     Cmb,
     Doorbell,
     DoorbellPage,
-    Parent, //
+    Log,
+    Parent,
+    Warning, //
 };
 pub(crate) use qp::{
     Qp,

@@ -20,12 +20,15 @@ use super::{
 use crate::{
     bindings,
     fw::admin::Pages,
-    os::dma::Pinned, //
+    os::dma::{
+        Pinned,
+        Readable, //
+    },
 };
 
 /// Pinned memory of a process, which stays pinned for ever if the card is wedged.
 pub(super) struct PinnedMemory {
-    memory: Option<KBox<dyn Send + Sync>>,
+    memory: Option<Arc<dyn Readable>>,
     parent: Arc<Parent>,
 }
 
@@ -70,6 +73,14 @@ impl PageTable {
             pages: Pages::contiguous(list.dma_addr()),
             memory: BackingMemory::Kernel(list.allocation()),
             _list: None,
+        }
+    }
+
+    /// Returns the memory if it is a process's.
+    pub(crate) fn user_memory(&self) -> Option<Arc<dyn Readable>> {
+        match &self.memory {
+            BackingMemory::User(pinned) => pinned.memory.clone(),
+            _ => None,
         }
     }
 
@@ -127,7 +138,7 @@ impl PageTable {
                 page_size_log2: size_log2,
             },
             memory: BackingMemory::User(PinnedMemory {
-                memory: Some(KBox::new(memory, GFP_KERNEL)?),
+                memory: Some(Arc::new(memory, GFP_KERNEL)?),
                 parent: parent.clone(),
             }),
             _list: list,

@@ -164,7 +164,7 @@ impl Qp {
         &self.object.card
     }
 
-    /// Returns a handle for asking about the QP, which must not be used once that is destroyed.
+    /// Returns a handle for asking about the QP. The card refuses once that is destroyed.
     pub(crate) fn query(&self) -> QpQuery {
         QpQuery {
             id: self.id,
@@ -186,41 +186,52 @@ pub(crate) struct QpQuery {
 }
 
 impl QpQuery {
-    /// Sends QUERY_QP. It may sleep, and fails as [`Card::exchange`] does.
+    /// Where in its memory the command has the card put each part but the first.
+    const RECEIVE: usize = QueryQp::BUFFER_SIZE;
+    const HEADER: usize = 2 * QueryQp::BUFFER_SIZE;
+
+    /// Clears `memory`, and returns the command that fills it.
+    fn command(self, memory: &mut Buffer, with_header: bool) -> Result<QueryQp> {
+        memory.bytes_mut(0, Self::HEADER)?.fill(0);
+        let at = |offset| memory.dma_addr() + offset as u64;
+        Ok(QueryQp {
+            id_ver: self.id.into(),
+            ah_id: self.ah_id.into(),
+            sq_dma_addr: at(0).into(),
+            rq_dma_addr: at(Self::RECEIVE).into(),
+            hdr_dma_addr: if with_header { at(Self::HEADER) } else { 0 }.into(),
+            dbid_flags: 0.into(),
+        })
+    }
+
+    fn answer(memory: &Buffer) -> Result<(QueryQpSq, QueryQpRq)> {
+        let (mut send, mut receive) = <(QueryQpSq, QueryQpRq)>::default();
+        memory.read(0, send.as_bytes_mut())?;
+        memory.read(Self::RECEIVE, receive.as_bytes_mut())?;
+        Ok((send, receive))
+    }
+
+    /// Sends QUERY_QP for a verb. It may sleep, and fails as [`Card::exchange`] does.
     ///
     /// With `with_header`, the card is also asked for the header template, as the C driver does.
     /// Neither driver reads it.
     pub(crate) fn run(self, card: &Card, with_header: bool) -> Result<(QueryQpSq, QueryQpRq)> {
-        const RECEIVE: usize = QueryQp::BUFFER_SIZE;
-        const HEADER: usize = 2 * QueryQp::BUFFER_SIZE;
-        let build = |scratch: &mut Buffer| {
-            scratch.bytes_mut(0, HEADER)?.fill(0);
-            let at = |offset| scratch.dma_addr() + offset as u64;
-            Ok(Encoded::new(&QueryQp {
-                id_ver: self.id.into(),
-                ah_id: self.ah_id.into(),
-                sq_dma_addr: at(0).into(),
-                rq_dma_addr: at(RECEIVE).into(),
-                hdr_dma_addr: if with_header { at(HEADER) } else { 0 }.into(),
-                dbid_flags: 0.into(),
-            }))
-        };
-        let read = |scratch: &Buffer| {
-            let (mut send, mut receive) = <(QueryQpSq, QueryQpRq)>::default();
-            scratch.read(0, send.as_bytes_mut())?;
-            scratch.read(RECEIVE, receive.as_bytes_mut())?;
-            Ok((send, receive))
-        };
+        let build = |scratch: &mut Buffer| Ok(Encoded::new(&self.command(scratch, with_header)?));
         let wr = AdminWr::new(Opcode::QueryQp, Wait::Killable);
-        card.exchange(wr, build, read)
+        card.exchange(wr, build, Self::answer)
     }
 
-    /// Returns whether the card has the QP in ERR or SQE. It may sleep, and fails as a query does.
-    pub(crate) fn has_failed(self, card: &Card) -> Result<bool> {
-        let (_, rq) = self.run(card, false)?;
-        Ok(matches!(
-            State::from_raw(rq.state_pmtu >> 4),
-            Some(State::Err | State::Sqe)
-        ))
+    /// Allocates the memory for [`QpQuery::has_failed`]. May sleep.
+    pub(crate) fn background_buffer(card: &Card) -> Result<Buffer> {
+        Buffer::new(card.parent(), Self::HEADER)
+    }
+
+    /// Returns whether the card has the QP in ERR or SQE. It may sleep, and fails as
+    /// [`Card::run_background`] does.
+    pub(crate) fn has_failed(self, card: &Card, memory: &mut Buffer) -> Result<bool> {
+        card.run_background(&self.command(memory, false)?, memory)?;
+        let (_, rq) = Self::answer(memory)?;
+        let state = State::from_raw(rq.state_pmtu >> 4);
+        Ok(matches!(state, Some(State::Err | State::Sqe)))
     }
 }

@@ -10,6 +10,7 @@ use kernel::{
 };
 
 use super::{
+    parent::BaseRing,
     Buffer,
     Geometry,
     PageTable,
@@ -48,8 +49,12 @@ impl Ring {
     }
 
     /// Returns the ring's address and shape, for a queue that stays until the card is reset.
-    pub(super) fn dma_addr_and_geometry(&self) -> (u64, Geometry) {
-        (self.buffer.dma_addr(), self.geometry)
+    pub(super) fn base(&self) -> BaseRing {
+        BaseRing {
+            dma_addr: self.buffer.dma_addr(),
+            depth_log2: self.geometry.depth_log2(),
+            stride_log2: self.geometry.stride_log2(),
+        }
     }
 
     /// Returns the ring as the memory of a new queue, which keeps it allocated.
@@ -63,6 +68,11 @@ impl Ring {
     #[inline(always)]
     fn offset(&self, index: u16) -> usize {
         usize::from(index).wrapping_mul(self.stride)
+    }
+
+    /// Copies the bytes from the start of slot `index` on, or fails with `ERANGE` past the end.
+    pub(crate) fn read(&self, index: u16, out: &mut [u8]) -> Result {
+        self.buffer.read(self.offset(index), out)
     }
 
     /// Lends a slot that the card is not using, or fails with `ERANGE` past the end.

@@ -1,108 +1,101 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The records of the last QPs that failed.
+//! Which failures to keep and to log, so that no job crowds out another. No I/O, so the host's tests
+//! build it too.
 
-use kernel::{
-    fmt,
-    prelude::*,
-    str::CString,
-    sync::Arc, //
-};
+use core::cmp::Reverse;
 
-use super::{
-    qp::{
-        Connection,
-        TrackedQp, //
-    },
-    text::{
-        Address,
-        ErrorValues,
-        Escaped, //
-    },
-};
-use crate::{
-    hw::{
-        Card,
-        Warning, //
-    },
-    os,
-    stats::Name,
-    trace, //
-};
+use kernel::prelude::*;
 
 const KEPT: usize = 256;
+/// How many failures of one job are logged in a minute, and of how many jobs.
+const LOGGED_OF_A_JOB: u32 = 10;
+const LOGGED_JOBS: usize = 64;
 
-pub(super) struct Failure {
-    /// When the driver found out, in seconds since 1970.
-    pub(super) time: i64,
-    pub(super) qp: Arc<TrackedQp>,
-    pub(super) connection: Connection,
-    pub(super) cause: &'static str,
-    /// What the QP had counted since its creation. It is empty if that is not known.
-    pub(super) totals: KVec<u64>,
+struct Entry<J, P, R> {
+    job: J,
+    process: P,
+    /// How many failures there had been before it.
+    number: u64,
+    record: R,
 }
 
-impl Failure {
-    pub(super) fn new(
-        qp: &Arc<TrackedQp>,
-        connection: Connection,
-        cause: &'static str,
-        totals: KVec<u64>,
-    ) -> Self {
-        Self {
-            time: os::real_seconds(),
-            qp: qp.clone(),
-            connection,
-            cause,
-            totals,
-        }
-    }
-
-    /// Gives the record to the log and to the tracepoint.
-    pub(super) fn announce(&self, card: &Card, names: &[Name]) -> Result {
-        let errors = ErrorValues(names, &self.totals);
-        card.log().warn(
-            Warning::QpFailed,
-            fmt!(
-                "a QP has failed: cause={} {} {}{}",
-                self.cause,
-                &*self.qp,
-                self.connection,
-                errors
-            ),
-        );
-        let (owner, text) = (&self.qp.owner, |text: fmt::Arguments<'_>| {
-            CString::try_from_fmt(text)
-        });
-        trace::rdma_qp_failure(&trace::QpFailure {
-            card: os::device_name(card.parent().pci()),
-            qp_num: self.qp.qp_num,
-            pid: owner.pid(),
-            process: &text(fmt!("{}", Escaped(&owner.name)))?,
-            cgroup: &text(fmt!("{}", Escaped(&owner.cgroup)))?,
-            peer: &text(fmt!("{}", Address(self.connection.peer())))?,
-            peer_qpn: self.connection.dest_qp_num,
-            cause: &text(fmt!("{}", self.cause))?,
-            counts: &text(fmt!("{}", errors))?,
-        });
-        Ok(())
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Failures {
-    /// Oldest first.
-    pub(super) last: KVec<Failure>,
+/// Records `R` of the processes `P` of the jobs `J`.
+pub(super) struct Failures<J, P, R> {
+    /// By job, then by process, and then oldest first.
+    entries: KVec<Entry<J, P, R>>,
     /// How many there have been.
     pub(super) count: u64,
+    /// How many of each job have been logged in this minute.
+    logged: KVec<(J, u32)>,
+    suppressed: u64,
 }
 
-impl Failures {
-    pub(super) fn push(&mut self, failure: Failure) -> Result {
-        self.count += 1;
-        if self.last.len() == KEPT {
-            self.last.remove(0)?;
+impl<J: Copy + Ord, P: Copy + Ord, R> Failures<J, P, R> {
+    pub(super) fn new() -> Self {
+        Self {
+            entries: KVec::new(),
+            count: 0,
+            logged: KVec::new(),
+            suppressed: 0,
         }
-        Ok(self.last.push(failure, GFP_KERNEL)?)
     }
+
+    /// Adds a record. If there are too many then, the process with the most in the job with the most
+    /// loses its middle one. So it keeps its first failures and its last.
+    pub(super) fn push(&mut self, job: J, process: P, record: R) -> Result {
+        let number = self.count;
+        self.count += 1;
+        let entry = Entry {
+            job,
+            process,
+            number,
+            record,
+        };
+        self.entries.push(entry, GFP_KERNEL)?;
+        self.entries
+            .sort_unstable_by_key(|it| (it.job, it.process, it.number));
+        if self.entries.len() > KEPT {
+            let job = largest(self.entries.chunk_by(|a, b| a.job == b.job));
+            let process = largest(job.chunk_by(|a, b| a.process == b.process));
+            let dropped = process.get(process.len() / 2).map(|it| it.number);
+            self.entries.retain(|it| Some(it.number) != dropped);
+        }
+        Ok(())
+    }
+
+    /// Returns the records, oldest first.
+    pub(super) fn in_order(&mut self) -> impl Iterator<Item = &R> {
+        self.entries.sort_unstable_by_key(|it| it.number);
+        self.entries.iter().map(|it| &it.record)
+    }
+
+    /// Returns whether a failure of `job` goes to the log, and counts it if it does not.
+    pub(super) fn may_log(&mut self, job: J) -> bool {
+        let has_room = self.logged.len() < LOGGED_JOBS;
+        let may_log = match self.logged.iter_mut().find(|(known, _)| *known == job) {
+            Some((_, count)) => {
+                *count = count.saturating_add(1);
+                *count <= LOGGED_OF_A_JOB
+            }
+            None => has_room && self.logged.push((job, 1), GFP_KERNEL).is_ok(),
+        };
+        self.suppressed += u64::from(!may_log);
+        may_log
+    }
+
+    /// Lets each job be logged again, and returns how many failures were not.
+    pub(super) fn begin_minute(&mut self) -> u64 {
+        self.logged = KVec::new();
+        core::mem::take(&mut self.suppressed)
+    }
+}
+
+/// Returns the longest group, and of several the one that has the oldest entry.
+fn largest<'a, J, P, R>(
+    groups: impl Iterator<Item = &'a [Entry<J, P, R>]>,
+) -> &'a [Entry<J, P, R>] {
+    let oldest = |group: &[Entry<J, P, R>]| group.iter().map(|it| it.number).min();
+    let largest = groups.max_by_key(|group| (group.len(), Reverse(oldest(group))));
+    largest.unwrap_or_default()
 }

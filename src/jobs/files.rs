@@ -2,6 +2,8 @@
 
 //! The files in debugfs: `totals`, `qps` and `failures`. `docs/jobs.md` has their format.
 
+use core::time::Duration;
+
 use kernel::{
     prelude::*,
     str::CString,
@@ -13,10 +15,7 @@ use super::{
         Jobs,
         LIFESPAN, //
     },
-    text::{
-        Address,
-        Values, //
-    },
+    text::Address, //
 };
 use crate::{
     os::{
@@ -24,8 +23,12 @@ use crate::{
         SnapshotDir,
         Text, //
     },
-    params, //
+    params,
+    stats::Runtime, //
 };
+
+/// How long a reader of the failures looks at completions.
+const LOOK_TIME: Duration = Duration::from_millis(200);
 
 /// Creates the files of a device. It may sleep, and fails only for lack of memory.
 pub(crate) fn create_files(jobs: &Arc<Jobs>) -> Result<SnapshotDir> {
@@ -53,13 +56,24 @@ fn names(jobs: &Jobs, text: &mut Text) -> Result {
     text.put(fmt!("\n"))
 }
 
+/// Ends a line with its values.
+fn counts(text: &mut Text, values: impl Iterator<Item = u64>) -> Result {
+    text.put(fmt!(" counts="))?;
+    for (index, value) in values.enumerate() {
+        let comma = if index == 0 { "" } else { "," };
+        text.put(fmt!("{}{}", comma, value))?;
+    }
+    text.put(fmt!("\n"))
+}
+
 /// Reads every QP if the totals are on, and writes the first two lines.
 fn refresh(jobs: &Jobs, text: &mut Text) -> Result {
-    let (is_on, mut age_ms) = (params::job_totals(), 0);
-    if is_on {
-        jobs.ledger.lock().watch_all();
-        age_ms = jobs.stats.read_every_qp(LIFESPAN);
-    }
+    let is_on = params::job_totals();
+    let age_ms = if is_on {
+        jobs.stats.refresh_every_qp(LIFESPAN)
+    } else {
+        0
+    };
     text.put(fmt!(
         "status job_totals={} age_ms={}\n",
         u8::from(is_on),
@@ -70,60 +84,47 @@ fn refresh(jobs: &Jobs, text: &mut Text) -> Result {
 
 fn totals(jobs: &Jobs, text: &mut Text) -> Result {
     refresh(jobs, text)?;
-    let mut ledger = jobs.ledger.lock();
-    ledger.sum();
+    let (mut ledger, now) = (jobs.ledger.lock(), jobs.stats.reader.now());
+    ledger.jobs.expire(now);
+    ledger.peers.expire(now);
     for row in ledger.jobs.rows.values() {
-        text.put(fmt!(
-            "job {} qps={} counts={}\n",
-            &*row.label,
-            row.qps,
-            Values(&row.totals.shown)
-        ))?;
+        text.put(fmt!("job {} qps={}", &*row.label, row.qps))?;
+        counts(text, row.sum.values())?;
     }
-    text.put(fmt!(
-        "other_jobs counts={}\n",
-        Values(&ledger.jobs.other.shown)
-    ))?;
+    text.put(fmt!("other_jobs"))?;
+    counts(text, ledger.jobs.other.values())?;
     for (&peer, row) in ledger.peers.rows.iter() {
-        text.put(fmt!(
-            "peer peer={} qps={} counts={}\n",
-            Address(peer),
-            row.qps,
-            Values(&row.totals.shown)
-        ))?;
+        text.put(fmt!("peer peer={} qps={}", Address(peer), row.qps))?;
+        counts(text, row.sum.values())?;
     }
-    text.put(fmt!(
-        "other_peers counts={}\n",
-        Values(&ledger.peers.other.shown)
-    ))
+    text.put(fmt!("other_peers"))?;
+    counts(text, ledger.peers.other.values())
 }
 
 fn qps(jobs: &Jobs, text: &mut Text) -> Result {
     refresh(jobs, text)?;
-    jobs.ledger.lock().for_each(|entry, totals| {
-        text.put(fmt!(
-            "qp {} {} counts={}\n",
-            &*entry.qp,
-            entry.connection,
-            Values(totals)
-        ))
-    })
+    for qp in jobs.qps() {
+        let label = qp.label();
+        text.put(fmt!("qp {}", label))?;
+        counts(text, jobs.stats.qp_totals(label.qp_num)?.into_iter())?;
+    }
+    Ok(())
 }
 
 fn failures(jobs: &Jobs, text: &mut Text) -> Result {
-    jobs.sweep(jobs.read_errors(LIFESPAN));
-    let failures = jobs.failures.lock();
+    jobs.read_errors();
+    jobs.look(jobs.stats.reader.now() + LOOK_TIME);
+    let mut failures = jobs.failures.lock();
     text.put(fmt!("status failures={}\n", failures.count))?;
     names(jobs, text)?;
-    failures.last.iter().try_for_each(|it| {
-        let counts = Values(&it.totals);
+    for report in failures.in_order() {
         text.put(fmt!(
-            "failure time={} cause={} {} {} counts={}\n",
-            it.time,
-            it.cause,
-            &*it.qp,
-            it.connection,
-            counts
-        ))
-    })
+            "failure time={} cause={} {}",
+            report.time,
+            report.cause,
+            report.qp
+        ))?;
+        counts(text, report.totals.iter().copied())?;
+    }
+    Ok(())
 }

@@ -16,193 +16,102 @@ use super::{
         Owner,
         OwnerKey, //
     },
-    qp::{
-        Connection,
-        TrackedQp, //
-    },
-    rows::{
-        self,
-        Rows, //
-    },
+    qp::Watched,
+    rows::Rows, //
 };
-use crate::{
-    os,
-    rdma::qp_attr::QpType,
-    stats::Stats, //
+use crate::stats::{
+    Runtime,
+    Stats,
+    Sum, //
 };
 
 /// A peer's GID. A QP that has no single peer is in the row of `None`.
 type PeerKey = Option<[u8; 16]>;
 
-pub(super) struct Entry {
-    pub(super) qp: Arc<TrackedQp>,
-    /// A copy, which can be read without waiting for the QP's verbs.
-    pub(super) connection: Connection,
-    /// The row of its peer, once it has run and unless there was no memory for one.
+struct Entry<M> {
+    qp: Arc<dyn Watched<M>>,
+    /// Its rows. It has one for its peer once it has run, unless there was no memory.
+    job: OwnerKey,
     peer: Option<PeerKey>,
-    /// What it had counted for earlier peers. It is empty for a QP that has had only one.
-    peer_base: KVec<u64>,
-    /// Whether the engine keeps its totals.
-    is_watched: bool,
 }
 
-pub(super) struct Ledger {
-    pub(super) qps: RBTree<u32, Entry>,
+pub(crate) struct Ledger<M> {
+    qps: RBTree<u32, Entry<M>>,
     pub(super) jobs: Rows<OwnerKey, Arc<Owner>>,
     pub(super) peers: Rows<PeerKey, ()>,
-    /// Room for one QP's totals.
-    totals: KVec<u64>,
     stats: Arc<Stats>,
 }
 
-impl Ledger {
+impl<M> Ledger<M> {
     pub(super) fn new(stats: Arc<Stats>) -> Result<Self> {
-        let counters = stats.qp_names().len();
+        let no_peer = stats.reader.lock().no_peer.clone();
         Ok(Self {
             qps: RBTree::new(),
-            jobs: Rows::new(counters)?,
-            peers: Rows::new(counters)?,
-            totals: KVec::from_elem(0, counters, GFP_KERNEL)?,
+            jobs: Rows::new(Sum::new(stats.qp_names().len())?),
+            peers: Rows::new(no_peer),
             stats,
         })
     }
 
-    /// Adds a new QP of the module `kern_name`, or else of the current process.
-    pub(super) fn add(
+    /// Adds the QP that `make` makes, for the module `kern_name` or else for the current process.
+    ///
+    /// It fails only for lack of memory.
+    pub(crate) fn add<Q: Watched<M> + 'static>(
         &mut self,
         qp_num: u32,
-        qp_type: QpType,
         kern_name: Option<&CStr>,
-    ) -> Result<Arc<TrackedQp>> {
-        let (key, node) = (
-            OwnerKey::new(kern_name),
-            RBTreeNodeReservation::new(GFP_KERNEL)?,
-        );
-        let owner = self.jobs.join(key, || Owner::new(key, kern_name))?.clone();
-        let qp = TrackedQp::new(qp_num, qp_type, owner)
-            .inspect_err(|_| self.jobs.leave(Some(key), &[], &[]))?;
+        make: impl FnOnce(Arc<Owner>) -> Result<Arc<Q>>,
+    ) -> Result<Arc<Q>> {
+        let reader = &self.stats.reader;
+        let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        let job = OwnerKey::new(kern_name);
+        let row = self.jobs.join(job, || Owner::new(job, kern_name))?;
+        let made = make(row.label.clone()).and_then(|qp| {
+            reader.lock().add_qp(qp_num, row.sum.clone())?;
+            Ok(qp)
+        });
+        let qp = made.inspect_err(|_| self.jobs.leave(job, reader.now()))?;
         let entry = Entry {
             qp: qp.clone(),
-            connection: Connection::RESET,
+            job,
             peer: None,
-            peer_base: KVec::new(),
-            is_watched: false,
         };
         self.qps.insert(node.into_node(qp_num, entry));
         Ok(qp)
     }
 
-    /// Has the engine keep the totals of a QP that has run, and returns whether it does.
-    pub(super) fn watch(&mut self, qp_num: u32) -> bool {
-        let entry = self.qps.get_mut(&qp_num);
-        entry.is_some_and(|entry| Self::watch_entry(&self.stats, entry))
-    }
-
-    fn watch_entry(stats: &Stats, entry: &mut Entry) -> bool {
-        entry.is_watched = entry.is_watched || stats.watch(entry.qp.qp_num).is_ok();
-        entry.is_watched
-    }
-
-    pub(super) fn is_watched(&self, qp_num: u32) -> bool {
-        self.qps.get(&qp_num).is_some_and(|entry| entry.is_watched)
-    }
-
-    /// Watches every QP that has run, for totals that were switched on after they began.
-    pub(super) fn watch_all(&mut self) {
-        for entry in self.qps.values_mut().filter(|entry| entry.peer.is_some()) {
-            Self::watch_entry(&self.stats, entry);
-        }
-    }
-
-    /// Follows a QP into `connection`. What it counts from now on is for that peer.
-    pub(super) fn update(&mut self, qp_num: u32, connection: Connection) {
+    /// Notes that a QP carries traffic from now on, and has that counted for `peer`.
+    pub(crate) fn start(&mut self, qp_num: u32, peer: PeerKey) {
         let Some(entry) = self.qps.get_mut(&qp_num) else {
             return;
         };
-        entry.connection = connection;
-        let peer = connection.peer();
-        if !connection.is_running() || entry.peer == Some(peer) {
-            return;
-        }
-        if entry.peer.is_some() {
-            Self::copy_totals(&self.stats, entry, &mut self.totals);
-            entry
-                .peer_base
-                .reserve(self.totals.len() - entry.peer_base.len(), GFP_KERNEL)
-                .ok();
-            // Without memory for a new base, the QP stays with its old peer.
-            if entry.peer_base.capacity() < self.totals.len() {
-                return;
-            }
-            self.peers.leave(entry.peer, &self.totals, &entry.peer_base);
-            entry.peer_base.clear();
-            entry
-                .peer_base
-                .extend_from_slice(&self.totals, GFP_KERNEL)
-                .ok();
-        }
-        entry.peer = self.peers.join(peer, || Ok(())).ok().map(|()| peer);
-    }
-
-    fn copy_totals(stats: &Stats, entry: &Entry, totals: &mut [u64]) {
-        match entry.is_watched {
-            true => stats.qp_totals(entry.qp.qp_num, totals),
-            false => totals.fill(0),
+        let (joined, sum) = match self.peers.join(peer, || Ok(())) {
+            Ok(row) => (Some(peer), row.sum.clone()),
+            Err(_) => (None, self.peers.other.clone()),
+        };
+        self.stats.reader.lock().start_qp(qp_num, sum);
+        if let Some(earlier) = core::mem::replace(&mut entry.peer, joined) {
+            self.peers.leave(earlier, self.stats.reader.now());
         }
     }
 
     /// Removes a QP. Its rows keep what it had counted at its last read.
-    pub(super) fn remove(&mut self, qp_num: u32) {
+    pub(crate) fn remove(&mut self, qp_num: u32) {
         let Some(entry) = self.qps.remove(&qp_num) else {
             return;
         };
-        Self::copy_totals(&self.stats, &entry, &mut self.totals);
-        self.jobs.leave(Some(entry.qp.owner.key), &self.totals, &[]);
-        self.peers.leave(entry.peer, &self.totals, &entry.peer_base);
-        if entry.is_watched {
-            self.stats.unwatch(qp_num);
+        self.stats.reader.lock().remove_qp(qp_num);
+        let now = self.stats.reader.now();
+        self.jobs.leave(entry.job, now);
+        if let Some(peer) = entry.peer {
+            self.peers.leave(peer, now);
         }
     }
 
-    /// Calls `visit` with each QP and its totals, in the order of their numbers.
-    pub(super) fn for_each(&mut self, mut visit: impl FnMut(&Entry, &[u64]) -> Result) -> Result {
-        for entry in self.qps.values() {
-            Self::copy_totals(&self.stats, entry, &mut self.totals);
-            visit(entry, &self.totals)?;
-            os::reschedule();
-        }
-        Ok(())
-    }
-
-    /// Works out the shown totals of all rows.
-    pub(super) fn sum(&mut self) {
-        self.jobs.begin_summing();
-        self.peers.begin_summing();
-        for entry in self.qps.values().filter(|entry| entry.is_watched) {
-            Self::copy_totals(&self.stats, entry, &mut self.totals);
-            rows::add(
-                &mut self.jobs.totals(Some(entry.qp.owner.key)).shown,
-                &self.totals,
-                &[],
-            );
-            rows::add(
-                &mut self.peers.totals(entry.peer).shown,
-                &self.totals,
-                &entry.peer_base,
-            );
-            os::reschedule();
-        }
-    }
-
-    /// Returns the QP with the lowest number from `qp_num` on.
-    pub(super) fn next_qp(&mut self, qp_num: u32) -> Option<Arc<TrackedQp>> {
-        Some(
-            self.qps
-                .cursor_lower_bound_mut(&qp_num)?
-                .current()
-                .1
-                .qp
-                .clone(),
-        )
+    /// Returns the QP with the lowest number from `first` on, and that number.
+    pub(super) fn first_from(&self, first: u32) -> Option<(u32, Arc<dyn Watched<M>>)> {
+        let cursor = self.qps.cursor_lower_bound(&first)?;
+        let (&qp_num, entry) = cursor.current();
+        Some((qp_num, entry.qp.clone()))
     }
 }

@@ -2,30 +2,39 @@
 
 //! Whose traffic it was, and why a QP failed.
 //!
-//! Each QP has a [`QpAccount`], through which its verbs report its owner, its peer and its end. A
-//! device's [`Jobs`] keeps the totals by job and by peer, and looks for QPs that have failed.
+//! A device's [`Jobs`] has a row for each job and each peer, and the records of failures. It knows a
+//! QP only as a [`Watched`].
 //!
 //! # Locks
 //!
-//! A QP's own mutex, then that of the ledger, of the port's errors or of the failures, and then the
-//! counter engine's. Only the first is held while the card is asked.
+//! A QP's own mutex, then one of those of [`Jobs`], and then the counter engine's. The first is held
+//! while the card is asked, and so is that of the buffer for queries.
 
 #![forbid(unsafe_code)]
 
-mod account;
+pub(crate) mod cause;
 mod failures;
 mod files;
 mod ledger;
 mod monitor;
 mod owner;
-mod port_errors;
 mod qp;
+mod report;
 mod rows;
+mod search;
 mod text;
 
-pub(crate) use account::{
-    ErrorReporter,
-    QpAccount, //
-};
 pub(crate) use files::create_files;
-pub(crate) use monitor::Jobs;
+pub(crate) use monitor::{
+    Jobs,
+    Monitor, //
+};
+pub(crate) use owner::Owner;
+pub(crate) use qp::{
+    QpLabel,
+    Watched, //
+};
+pub(crate) use text::{
+    Address,
+    Escaped, //
+};

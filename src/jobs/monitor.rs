@@ -2,8 +2,9 @@
 
 //! Finding the QPs that have failed.
 //!
-//! A card may raise an event for a failure, but need not. So the monitor also follows the port's
-//! error counters, and asks QPs for their state only after those have risen.
+//! A card may raise an event for a failure, but need not. So when the port's error counters rise, the
+//! monitor looks at the QPs' completions, which costs no command. [`Search`] decides whom to ask about
+//! the errors that are then left.
 
 use core::time::Duration;
 
@@ -12,8 +13,10 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{
+            Acquire,
             Atomic,
-            Relaxed, //
+            Relaxed,
+            Release, //
         },
         Arc,
         Mutex, //
@@ -22,31 +25,37 @@ use kernel::{
 };
 
 use super::{
-    failures::{
-        Failure,
-        Failures, //
-    },
+    cause::Evidence,
+    failures::Failures,
     ledger::Ledger,
-    port_errors::{
-        self,
-        ErrorCounters,
-        PortErrors, //
-    },
+    owner::OwnerKey,
     qp::{
-        QpLife,
-        TrackedQp, //
+        QpLabel,
+        Watched, //
+    },
+    report::Report,
+    search::{
+        self,
+        Search, //
     },
 };
 use crate::{
-    hw::Card,
+    hw::{
+        Buffer,
+        Card,
+        QpQuery, //
+    },
     os::{
         self,
         Work,
         WorkHandler, //
     },
-    params,
-    rdma::event::QpEvent,
-    stats::Stats, //
+    rdma::log::Level,
+    stats::{
+        Runtime,
+        Selection,
+        Stats, //
+    },
 };
 
 /// How often the monitor looks at the errors that cost no command.
@@ -54,164 +63,198 @@ const PERIOD: Delta = Delta::from_secs(1);
 /// How long values are reused, so that ending thousands of QPs costs a few reads of the port.
 pub(super) const LIFESPAN: Duration = Duration::from_millis(40);
 
-/// The events that mean that a QP has failed, and what each says about the cause.
-pub(super) const EVENTS: [(QpEvent, &str); 3] = [
-    (QpEvent::QpFatal, "fatal_event"),
-    (QpEvent::QpReqErr, "invalid_request_by_peer"),
-    (QpEvent::QpAccessErr, "access_violation_by_peer"),
-];
-
 /// The owners, totals and failures of one device's QPs.
 pub(crate) type Jobs = Work<Monitor>;
 
-/// What [`Jobs`] holds, and its periodic work.
+/// What [`Jobs`] holds, and its periodic work. Every method may sleep.
 #[pin_data]
 pub(crate) struct Monitor {
     pub(super) card: Arc<Card>,
-    pub(super) stats: Arc<Stats>,
+    /// The card's counters.
+    pub(crate) stats: Arc<Stats>,
+    /// The QPs and their rows.
     #[pin]
-    pub(super) ledger: Mutex<Ledger>,
-    error_counters: ErrorCounters,
+    pub(crate) ledger: Mutex<Ledger<Monitor>>,
     #[pin]
-    pub(super) errors: Mutex<PortErrors>,
+    pub(super) failures: Mutex<Failures<OwnerKey, OwnerKey, Report>>,
     #[pin]
-    pub(super) failures: Mutex<Failures>,
-    /// The last round of errors for which every QP has been checked.
-    swept_round: Atomic<u64>,
+    search: Mutex<Search>,
+    #[pin]
+    query_buffer: Mutex<Buffer>,
+    counters: [[Selection; 2]; search::COUNTERS.len()],
+    /// How many errors there had been when all completions were last looked at.
+    looked_at: Atomic<u64>,
     /// Whether a QP has an event that nobody has looked at.
-    pub(super) has_events: Atomic<bool>,
+    has_events: Atomic<bool>,
+    /// The second of the last periodic run. Events cause more runs.
+    second: Atomic<u64>,
 }
 
 impl Jobs {
-    /// Creates the records of a device that has no QP yet. It may sleep, and fails only for lack of
-    /// memory.
+    /// Creates the records of a device that has no QP yet. It fails only for lack of memory.
     pub(crate) fn create(card: Arc<Card>, stats: Arc<Stats>) -> Result<Arc<Self>> {
         let ledger = Ledger::new(stats.clone())?;
+        let query_buffer = QpQuery::background_buffer(&card)?;
         let monitor = pin_init!(Monitor {
+            counters: search::COUNTERS.map(|names| stats.select(names)),
             card,
-            error_counters: ErrorCounters::new(&stats),
             stats,
             ledger <- new_mutex!(ledger),
-            errors <- new_mutex!(PortErrors::default()),
-            failures <- new_mutex!(Failures::default()),
-            swept_round: Atomic::new(0),
+            failures <- new_mutex!(Failures::new()),
+            search <- new_mutex!(Search::default()),
+            query_buffer <- new_mutex!(query_buffer),
+            looked_at: Atomic::new(0),
             has_events: Atomic::new(false),
+            second: Atomic::new(0),
         });
         Arc::pin_init(Work::new(None, monitor), GFP_KERNEL)
     }
 
     /// Starts to look for failures. The core must have read the port, as it does at registration.
     pub(crate) fn start(&self) {
-        let reading = self.error_counters.read(&self.stats, None);
-        self.errors.lock().start(reading);
+        let reading = self.stats.totals(&self.counters, None);
+        *self.search.lock() = Search::new(reading);
         self.schedule(PERIOD);
+    }
+
+    /// Has the QPs' events looked at soon. Works in any context.
+    pub(crate) fn notice_event(&self) {
+        self.has_events.store(true, Release);
+        self.run_now();
     }
 }
 
 impl Monitor {
-    /// Reads the port's errors, and returns their round.
-    pub(super) fn read_errors(&self, lifespan: Duration) -> u64 {
-        let mut reading = self.error_counters.read(&self.stats, Some(lifespan));
-        // The pushed block can be ahead of values that were reused, and only those tell the cause.
-        if !lifespan.is_zero() && self.errors.lock().is_news(&reading) {
-            reading = self.error_counters.read(&self.stats, Some(Duration::ZERO));
-        }
-        let mut errors = self.errors.lock();
-        errors.update(&reading);
-        errors.round
+    /// Returns how many failures the port had counted when it was last read.
+    pub(crate) fn errors(&self) -> u64 {
+        self.search.lock().errors()
     }
 
-    /// Returns what a QP has counted since its creation, by one command.
-    pub(super) fn read_totals(&self, qp_num: u32, life: &QpLife) -> Result<KVec<u64>> {
-        let mut totals = KVec::from_elem(0, self.stats.qp_names().len(), GFP_KERNEL)?;
-        let mut ledger = self.ledger.lock();
-        let stays_watched = ledger.is_watched(qp_num)
-            || life.has_run && params::job_totals() && ledger.watch(qp_num);
-        drop(ledger);
-        if life.has_run {
-            self.stats.watch(qp_num)?;
-            self.stats.read_qp(qp_num);
-        }
-        self.stats.qp_totals(qp_num, &mut totals);
-        if !stays_watched {
-            // Under the lock, or this could undo the watch of totals that were just switched on.
-            let ledger = self.ledger.lock();
-            if !ledger.is_watched(qp_num) {
-                self.stats.unwatch(qp_num);
-            }
-        }
-        Ok(totals)
+    /// The same, by values that are fresh.
+    pub(crate) fn read_errors(&self) -> u64 {
+        self.update(Some(LIFESPAN));
+        self.errors()
     }
 
-    /// Records the QP's failure if it has had an event, or the card says so after the errors of `round`.
-    pub(super) fn check(&self, qp: &Arc<TrackedQp>, life: &mut QpLife, round: u64) -> Result {
-        let event = (qp.event.xchg(0, Relaxed) as usize)
-            .checked_sub(1)
-            .and_then(|at| EVENTS.get(at));
-        let Some(query) = life
-            .query
-            .filter(|_| life.connection.is_running() && !life.has_failed)
-        else {
-            return Ok(());
+    fn update(&self, lifespan: Option<Duration>) {
+        let reading = self.stats.totals(&self.counters, lifespan);
+        self.search.lock().update(&reading);
+    }
+
+    /// Asks the card whether a QP has failed, if there is a reason and room in the budget.
+    pub(crate) fn has_failed(&self, query: QpQuery) -> Option<bool> {
+        if !self.search.lock().take_query() {
+            return None;
+        }
+        let answer = query.has_failed(&self.card, &mut self.query_buffer.lock());
+        if answer == Err(ETIMEDOUT) {
+            self.search.lock().back_off();
+        }
+        answer.ok()
+    }
+
+    /// Records the failure of a QP that has just been read. Its counters name a cause only in its
+    /// `first_run`, as they may be those of an earlier failure otherwise.
+    pub(crate) fn record(&self, qp: QpLabel, evidence: Evidence, first_run: bool) {
+        self.search.lock().explain_one();
+        let names = self.stats.qp_names();
+        let totals = self.stats.qp_totals(qp.qp_num).unwrap_or_default();
+        let cause = evidence.cause(|wanted| {
+            let mut counters = names.iter().zip(totals.iter());
+            first_run && counters.any(|(name, &n)| n != 0 && name.as_bytes() == wanted.as_bytes())
+        });
+        let process = qp.owner.key;
+        let report = Report {
+            time: os::real_seconds(),
+            qp,
+            cause,
+            totals,
         };
-        if event.is_none() && (life.checked_round >= round || !query.has_failed(&self.card)?) {
-            life.checked_round = life.checked_round.max(round);
-            return Ok(());
-        }
-        life.has_failed = true;
-
-        let (names, totals) = (
-            self.stats.qp_names(),
-            self.read_totals(qp.qp_num, life).unwrap_or_default(),
-        );
-        let of_event = event.map(|&(_, cause)| cause);
-        let is_vague = event.is_none_or(|(event, _)| *event == QpEvent::QpFatal);
-        let cause = of_event
-            .filter(|_| !is_vague)
-            .or_else(|| port_errors::cause_in(names, &totals))
-            .or_else(|| {
-                self.errors
-                    .lock()
-                    .cause
-                    .filter(|_| life.checked_round < round)
-            })
-            .or(of_event);
-        let failure = Failure::new(qp, life.connection, cause.unwrap_or("unknown"), totals);
-        let announced = failure.announce(&self.card, names);
-        self.failures.lock().push(failure).and(announced)
+        let mut failures = self.failures.lock();
+        let level = if failures.may_log(process.job()) {
+            Level::Notice
+        } else {
+            Level::Debug
+        };
+        // Without memory the failure is still logged and counted.
+        let _ = report.announce(&self.card, names, level);
+        let _ = failures.push(process.job(), process, report);
     }
 
-    /// Checks every QP, if there have been events or errors since that was last done.
-    pub(super) fn sweep(&self, round: u64) {
-        if !self.has_events.xchg(false, Relaxed) && self.swept_round.load(Relaxed) >= round {
+    /// Returns the QPs in the order of their numbers, and holds no lock between two of them.
+    pub(super) fn qps(&self) -> impl Iterator<Item = Arc<dyn Watched<Self>>> + '_ {
+        let mut next = 0;
+        core::iter::from_fn(move || {
+            os::reschedule();
+            let (qp_num, qp) = self.ledger.lock().first_from(next)?;
+            next = qp_num + 1;
+            Some(qp)
+        })
+    }
+
+    /// Looks at the events, and at the completions if there are new errors, until `deadline` at most.
+    /// The monitor's next run does what is left.
+    pub(super) fn look(&self, deadline: Duration) {
+        let errors = self.errors();
+        let has_new_errors = errors > self.looked_at.load(Relaxed);
+        if !has_new_errors && !self.has_events.load(Acquire) {
             return;
         }
-        let mut next = 0;
-        loop {
-            let Some(qp) = self.ledger.lock().next_qp(next) else {
-                return self.swept_round.store(round, Relaxed);
-            };
-            next = qp.qp_num + 1;
-            // A QP that cannot be asked now is asked again at its end.
-            let _ = self.check(&qp, &mut qp.life.lock(), round);
-            if !self.card.is_running() || os::is_killed() {
+        for qp in self.qps() {
+            qp.look(self, has_new_errors);
+            if self.stats.reader.now() > deadline {
                 return;
             }
+        }
+        self.looked_at.store(errors, Relaxed);
+    }
+
+    fn ask_about_unexplained(&self) {
+        while self.card.is_running() {
+            let ledger = self.ledger.lock();
+            let first_from = |first| Some(ledger.first_from(first)?.0);
+            let Some(cursor) = self.search.lock().next(first_from) else {
+                return;
+            };
+            let found = ledger.first_from(cursor.qp_num);
+            drop(ledger);
+            if let Some((_, qp)) = found {
+                qp.ask(self, cursor.only_likely);
+            }
             os::reschedule();
+        }
+    }
+
+    fn begin_minute(&self) {
+        let suppressed = self.failures.lock().begin_minute();
+        if suppressed != 0 {
+            let log = self.card.log();
+            log.print(
+                Level::Info,
+                fmt!("suppressed {} notices about failed QPs", suppressed),
+            );
         }
     }
 }
 
 impl WorkHandler for Monitor {
-    fn run(&self) -> Option<Delta> {
-        let reading = self.error_counters.read(&self.stats, None);
-        let errors = self.errors.lock();
-        let (has_news, round) = (errors.is_news(&reading), errors.round);
-        drop(errors);
-        self.sweep(match has_news || self.has_events.load(Relaxed) {
-            true => self.read_errors(Duration::ZERO),
-            false => round,
-        });
+    fn run(self: &Work<Self>) -> Option<Delta> {
+        let second = self.stats.reader.now().as_secs();
+        let last = self.second.xchg(second, Relaxed);
+        // Firmware may push nothing, and an error must be seen while its failure can explain it.
+        let needs_table = second != last && self.search.lock().counters_lag();
+        self.update(needs_table.then_some(LIFESPAN));
+        if second != last {
+            self.search.lock().begin_period();
+        }
+        if second / 60 != last / 60 {
+            self.begin_minute();
+        }
+        if self.has_events.xchg(false, Acquire) {
+            self.qps().for_each(|qp| qp.look(self, false));
+        }
+        self.look(Duration::MAX);
+        self.ask_about_unexplained();
         self.card.is_running().then_some(PERIOD)
     }
 }

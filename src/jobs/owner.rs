@@ -32,13 +32,23 @@ impl OwnerKey {
             None => Self::Process(Process::current()),
         }
     }
+
+    /// Returns a key that the processes of one cgroup share.
+    pub(super) fn job(self) -> Self {
+        match self {
+            Self::Process(process) => Self::Process(process.cgroup()),
+            module => module,
+        }
+    }
 }
 
 /// An owner as it was when it made its first QP.
-pub(super) struct Owner {
+pub(crate) struct Owner {
     pub(super) key: OwnerKey,
-    pub(super) name: KVec<u8>,
-    pub(super) cgroup: KVec<u8>,
+    /// The name of the process or of the module.
+    pub(crate) name: KVec<u8>,
+    /// The path of the cgroup.
+    pub(crate) cgroup: KVec<u8>,
 }
 
 impl Owner {
@@ -53,7 +63,7 @@ impl Owner {
     }
 
     /// Returns the id of the process, or 0 for the kernel.
-    pub(super) fn pid(&self) -> i32 {
+    pub(crate) fn pid(&self) -> i32 {
         match self.key {
             OwnerKey::Process(process) => process.pid,
             OwnerKey::Module(_) => 0,

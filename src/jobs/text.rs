@@ -13,39 +13,27 @@ use crate::stats::Name;
 
 /// Text that a user has chosen. Anything but letters, digits and some punctuation is written as `%XX`,
 /// so that it stays one word and cannot steer a terminal.
-pub(super) struct Escaped<'a>(pub(super) &'a [u8]);
+pub(crate) struct Escaped<'a>(pub(crate) &'a [u8]);
 
 impl fmt::Display for Escaped<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|&byte| {
-            match byte.is_ascii_alphanumeric() || b"/._-:@+".contains(&byte) {
-                true => out.write_fmt(fmt!("{}", char::from(byte))),
-                false => out.write_fmt(fmt!("%{:02X}", byte)),
+            if byte.is_ascii_alphanumeric() || b"/._-:@+".contains(&byte) {
+                out.write_fmt(fmt!("{}", char::from(byte)))
+            } else {
+                out.write_fmt(fmt!("%{:02X}", byte))
             }
         })
     }
 }
 
 /// A GID as the IP address that it stands for. `None` is written as nothing.
-pub(super) struct Address(pub(super) Option<[u8; 16]>);
+pub(crate) struct Address(pub(crate) Option<[u8; 16]>);
 
 impl fmt::Display for Address {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let address = self.0.map(|gid| Ipv6Addr::from(gid).to_canonical());
         address.map_or(Ok(()), |address| core::fmt::Display::fmt(&address, out))
-    }
-}
-
-/// All the values of a row, between commas.
-pub(super) struct Values<'a>(pub(super) &'a [u64]);
-
-impl fmt::Display for Values<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut values = self.0.iter().enumerate();
-        values.try_for_each(|(index, value)| {
-            let comma = if index == 0 { "" } else { "," };
-            out.write_fmt(fmt!("{}{}", comma, value))
-        })
     }
 }
 

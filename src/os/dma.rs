@@ -2,6 +2,8 @@
 
 //! Memory as a device sees it, and a device's memory as a process sees it.
 
+use kernel::prelude::*;
+
 use crate::bindings;
 
 /// Orders a read of DMA memory before later ones.
@@ -16,8 +18,14 @@ pub(crate) fn read_barrier() {
     }
 }
 
+/// Memory that a device or a process may change at any moment.
+pub(crate) trait Readable: Send + Sync + 'static {
+    /// Copies the bytes at `offset` into `out`, or fails past the end.
+    fn read(&self, offset: usize, out: &mut [u8]) -> Result;
+}
+
 /// Memory that stays pinned and mapped for a device until it is dropped.
-pub(crate) trait Pinned: Send + Sync + 'static {
+pub(crate) trait Pinned: Readable {
     /// Cuts the memory into pages of the largest size in the bit set `sizes` that lets it appear
     /// at `iova`. Returns log2 of that size and the pages' DMA addresses, if any size fits.
     fn pages(&mut self, sizes: u64, iova: u64) -> Option<(u8, impl ExactSizeIterator<Item = u64>)>;

@@ -34,6 +34,14 @@ impl Process {
             start_time,
         }
     }
+
+    /// Returns a value that is the same for all processes of this one's cgroup.
+    pub(crate) fn cgroup(self) -> Self {
+        Self {
+            cgroup_id: self.cgroup_id,
+            ..Self::default()
+        }
+    }
 }
 
 fn until_nul(mut bytes: KVec<u8>) -> Result<KVec<u8>> {

@@ -49,9 +49,9 @@ impl Drop for Workqueue {
 }
 
 /// What a [`Work`] does.
-pub(crate) trait WorkHandler: Send + Sync + 'static {
+pub(crate) trait WorkHandler: Sized + Send + Sync + 'static {
     /// Runs in a context that may sleep, never twice at once. Returns when to run again, if ever.
-    fn run(&self) -> Option<Delta>;
+    fn run(self: &Work<Self>) -> Option<Delta>;
 }
 
 /// A `struct delayed_work` with its handler. Dropping it waits for the handler, so it may sleep.
@@ -122,7 +122,7 @@ impl<T: WorkHandler> Work<T> {
         // SAFETY: The item is the first field of the first field of `Self`, and `drop` waits for
         // this call.
         let this = unsafe { &*work.cast::<Self>() };
-        if let Some(delay) = this.job.run() {
+        if let Some(delay) = this.run() {
             this.schedule(delay);
         }
     }

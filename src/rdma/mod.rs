@@ -55,9 +55,11 @@ macro_rules! core_enum {
 }
 
 pub(crate) mod ah;
+pub(crate) mod counter;
 pub(crate) mod cq;
 pub(crate) mod device;
 pub(crate) mod event;
+mod hw_stats;
 pub(crate) mod log;
 mod mad;
 pub(crate) mod mmap;

@@ -7,7 +7,9 @@
 
 use kernel::{
     error::VTABLE_DEFAULT_ERROR,
-    prelude::*, //
+    new_mutex,
+    prelude::*,
+    sync::Mutex, //
 };
 
 use super::{
@@ -16,10 +18,7 @@ use super::{
         self,
         Cq, //
     },
-    device::{
-        self,
-        Device, //
-    },
+    device::Device,
     event::QpEvents,
     mr,
     object::{
@@ -38,10 +37,7 @@ use super::{
         DriverAttrs,
         Hidden, //
     },
-    stats::binding::{
-        Binding,
-        Member, //
-    },
+    stats::IbQp,
     ucontext::Udata,
     udata,
     wr::{
@@ -101,6 +97,9 @@ pub(crate) trait Operations: ah::Operations + cq::Operations + mr::Operations {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
+    /// Runs first in every destroy, when nothing else can reach the QP.
+    fn pre_destroy_qp(_qp: &Self::Qp, _ib_qp: &IbQp) {}
+
     /// Runs before the drop if a process can keep the QP. After an error the QP must still work.
     fn destroy_qp(_qp: &Self::Qp) -> Result {
         Ok(())
@@ -119,28 +118,15 @@ pub(crate) trait Operations: ah::Operations + cq::Operations + mr::Operations {
 }
 
 /// What this module keeps about a QP.
-struct State {
+pub(super) struct State {
     events: QpEvents,
     qp_type: QpType,
     sq_sig_all: bool,
-    binding: Binding,
+    /// Keeps the QP's binds and unbinds apart, which the core does not.
+    pub(super) binding: Pin<KBox<Mutex<()>>>,
 }
 
-type Qp<T> = Object<bindings::ib_qp, <T as Operations>::Qp, State>;
-
-/// Returns a QP as a possible member of a counter set, whatever its driver.
-///
-/// # Safety
-///
-/// `raw` is a QP that this module has created, and exists throughout `'a`.
-pub(super) unsafe fn member<'a>(raw: *mut bindings::ib_qp) -> Member<'a> {
-    // SAFETY: The caller vouches for the QP, and so for its device. `Object` is `repr(C)`, so what
-    // precedes the driver's data does not depend on it.
-    unsafe {
-        let binding = &Object::<_, (), State>::from_raw(raw).state.binding;
-        Member::new(raw, &device::from_raw((*raw).device).state.stats, binding)
-    }
-}
+pub(super) type Qp<T> = Object<bindings::ib_qp, <T as Operations>::Qp, State>;
 
 pub(super) const fn add_operations<T: Operations>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_qp = Qp::<T>::SIZE;
@@ -181,7 +167,7 @@ unsafe extern "C" fn create_qp_callback<T: Operations>(
             events: QpEvents::new()?,
             qp_type,
             sq_sig_all: attr.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
-            binding: Binding::new()?,
+            binding: KBox::pin_init(new_mutex!(()), GFP_KERNEL)?,
         };
         // SAFETY: The PD is not null. Its name is null or a string of the module that has made it,
         // which outlives the PD.
@@ -242,13 +228,7 @@ unsafe extern "C" fn modify_qp_callback<T: Operations>(
             let change = QpChange::from_raw(device, &*attr, mask as u32, qp.state.qp_type)?;
             (qp, device, change)
         };
-        let modify = || device.modify_qp(qp, &change);
-        if change.is_reset() {
-            // SAFETY: By the core's contract the QP is ours, and exists during this call.
-            unsafe { member(raw) }.around_reset(&modify)
-        } else {
-            modify()
-        }
+        device.modify_qp(qp, &change)
     })
 }
 
@@ -304,7 +284,7 @@ unsafe extern "C" fn destroy_qp_callback<T: Operations>(
         unsafe {
             let hidden = Hidden::new(&raw mut (*raw).res);
             bindings::rdma_rs_counter_unbind_qp(raw);
-            member(raw).leave_if_unlisted();
+            T::pre_destroy_qp(Qp::<T>::from_raw(raw), IbQp::from_raw(raw));
             if udata::may_refuse_destroy(udata, (*raw).uobject.cast()) {
                 T::destroy_qp(Qp::<T>::from_raw(raw)).inspect_err(|_| hidden.show())?;
             }

@@ -161,10 +161,6 @@ impl QpChange {
         self.attr_mask & bit != 0
     }
 
-    pub(super) fn is_reset(&self) -> bool {
-        self.has(bindings::IB_QP_STATE) && self.states.1 == Some(QpState::Reset)
-    }
-
     /// Returns the new `dest_qp_num`, if the mask has it.
     pub(crate) fn dest_qp_num(&self) -> Option<u32> {
         self.has(bindings::IB_QP_DEST_QPN)

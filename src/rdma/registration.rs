@@ -24,12 +24,14 @@ use kernel::{
 
 use super::{
     ah,
+    counter,
     cq,
     device::{
         self,
         Device, //
     },
     event::DeviceEvents,
+    hw_stats,
     log::Log,
     mad,
     mr,
@@ -49,9 +51,9 @@ use crate::{
 };
 
 /// A type that implements the `Operations` of every kind of object.
-pub(crate) trait Driver: port::Operations + mw::Operations + qp::Operations {}
+pub(crate) trait Driver: port::Operations + mw::Operations + counter::Operations {}
 
-impl<T: port::Operations + mw::Operations + qp::Operations> Driver for T {}
+impl<T: port::Operations + mw::Operations + counter::Operations> Driver for T {}
 
 /// What the core needs to know before it calls the driver.
 pub(crate) struct Config<'a> {
@@ -108,6 +110,7 @@ impl<T: Driver> Registration<T> {
         mw::add_operations::<T>(&mut ops);
         cq::add_operations::<T>(&mut ops);
         qp::add_operations::<T>(&mut ops);
+        counter::add_operations::<T>(&mut ops);
         ops
     };
 
@@ -138,10 +141,7 @@ impl<T: Driver> Registration<T> {
         ops.owner = config.module.as_ptr();
         compat::declare_strict_user_data(&mut ops);
         ops.device_group = sysfs::group();
-        stats::hw_stats::add_operations(&mut ops, &*config.counters);
-        if config.counters.sets().is_some() {
-            stats::set::add_operations(&mut ops);
-        }
+        hw_stats::add_operations(&mut ops, &*config.counters);
         if config.counters.pma().is_some() {
             mad::add_operations(&mut ops);
         }

@@ -11,7 +11,10 @@ use core::marker::PhantomData;
 
 use kernel::{
     device,
-    error::from_err_ptr,
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
     prelude::*,
     sync::aref::ARef, //
 };
@@ -22,7 +25,10 @@ use super::{
 };
 use crate::{
     bindings,
-    os::dma::Pinned, //
+    os::dma::{
+        Pinned,
+        Readable, //
+    },
 };
 
 /// A `struct ib_umem`. Dropping it unpins the memory, and may sleep.
@@ -37,7 +43,7 @@ pub(crate) struct Umem {
 
 // SAFETY: A umem keeps its own reference to the address space, so any task may release it.
 unsafe impl Send for Umem {}
-// SAFETY: A shared reference gives access to nothing.
+// SAFETY: Through a shared reference the pages are only copied from.
 unsafe impl Sync for Umem {}
 
 impl Umem {
@@ -118,6 +124,15 @@ impl Pinned for Umem {
         // SAFETY: The umem is ours, and the size is one that it can be cut into.
         unsafe { bindings::rdma_rs_umem_block_iter_start(&mut pages.iter, self.raw, size) };
         Some((size_log2, pages))
+    }
+}
+
+impl Readable for Umem {
+    fn read(&self, offset: usize, out: &mut [u8]) -> Result {
+        let start = out.as_mut_ptr().cast();
+        // SAFETY: By the type invariant the umem is ours. The call checks the range, and writes no
+        // more than the given length.
+        to_result(unsafe { bindings::ib_umem_copy_from(start, self.raw, offset, out.len()) })
     }
 }
 

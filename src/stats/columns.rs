@@ -6,11 +6,7 @@ use kernel::prelude::*;
 
 use super::{
     descriptors,
-    engine::{
-        Failure,
-        Field, //
-    },
-    firmware::read_descriptors,
+    engine::Field,
     name::{
         name_table,
         Name, //
@@ -19,9 +15,15 @@ use super::{
 use crate::{
     fw::{
         admin::Command,
-        stats::StatsBuffer, //
+        stats::{
+            StatsBuffer,
+            BUFFER_SIZE, //
+        },
     },
-    hw::Card,
+    hw::{
+        Buffer,
+        Card, //
+    },
     rdma::log::Level, //
 };
 
@@ -30,9 +32,9 @@ const NAMED_IN_LOG: usize = 16;
 
 /// Some columns, of which the first exists, whose sum is a counter.
 #[derive(Clone, Copy)]
-pub(super) struct Sum(usize, Option<usize>);
+pub(super) struct Terms(usize, Option<usize>);
 
-impl Sum {
+impl Terms {
     pub(super) fn only(index: usize) -> Self {
         Self(index, None)
     }
@@ -56,11 +58,17 @@ impl Columns {
         scope: &str,
         command: fn(StatsBuffer) -> C,
     ) -> Result<Self> {
-        let trouble = match read_descriptors(card, command)? {
-            Ok(bytes) => return Self::parse(card, scope, &bytes),
-            Err(Failure::Refused) => "refused to give",
-            Err(Failure::Silent) => "took too long to give",
-            Err(Failure::NoRoom | Failure::Stopped) => "could not be asked for",
+        let mut bytes = KVec::from_elem(0, BUFFER_SIZE, GFP_KERNEL)?;
+        let buffer = Buffer::new(card.parent(), BUFFER_SIZE)?;
+        let request = command(StatsBuffer::new(buffer.dma_addr(), 0));
+        let trouble = match card.run_background(&request, &buffer) {
+            Ok(()) => {
+                buffer.read(0, &mut bytes)?;
+                return Self::parse(card, scope, &bytes);
+            }
+            Err(EINVAL) => "refused to give",
+            Err(ETIMEDOUT) => "took too long to give",
+            Err(_) => "could not be asked for",
         };
         card.log().print(
             Level::Warn,
@@ -136,9 +144,9 @@ impl Columns {
     }
 
     /// Returns the sum of the columns called `terms`, if the first exists.
-    pub(super) fn sum(&self, terms: &[&str]) -> Option<Sum> {
+    pub(super) fn sum(&self, terms: &[&str]) -> Option<Terms> {
         let mut found = terms.iter().map(|name| self.find(name));
-        Some(Sum(found.next()??, found.next().flatten()))
+        Some(Terms(found.next()??, found.next().flatten()))
     }
 
     /// Returns `wanted` as the name of a counter of ours, numbered if the firmware has taken it.

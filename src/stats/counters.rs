@@ -17,13 +17,16 @@ use super::{
     catalog,
     columns::{
         Columns,
-        Sum, //
+        Terms, //
     },
     engine::{
+        Engine,
         Refresh,
+        Runtime,
         Target,
         View, //
     },
+    firmware::StatsQueue,
     layout::{
         Listing,
         PortLayout,
@@ -32,10 +35,7 @@ use super::{
     },
     optional::Optional,
     pushed::Pushed,
-    reader::{
-        Reader,
-        ReaderState, //
-    },
+    reader::Reader,
     software::Shared, //
 };
 use crate::{
@@ -50,16 +50,13 @@ use crate::{
     hw::Card,
     os::Work,
     rdma::stats::{
-        CounterSets,
         Counters,
-        IbQp,
         PmaCounters,
         PortCounters,
         Scope,
         Table,
         Traffic, //
     },
-    trace, //
 };
 
 /// Finds out what `card` counts. A firmware that will not say only has fewer counters.
@@ -86,15 +83,17 @@ pub(crate) fn probe(card: &Arc<Card>, view: View) -> Result<Arc<Stats>> {
         port,
     });
     let stats = Arc::pin_init(stats, GFP_KERNEL)?;
-    stats.reader.follow_wraps(&stats.reader.lock());
+    // It goes on by itself if there are values that can wrap.
+    stats.reader.run_now();
     Ok(stats)
 }
 
 /// All the counters of one card.
 #[pin_data]
 pub(crate) struct Stats {
+    /// The engine, for the verbs of a QP.
     #[pin]
-    pub(super) reader: Work<Reader>,
+    pub(crate) reader: Work<Reader>,
     #[pin]
     pub(super) pushed: Pushed,
     /// In the order of [`catalog::OPTIONAL`].
@@ -114,28 +113,16 @@ impl Stats {
         }
     }
 
-    fn port_value(&self, state: &ReaderState, sum: Sum) -> u64 {
-        sum.of(|index| state.engine.port.value(index, self.reader.context.view))
+    fn port_value(&self, engine: &Engine<StatsQueue>, sum: Terms) -> u64 {
+        sum.of(|index| engine.port.value(index, self.reader.context.view))
     }
 
-    fn optional_value(&self, state: &ReaderState, index: usize, sum: Sum) -> u64 {
-        let (total, sampled) = (
-            self.port_value(state, sum),
-            state.engine.port_refresh.sampled,
-        );
+    fn optional_value(&self, engine: &Engine<StatsQueue>, index: usize, sum: Terms) -> u64 {
+        let (total, sampled) = (self.port_value(engine, sum), engine.port_refresh.sampled);
         let mut optional = self.optional.lock();
         optional
             .get_mut(index)
             .map_or(0, |it| it.follow(total, sampled))
-    }
-
-    /// Reads the QP before and after `reset`, which may or may not clear its counters.
-    pub(super) fn reset_member(&self, qp: u32, reset: &dyn Fn() -> Result) -> Result {
-        self.reader.read_qp(qp).engine.set_resetting(qp, true);
-        let outcome = reset();
-        self.reader.lock().engine.set_resetting(qp, false);
-        drop(self.reader.read_qp(qp));
-        outcome
     }
 
     pub(super) fn age_ms(&self, refresh: &Refresh) -> u64 {
@@ -160,16 +147,16 @@ impl Counters for Stats {
             .take(values.len());
         let is_ports = |row: &Row| matches!(row, Row::Firmware(_) | Row::Age | Row::Optional(..));
         // The driver's counts of the port say whether its refresh has failed.
-        let state = match scope == Scope::Port || rows.clone().any(is_ports) {
+        let engine = match scope == Scope::Port || rows.clone().any(is_ports) {
             true => self.reader.read(Target::Port, lifespan),
             false => self.reader.lock(),
         };
         let (context, mut pushed) = (&self.reader.context, None);
         for (value, &row) in values.iter_mut().zip(rows) {
             *value = match row {
-                Row::Firmware(sum) => self.port_value(&state, sum),
-                Row::Optional(index, sum) => self.optional_value(&state, index, sum),
-                Row::Age => self.age_ms(&state.engine.port_refresh),
+                Row::Firmware(sum) => self.port_value(&engine, sum),
+                Row::Optional(index, sum) => self.optional_value(&engine, index, sum),
+                Row::Age => self.age_ms(&engine.port_refresh),
                 Row::Pushed(index) => pushed
                     .get_or_insert_with(|| self.pushed.refresh(context))
                     .value(index, context.view),
@@ -184,23 +171,19 @@ impl Counters for Stats {
         match self.layout.port.rows().get(index) {
             Some(&Row::Optional(index, sum)) => {
                 let moment = self.reader.now();
-                let state = self.reader.read(Target::Port, Duration::ZERO);
-                self.optional_value(&state, index, sum);
+                let engine = self.reader.read(Target::Port, Duration::ZERO);
+                self.optional_value(&engine, index, sum);
                 self.optional
                     .lock()
                     .get_mut(index)
                     .ok_or(EINVAL)?
                     .switch(on, moment);
-                self.optional_value(&state, index, sum);
+                self.optional_value(&engine, index, sum);
             }
             Some(Row::Switched(count)) => count(self.reader.context.card.counts()).switch(on),
             _ => return Err(EINVAL),
         }
         Ok(())
-    }
-
-    fn sets(&self) -> Option<&dyn CounterSets> {
-        Some(self)
     }
 
     fn pma(&self) -> Option<&dyn PmaCounters> {
@@ -210,11 +193,11 @@ impl Counters for Stats {
 
 impl PmaCounters for Stats {
     fn port_counters(&self, lifespan: Duration) -> PortCounters {
-        let (context, state) = (
+        let (context, engine) = (
             &self.reader.context,
             self.reader.read(Target::Port, lifespan),
         );
-        let of_port = |name| Some(self.port_value(&state, self.port.sum(&[name])?));
+        let of_port = |name| Some(self.port_value(&engine, self.port.sum(&[name])?));
         let [sent, received] = [catalog::SENT, catalog::RECEIVED].map(|direction| {
             let [unicast_bytes, multicast_bytes, unicast_packets, multicast_packets] = direction
                 .map(|(name, pushed)| {
@@ -231,76 +214,6 @@ impl PmaCounters for Stats {
             rcv: received,
             rcv_errors: of_port(catalog::RECEIVE_ERRORS).unwrap_or(0),
             link_downed: context.link_downed(),
-        }
-    }
-}
-
-impl CounterSets for Stats {
-    fn create_set(&self) -> Result<u32> {
-        let refresh = Refresh::new(self.reader.now());
-        self.reader.lock().engine.sets.create(refresh)
-    }
-
-    fn destroy_set(&self, set: u32) {
-        self.reader.lock().engine.sets.destroy(set);
-    }
-
-    fn listable_qps(&self, optional: bool) -> usize {
-        self.sets.capacity(optional)
-    }
-
-    fn count_refused_bind(&self) {
-        self.reader.context.binds_refused.add(1);
-    }
-
-    fn bind_qp(&self, set: u32, qp: &IbQp) -> Result {
-        self.reader.lock().engine.join(set, qp.qp_num())?;
-        self.reader.follow_wraps(&self.reader.read_qp(qp.qp_num()));
-        Ok(())
-    }
-
-    fn unbind_qp(&self, set: u32, qp: &IbQp) {
-        let Some(left) = self.reader.read_qp(qp.qp_num()).engine.leave(qp.qp_num()) else {
-            return;
-        };
-        for (name, &count) in self.sets.columns.names().iter().zip(left.counts.iter()) {
-            if count != 0 {
-                trace::rdma_qp_counter(qp, set, name.as_c_str(), count, left.is_exact);
-            }
-        }
-    }
-
-    fn around_reset(&self, qp: &IbQp, reset: &dyn Fn() -> Result) -> Result {
-        self.reset_member(qp.qp_num(), reset)
-    }
-
-    fn member(&self, set: u32, index: usize) -> Option<u32> {
-        self.reader
-            .lock()
-            .engine
-            .sets
-            .get(set)?
-            .qps()
-            .get(index)
-            .copied()
-    }
-
-    fn refresh_set(&self, set: u32, lifespan: Duration) {
-        drop(self.reader.read(Target::Set(set), lifespan));
-    }
-
-    fn read_set(&self, set: u32, values: &mut [u64]) {
-        let state = self.reader.lock();
-        let Some(set) = state.engine.sets.get(set) else {
-            return;
-        };
-        for (value, row) in values.iter_mut().zip(self.sets.listing.rows()) {
-            *value = match row {
-                Row::Firmware(sum) => sum.of(|index| set.shown.get(index).copied().unwrap_or(0)),
-                Row::Age => self.age_ms(&set.refresh),
-                Row::Members => set.qps().len() as u64,
-                _ => 0,
-            };
         }
     }
 }

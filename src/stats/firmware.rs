@@ -8,7 +8,6 @@ use kernel::{
     prelude::*,
     sync::Arc,
     time::{
-        Delta,
         Instant,
         Monotonic, //
     },
@@ -22,17 +21,11 @@ use super::engine::{
     BUFFERS, //
 };
 use crate::{
-    fw::{
-        admin::{
-            Command,
-            Opcode, //
-        },
-        stats::{
-            QpStatsVals,
-            StatsBuffer,
-            StatsVals,
-            BUFFER_SIZE, //
-        },
+    fw::stats::{
+        QpStatsVals,
+        StatsBuffer,
+        StatsVals,
+        BUFFER_SIZE, //
     },
     hw::{
         Buffer,
@@ -41,58 +34,15 @@ use crate::{
     },
 };
 
-// The command for each table of descriptors has an index of its own, in case it is lost.
-static_assert!(BUFFERS + 2 <= BACKGROUND_COMMANDS);
-
-/// A table cannot be added once the device is registered, so it is worth more than a reader's wait.
-const DESCRIPTORS_TIMEOUT: Delta = Delta::from_secs(1);
-
-fn failure(error: Error) -> Failure {
-    match error {
-        ENODEV => Failure::Stopped,
-        _ => Failure::NoRoom,
-    }
-}
+static_assert!(BUFFERS <= BACKGROUND_COMMANDS);
 
 /// Returns the time from `start` to `moment`.
 pub(super) fn since(start: Instant<Monotonic>, moment: Instant<Monotonic>) -> Duration {
     Duration::from_nanos((moment - start).as_nanos().try_into().unwrap_or(0))
 }
 
-/// Asks for a table of descriptors, before there is an engine. The outer error is lack of memory.
-pub(super) fn read_descriptors<C: Command>(
-    card: &Card,
-    command: fn(StatsBuffer) -> C,
-) -> Result<Result<KVec<u8>, Failure>> {
-    let index = BUFFERS + usize::from(C::OPCODE == Opcode::QpStatsHdrs);
-    let mut bytes = KVec::from_elem(0, BUFFER_SIZE, GFP_KERNEL)?;
-    let buffer = Buffer::new(card.parent(), BUFFER_SIZE)?;
-    let request = command(StatsBuffer::new(buffer.dma_addr(), 0));
-    if let Err(error) = card.submit_background(index, &request, &buffer) {
-        return Ok(Err(failure(error)));
-    }
-    card.ring_background();
-    let start = Instant::<Monotonic>::now();
-    loop {
-        let (sleep, left) = (
-            card.background_sleeper(),
-            DESCRIPTORS_TIMEOUT - start.elapsed(),
-        );
-        let (answered, refused) = card.take_background_answers();
-        if refused >> index & 1 != 0 {
-            return Ok(Err(Failure::Refused));
-        } else if answered >> index & 1 != 0 {
-            return buffer.read(0, &mut bytes).map(|()| Ok(bytes));
-        } else if left <= Delta::ZERO {
-            card.counts().admin_timeouts.add(1);
-            return Ok(Err(Failure::Silent));
-        }
-        sleep(left);
-    }
-}
-
 /// The card, as the engine uses it.
-pub(super) struct StatsQueue {
+pub(crate) struct StatsQueue {
     card: Arc<Card>,
     start: Instant<Monotonic>,
     /// They are allocated as the engine first names them.
@@ -144,7 +94,10 @@ impl StatsQueue {
 
 impl Firmware for StatsQueue {
     fn post(&mut self, buffer: usize, qp: Option<u32>) -> Result<(), Failure> {
-        self.submit(buffer, qp).map_err(failure)
+        self.submit(buffer, qp).map_err(|error| match error {
+            ENODEV => Failure::Stopped,
+            _ => Failure::NoRoom,
+        })
     }
 
     fn ring_doorbell(&mut self) {

@@ -11,7 +11,7 @@ use super::{
     },
     columns::{
         Columns,
-        Sum, //
+        Terms, //
     },
     name::Name,
     netlink::Netlink,
@@ -33,13 +33,13 @@ use crate::{
 #[derive(Clone, Copy)]
 pub(super) enum Row {
     /// The table of the port or of a set.
-    Firmware(Sum),
+    Firmware(Terms),
     /// How old that table's values are.
     Age,
     /// How many members a set has.
     Members,
     /// This one of [`catalog::OPTIONAL`], for the port, and what it follows.
-    Optional(usize, Sum),
+    Optional(usize, Terms),
     /// This one of [`PUSHED`].
     Pushed(usize),
     Software(software::Read),
@@ -80,7 +80,7 @@ fn netlink() -> Netlink {
 fn derive<'a>(
     columns: &'a Columns,
     list: &'a [Derived],
-) -> impl Iterator<Item = (usize, Name, Sum)> + 'a {
+) -> impl Iterator<Item = (usize, Name, Terms)> + 'a {
     list.iter()
         .enumerate()
         .filter(|(_, (name, _))| columns.find(name).is_none())
@@ -115,7 +115,7 @@ impl PortLayout {
             Ok::<_, Error>(())
         };
         for (index, name) in columns.names().iter().enumerate() {
-            place(*name, Row::Firmware(Sum::only(index)))?;
+            place(*name, Row::Firmware(Terms::only(index)))?;
         }
         let (failures, read_failures) = software::REFRESH_FAILURES;
         place(own(failures), Row::Software(read_failures))?;
@@ -183,7 +183,7 @@ impl SetLayout {
 
         let mut listing = Listing::default();
         for (index, name) in columns.names().iter().enumerate() {
-            listing.push(name, Row::Firmware(Sum::only(index)), false)?;
+            listing.push(name, Row::Firmware(Terms::only(index)), false)?;
         }
         let age = offered.free_name(Name::new(catalog::AGE.as_bytes()));
         if !listing.rows.is_empty() && room.claim(&age) {

@@ -31,6 +31,12 @@ pub(crate) use counters::{
     probe,
     Stats, //
 };
-pub(crate) use engine::View;
+pub(crate) use engine::{
+    Presence,
+    Runtime,
+    Sum,
+    Target,
+    View, //
+};
 pub(crate) use name::Name;
 pub(crate) use selection::Selection;

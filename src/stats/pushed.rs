@@ -50,7 +50,7 @@ impl Pushed {
         // Copied under the lock, or two readers could hand in their samples out of order.
         let mut record = self.record.lock();
         context.card.parent().read_pushed_stats(&mut block);
-        let falls = record.add(&self.fields, &block, Sample::Next, &mut []);
+        let falls = record.add(&self.fields, &block, Sample::Next, |_, _| {});
         context.values_fell.add(falls);
         record
     }

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What each QP has counted since its creation, whether or not it is in a set.
-//!
-//! Every method may sleep. On a card without per-QP counters there are no names, and none asks it.
+//! The counters of QPs and of their sets, as they are shown. Every method may sleep.
 
 use core::time::Duration;
 
@@ -11,11 +9,20 @@ use kernel::prelude::*;
 use super::{
     counters::Stats,
     engine::{
+        Membership,
+        Qp,
+        Refresh,
+        Runtime,
         Target,
         View,
         EVERY_QP, //
     },
+    layout::Row,
     name::Name, //
+};
+use crate::{
+    rdma::stats::IbQp,
+    trace, //
 };
 
 impl Stats {
@@ -24,66 +31,72 @@ impl Stats {
         self.sets.columns.names()
     }
 
-    /// Keeps the totals of `qp` until [`Stats::unwatch`]. It sends no command.
-    pub(crate) fn watch(&self, qp: u32) -> Result {
-        if !self.qp_names().is_empty() {
-            let mut state = self.reader.lock();
-            state.engine.sets.watch(qp)?;
-            self.reader.follow_wraps(&state);
+    /// Reads a QP if it may have counted something since its last read.
+    pub(crate) fn refresh_qp(&self, qp: u32) {
+        let engine = self.reader.lock();
+        let is_stale = engine.sets.qps.get(&qp).is_some_and(Qp::may_have_counted);
+        drop(engine);
+        if is_stale {
+            self.reader.read_qp(qp);
         }
-        Ok(())
     }
 
-    /// Forgets the totals of `qp`, unless a set needs them.
-    pub(crate) fn unwatch(&self, qp: u32) {
-        self.reader.lock().engine.unwatch(qp);
+    /// Reads all QPs of which that is true, and returns how old the oldest value may be.
+    pub(crate) fn refresh_every_qp(&self, lifespan: Duration) -> u64 {
+        let engine = self.reader.read(Target::Set(EVERY_QP), lifespan);
+        let every_qp = engine.sets.get(EVERY_QP);
+        every_qp.map_or(0, |set| self.age_ms(&set.refresh))
     }
 
-    /// Keeps refreshes from asking about a QP that is leaving the card, or lets them again.
-    pub(crate) fn pause_qp(&self, qp: u32, is_paused: bool) {
-        self.reader
-            .lock()
-            .engine
-            .sets
-            .member(qp, |member| member.is_paused = is_paused);
-    }
-
-    /// Asks the card about a watched QP, and waits as a verb does.
-    pub(crate) fn read_qp(&self, qp: u32) {
-        drop(self.reader.read_qp(qp));
-    }
-
-    /// Brings all watched QPs up to date, and returns how old the oldest value may be.
-    pub(crate) fn read_every_qp(&self, lifespan: Duration) -> u64 {
-        let state = self.reader.read(Target::Set(EVERY_QP), lifespan);
-        state
-            .engine
-            .sets
-            .get(EVERY_QP)
-            .map_or(0, |set| self.age_ms(&set.refresh))
-    }
-
-    /// Copies the totals of `qp` as of its last read, or zeros if it is not watched.
-    pub(crate) fn qp_totals(&self, qp: u32, totals: &mut [u64]) {
-        totals.fill(0);
-        self.reader.lock().engine.sets.member(qp, |member| {
+    /// Returns what a QP has counted from its creation to its last read.
+    pub(crate) fn qp_totals(&self, qp: u32) -> Result<KVec<u64>> {
+        let mut totals = KVec::from_elem(0, self.qp_names().len(), GFP_KERNEL)?;
+        if let Some(qp) = self.reader.lock().sets.qps.get(&qp) {
             for (index, total) in totals.iter_mut().enumerate() {
-                *total = member.record.value(index, View::Total);
+                *total = qp.record.value(index, View::Total);
             }
-        });
+        }
+        Ok(totals)
     }
 
-    /// Calls `reset`, which moves `qp` to RESET, and keeps its totals. A QP's set does that itself.
-    pub(crate) fn reset_watched(&self, qp: u32, reset: &dyn Fn() -> Result) -> Result {
-        let is_in_set = self
-            .reader
-            .lock()
-            .engine
-            .sets
-            .member(qp, |member| member.is_in_set());
-        match is_in_set {
-            Some(false) => self.reset_member(qp, reset),
-            _ => reset(),
+    /// Gives the tracepoint what a QP has counted in the set that it has left.
+    pub(crate) fn trace_counts(&self, qp: &IbQp, left: &Membership) {
+        for (name, &count) in self.qp_names().iter().zip(left.counts.iter()) {
+            if count != 0 {
+                trace::rdma_qp_counter(qp, left.set, name.as_c_str(), count, left.is_exact);
+            }
+        }
+    }
+
+    /// Makes an empty set, and returns its id.
+    pub(crate) fn create_set(&self) -> Result<u32> {
+        let refresh = Refresh::new(self.reader.now());
+        self.reader.lock().sets.create(refresh)
+    }
+
+    /// Returns how many QPs netlink can list in a set, with or without the optional counters.
+    pub(crate) fn listable_qps(&self, optional: bool) -> usize {
+        self.sets.capacity(optional)
+    }
+
+    /// Counts a bind that was refused because the set's list was full.
+    pub(crate) fn count_refused_bind(&self) {
+        self.reader.context.binds_refused.add(1);
+    }
+
+    /// Fills in the values of a set as of its last refresh.
+    pub(crate) fn read_set(&self, set: u32, values: &mut [u64]) {
+        let engine = self.reader.lock();
+        let Some(set) = engine.sets.get(set) else {
+            return;
+        };
+        for (value, row) in values.iter_mut().zip(self.sets.listing.rows()) {
+            *value = match row {
+                Row::Firmware(sum) => sum.of(|index| set.shown.get(index).copied().unwrap_or(0)),
+                Row::Age => self.age_ms(&set.refresh),
+                Row::Members => set.len as u64,
+                _ => 0,
+            };
         }
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Runs the engine: in the thread of whoever waits for it, and else in a work item.
+//! The engine's [`Runtime`] in the kernel.
 
 use core::time::Duration;
 
@@ -8,6 +8,10 @@ use kernel::{
     new_mutex,
     prelude::*,
     sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
         Mutex,
         MutexGuard, //
     },
@@ -21,9 +25,10 @@ use kernel::{
 use super::{
     engine::{
         Engine,
+        ErrorCounts,
         Failure,
         Field,
-        Request,
+        Runtime,
         Target, //
     },
     firmware::{
@@ -39,28 +44,24 @@ use crate::{
         Work,
         WorkHandler, //
     },
+    params,
     rdma::log::Level, //
 };
 
-/// One failure is logged in this time.
-const LOG_PERIOD: Duration = Duration::from_secs(600);
+/// One failure is logged in this many seconds.
+const LOG_PERIOD: u64 = 600;
 
-pub(super) struct ReaderState {
-    pub(super) engine: Engine<StatsQueue>,
-    /// How many threads are asleep in [`Work::read`].
-    sleepers: usize,
-    logged: Option<Duration>,
-}
-
+/// The engine of one card. As a [`Work`], it is that engine's [`Runtime`].
 #[pin_data]
-pub(super) struct Reader {
-    /// Never held during a wait for the card.
+pub(crate) struct Reader {
     #[pin]
-    state: Mutex<ReaderState>,
+    engine: Mutex<Engine<StatsQueue>>,
     /// Verbs queue for their reads as they do for their own commands.
     #[pin]
     admission: Admission,
     start: Instant<Monotonic>,
+    /// The second from which on a failure is logged again.
+    next_log: Atomic<u64>,
     pub(super) context: Shared,
 }
 
@@ -73,34 +74,59 @@ impl Reader {
         let start = Instant::now();
         let fields = Iterator::chain(port.iter(), qp.iter());
         let firmware = StatsQueue::new(context.card.clone(), start, fields)?;
-        let state = ReaderState {
-            engine: Engine::new(firmware, port, qp, context.view)?,
-            sleepers: 0,
-            logged: None,
-        };
+        let engine = Engine::new(firmware, port, qp, context.view)?;
         Ok(pin_init!(Self {
-            state <- new_mutex!(state),
+            engine <- new_mutex!(engine),
             admission <- Admission::new(),
             start,
+            next_log: Atomic::new(0),
             context,
         }))
     }
 
-    pub(super) fn now(&self) -> Duration {
+    fn until(&self, moment: Duration) -> Delta {
+        let left = moment.saturating_sub(since(self.start, Instant::now()));
+        Delta::from_micros(left.as_micros().try_into().unwrap_or(i64::MAX))
+    }
+}
+
+impl Runtime for Work<Reader> {
+    type Firmware = StatsQueue;
+    type Guard<'a> = MutexGuard<'a, Engine<StatsQueue>>;
+
+    fn now(&self) -> Duration {
         since(self.start, Instant::now())
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, ReaderState> {
-        self.state.lock()
+    fn lock(&self) -> Self::Guard<'_> {
+        let mut engine = self.engine.lock();
+        engine.keeps_totals = params::job_totals();
+        engine
     }
 
-    fn until(&self, moment: Duration) -> Delta {
-        Delta::from_micros(moment.saturating_sub(self.now()).as_micros() as i64)
+    fn sleeper(&self) -> impl FnOnce(Duration) {
+        let sleep = self.context.card.background_sleeper();
+        move |moment| sleep(self.until(moment))
     }
 
-    /// Counts and logs what has gone wrong in the engine.
-    fn report(&self, state: &mut ReaderState) {
-        let (context, errors) = (&self.context, state.engine.take_errors());
+    fn is_killed(&self) -> bool {
+        os::is_killed()
+    }
+
+    fn wake_worker(&self) {
+        self.run_now();
+    }
+
+    fn in_turn(&self, read: impl FnOnce()) {
+        // Only a wait that a signal may end can fail.
+        let _ = self.admission.in_turn(false, |_| {
+            read();
+            Ok(())
+        });
+    }
+
+    fn report(&self, errors: ErrorCounts) {
+        let context = &self.context;
         context.refresh_failures.add(errors.refresh_failures);
         context.qp_read_failures.add(errors.qp_read_failures);
         context.values_fell.add(errors.values_fell);
@@ -117,11 +143,11 @@ impl Reader {
             Target::Set(_) => "a set's",
             Target::Qp(_) => "a QP's",
         };
-        let now = self.now();
-        if state.logged.is_none_or(|then| now >= then + LOG_PERIOD) {
-            state.logged = Some(now);
-            let card = &context.card;
-            card.log().print(
+        let now = self.now().as_secs();
+        if now >= self.next_log.load(Relaxed) {
+            self.next_log.store(now + LOG_PERIOD, Relaxed);
+            let log = context.card.log();
+            log.print(
                 Level::Warn,
                 fmt!("cannot read {} counters: {}", whose, cause),
             );
@@ -130,64 +156,8 @@ impl Reader {
 }
 
 impl WorkHandler for Reader {
-    fn run(&self) -> Option<Delta> {
-        let card = &self.context.card;
-        let (sleep, mut state) = (card.background_sleeper(), self.lock());
-        state.engine.run(self.now());
-        self.report(&mut state);
-        let next = state.engine.next_period().filter(|_| card.is_running());
-        if !state.engine.is_busy() || state.sleepers != 0 {
-            return next.map(|moment| self.until(moment));
-        }
-        drop(state);
-        sleep(next.map_or(Delta::from_secs(1), |moment| self.until(moment)));
-        Some(Delta::ZERO)
-    }
-}
-
-impl Work<Reader> {
-    /// Waits until the values of `target` are fresh or the engine says to go on, and returns it.
-    pub(super) fn read(&self, target: Target, lifespan: Duration) -> MutexGuard<'_, ReaderState> {
-        let mut state = self.lock();
-        let mut now = self.now();
-        let request: Request = state.engine.request(now, target, lifespan);
-        // So it is for all but the first file of a pass over the port's files.
-        if state.engine.is_served(&request) {
-            return state;
-        }
-        loop {
-            let sleep = self.context.card.background_sleeper();
-            let deadline = state.engine.poll(now, &request);
-            // A dump of many QPs can take minutes.
-            let is_wanted = || !matches!(target, Target::Set(_)) || !os::is_killed();
-            let Some(deadline) = deadline.filter(|_| is_wanted()) else {
-                break;
-            };
-            state.sleepers += 1;
-            drop(state);
-            sleep(self.until(deadline));
-            state = self.lock();
-            state.sleepers -= 1;
-            now = self.now();
-        }
-        self.report(&mut state);
-        if state.sleepers == 0 && state.engine.is_busy() {
-            self.run_now();
-        }
-        state
-    }
-
-    /// Reads a member at a moment that will not come again.
-    pub(super) fn read_qp(&self, qp: u32) -> MutexGuard<'_, ReaderState> {
-        let read = || self.read(Target::Qp(qp), Duration::ZERO);
-        let state = self.admission.in_turn(false, |_| Ok(read()));
-        state.unwrap_or_else(|_| self.lock())
-    }
-
-    /// Starts the timer if there are values that can wrap.
-    pub(super) fn follow_wraps(&self, state: &ReaderState) {
-        if let Some(moment) = state.engine.next_period() {
-            self.schedule(self.until(moment));
-        }
+    fn run(self: &Work<Self>) -> Option<Delta> {
+        let next = self.work()?;
+        self.context.card.is_running().then(|| self.until(next))
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A few of the port's counters that the driver itself follows. Their names are looked up once.
+//! Sums of the port's counters that the driver itself follows. Their names are looked up once.
 
 use core::time::Duration;
 
@@ -8,48 +8,55 @@ use super::{
     counters::Stats,
     engine::{
         Record,
+        Runtime,
         Target,
         View, //
     },
     pushed::Pushed, //
 };
 
-/// The places of some counters in a table. One that the table lacks reads as 0.
-pub(crate) struct Selection<const N: usize>([Option<usize>; N]);
+/// A bit for each of some counters, by its place in a table. A table has 128 at most.
+#[derive(Clone, Copy)]
+pub(crate) struct Selection(u128);
 
-impl<const N: usize> Selection<N> {
-    fn totals(&self, record: &Record) -> [u64; N] {
-        self.0
-            .map(|place| place.map_or(0, |index| record.value(index, View::Total)))
+impl Selection {
+    fn new(places: impl Iterator<Item = usize>) -> Self {
+        let bits = places.filter_map(|place| 1u128.checked_shl(place as u32));
+        Self(bits.sum())
+    }
+
+    fn total(self, record: &Record) -> u64 {
+        let places = (0..u128::BITS - self.0.leading_zeros()).filter(|at| self.0 >> at & 1 != 0);
+        let values = places.map(|place| record.value(place as usize, View::Total));
+        values.fold(0, u64::saturating_add)
     }
 }
 
 impl Stats {
-    /// Looks up `names` in the port's table.
-    pub(crate) fn select_of_port<const N: usize>(&self, names: [&str; N]) -> Selection<N> {
-        Selection(names.map(|name| self.port.find(name)))
+    /// Selects those of `names` that the port's table has, and those that the pushed block has.
+    pub(crate) fn select(&self, names: &[&str]) -> [Selection; 2] {
+        [
+            Selection::new(names.iter().filter_map(|name| self.port.find(name))),
+            Selection::new(names.iter().filter_map(|name| Pushed::find(name))),
+        ]
     }
 
-    /// Looks up `names` in the block that firmware pushes.
-    pub(crate) fn select_pushed<const N: usize>(&self, names: [&str; N]) -> Selection<N> {
-        Selection(names.map(Pushed::find))
-    }
-
-    /// Returns totals of the port's table. Without a `lifespan` it does not ask the card. May sleep.
-    pub(crate) fn port_totals<const N: usize>(
+    /// Returns the sum of each selection, in the port's table and in the pushed block. With a
+    /// `lifespan`, it asks the card unless the table's values are that new. May sleep.
+    pub(crate) fn totals<const N: usize>(
         &self,
-        selection: &Selection<N>,
+        selections: &[[Selection; 2]; N],
         lifespan: Option<Duration>,
-    ) -> [u64; N] {
-        let state = match lifespan.filter(|_| selection.0.iter().any(Option::is_some)) {
-            Some(lifespan) => self.reader.read(Target::Port, lifespan),
-            None => self.reader.lock(),
+    ) -> [[u64; N]; 2] {
+        let is_in_table = selections.iter().any(|[port, _]| port.0 != 0);
+        let engine = match lifespan {
+            Some(lifespan) if is_in_table => self.reader.read(Target::Port, lifespan),
+            _ => self.reader.lock(),
         };
-        selection.totals(&state.engine.port)
-    }
-
-    /// Returns totals of the pushed block, which costs no command. May sleep.
-    pub(crate) fn pushed_totals<const N: usize>(&self, selection: &Selection<N>) -> [u64; N] {
-        selection.totals(&self.pushed.refresh(&self.reader.context))
+        let block = self.pushed.refresh(&self.reader.context);
+        [
+            selections.map(|[port, _]| port.total(&engine.port)),
+            selections.map(|[_, pushed]| pushed.total(&block)),
+        ]
     }
 }

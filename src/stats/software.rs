@@ -4,7 +4,7 @@
 
 use kernel::sync::Arc;
 
-use super::View;
+use super::engine::View;
 use crate::hw::{
     counts::{
         Count,
@@ -98,7 +98,7 @@ pub(super) const DEVICE: [(&str, Read); 25] = [
     ("admin_timeouts", |c| c.counts().admin_timeouts.get()),
     ("bad_queue_entries", |c| c.counts().bad_entries.get()),
     ("eq_overruns", |c| c.counts().eq_overruns.get()),
-    ("device_stops", |c| c.card.parent().stops.get()),
+    ("device_stops", |c| c.card.parent().stops()),
     ("stats_binds_refused", |c| c.binds_refused.get()),
     ("stats_qp_read_failures", |c| c.qp_read_failures.get()),
     ("stats_values_fell", |c| c.values_fell.get()),

@@ -8,6 +8,10 @@ use kernel::{
 };
 
 use super::{
+    cq_ring::{
+        CqRing,
+        Entry, //
+    },
     datapath::{
         CqHandler,
         KernelCq, //
@@ -20,16 +24,23 @@ use super::{
 };
 use crate::{
     abi,
-    fw::cqe::Cqe,
+    fw::{
+        cqe::Cqe,
+        identity::MAX_UDMAS, //
+    },
     hw::{
         self,
         counts::GaugeGuard,
         CompletionRing,
         CqSetup,
+        Geometry,
         PageTable,
         QueueMemory, //
     },
-    os,
+    os::{
+        self,
+        dma::Readable, //
+    },
     rdma::{
         cq::{
             self,
@@ -41,8 +52,54 @@ use crate::{
     },
 };
 
+/// Where the entries of a ring are.
+enum Memory {
+    /// With log2 of the bytes in a slot, which a process may make larger than an entry.
+    User(Arc<dyn Readable>, u8),
+    /// With the UDMA.
+    Kernel(Arc<KernelCq>, usize),
+}
+
+struct Ring {
+    memory: Memory,
+    depth: u32,
+}
+
+impl Ring {
+    fn new(memory: Memory, geometry: Geometry) -> Result<Arc<dyn CqRing>> {
+        let depth = u32::from(geometry.mask()) + 1;
+        Ok(Arc::new(Self { memory, depth }, GFP_KERNEL)?)
+    }
+}
+
+impl CqRing for Ring {
+    fn depth(&self) -> u32 {
+        self.depth
+    }
+
+    fn read(&self, first: u32, entries: &mut [Entry]) {
+        let copied = match &self.memory {
+            Memory::Kernel(cq, udma) => cq.read(*udma, first as u16, entries.as_flattened_mut()),
+            Memory::User(memory, stride_log2) if 1 << stride_log2 == size_of::<Entry>() => memory
+                .read(
+                    first as usize * size_of::<Entry>(),
+                    entries.as_flattened_mut(),
+                ),
+            Memory::User(memory, stride_log2) => {
+                let mut slots = (first as usize..).zip(entries.iter_mut());
+                slots.try_for_each(|(slot, entry)| memory.read(slot << stride_log2, entry))
+            }
+        };
+        if copied.is_err() {
+            entries.fill(Entry::default());
+        }
+    }
+}
+
 /// The driver's data for a `struct ib_cq`.
 pub(crate) struct Cq {
+    /// By UDMA.
+    pub(super) rings: [Option<Arc<dyn CqRing>>; MAX_UDMAS],
     hardware: hw::Cq,
     /// For a CQ of the kernel. A process polls its own.
     kernel: Option<Arc<KernelCq>>,
@@ -83,6 +140,7 @@ impl cq::Operations for Device {
 
         // As from the C driver, the card gets the first ring even if the second cannot be prepared.
         let mut setups = [None, None];
+        let mut rings = [None, None];
         let (hardware, kernel) = if let Some(udata) = &attr.udata {
             let request: abi::CqReq = udata.copy_in(size_of::<abi::CqReq>())?;
             let mut response = abi::CqResp::default();
@@ -96,6 +154,9 @@ impl cq::Operations for Device {
                             qdesc.geometry(card.log(), "CQ", size_of::<Cqe>().ilog2() as u8)?;
                         let umem = udata.umem_get(qdesc.addr, qdesc.size.into(), true)?;
                         let page_table = PageTable::user_queue(card.parent(), umem)?;
+                        let entries = page_table.user_memory().ok_or(EINVAL)?;
+                        let entries = Memory::User(entries, geometry.stride_log2());
+                        rings[udma] = Some(Ring::new(entries, geometry)?);
                         let memory = QueueMemory {
                             geometry,
                             page_table,
@@ -119,12 +180,17 @@ impl cq::Operations for Device {
                 Ok((setup.id(), cqes))
             };
             let first = ring_on(0)?;
+            let geometry = first.1.ring().geometry();
             let second = (card.udma_count() > 1).then(|| ring_on(1)).transpose();
             let hardware = hw::Cq::new(card, setups)?;
             let kernel = KernelCq::new(card, (first, second?), cqe, handler)?;
+            for (udma, ring) in rings.iter_mut().enumerate().take(card.udma_count()) {
+                *ring = Some(Ring::new(Memory::Kernel(kernel.clone(), udma), geometry)?);
+            }
             (hardware, Some(kernel))
         };
         Ok(Ok(Cq {
+            rings,
             hardware,
             kernel,
             pid: attr.udata.as_ref().map(|_| os::current_process()),

@@ -7,7 +7,10 @@
 #![forbid(unsafe_code)]
 
 mod ah;
+mod connection;
+mod counter;
 mod cq;
+mod cq_ring;
 mod datapath;
 mod device;
 mod mr;
@@ -16,16 +19,7 @@ mod pd;
 mod qp;
 mod qp_attr;
 mod qp_queues;
+mod qp_record;
 mod ucontext;
 
 pub(crate) use device::Device;
-
-/// Returns `bit` if it is to be `set`, and else zero.
-#[inline(always)]
-fn flag<T: Default>(bit: T, set: bool) -> T {
-    if set {
-        bit
-    } else {
-        T::default()
-    }
-}

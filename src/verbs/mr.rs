@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     fw::{
+        self,
         mr::{
             flags,
             DMA_LKEY, //
@@ -52,7 +53,7 @@ fn access_flags(access: Access) -> u16 {
     ]
     .into_iter()
     .fold(0, |all, (right, flag)| {
-        all | super::flag(flag, access.has(right))
+        all | fw::flag(flag, access.has(right))
     })
 }
 

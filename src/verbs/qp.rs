@@ -10,11 +10,16 @@ use kernel::{
 use super::{
     ah,
     datapath::{
+        self,
         KernelQp,
         WorkQueue, //
     },
     qp_attr,
     qp_queues::Queues,
+    qp_record::{
+        QpRecord,
+        Sources, //
+    },
     Device, //
 };
 use crate::{
@@ -30,10 +35,7 @@ use crate::{
         QpSetup,
         QueueId, //
     },
-    jobs::{
-        ErrorReporter,
-        QpAccount, //
-    },
+    jobs::Jobs,
     rdma::{
         event::{
             QpEvent,
@@ -52,11 +54,14 @@ use crate::{
             QpType, //
         },
         restrack::DriverAttrs,
+        stats::IbQp,
         wr::{
             RecvWrList,
+            RegWr,
             SendWrList, //
         },
     },
+    stats::Runtime, //
 };
 
 /// Q_Keys with this bit are for the kernel's management traffic.
@@ -65,12 +70,21 @@ const PRIVILEGED_QKEY: u32 = 1 << 31;
 /// Passes a QP's events on to its owner.
 struct QpHandler {
     events: QpEvents,
-    errors: ErrorReporter,
+    record: Arc<QpRecord>,
+    jobs: Arc<Jobs>,
     kernel: Option<Arc<KernelQp>>,
 }
 
 impl EventHandler for QpHandler {
     fn event(&self, event: EqeEvent) {
+        // First, as the owner may destroy the QP as soon as it knows.
+        if matches!(
+            event,
+            EqeEvent::QpErr | EqeEvent::QpErrRequest | EqeEvent::QpErrAccess
+        ) {
+            self.record.note_event(event);
+            self.jobs.notice_event();
+        }
         let event = match event {
             EqeEvent::SqDrain => QpEvent::SqDrained,
             EqeEvent::QpCommEst => QpEvent::CommEst,
@@ -80,8 +94,6 @@ impl EventHandler for QpHandler {
             EqeEvent::QpErrAccess => QpEvent::QpAccessErr,
             EqeEvent::CqNotify | EqeEvent::CqErr => return,
         };
-        // First, as the owner may destroy the QP as soon as it knows.
-        self.errors.report(event);
         self.events.report(event);
     }
 
@@ -92,12 +104,35 @@ impl EventHandler for QpHandler {
     }
 }
 
+/// A QP's record, which is in the ledger until this is dropped.
+struct Listed {
+    record: Arc<QpRecord>,
+    jobs: Arc<Jobs>,
+}
+
+impl Listed {
+    fn new(jobs: &Arc<Jobs>, qp_num: u32, attr: &QpInitAttr<'_, Device>) -> Result<Self> {
+        let make = |owner| QpRecord::new(qp_num, attr.qp_type, owner);
+        Ok(Self {
+            record: jobs.ledger.lock().add(qp_num, attr.kern_name, make)?,
+            jobs: jobs.clone(),
+        })
+    }
+}
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        self.record.set_sources(None);
+        self.jobs.ledger.lock().remove(self.record.qp_num);
+    }
+}
+
 /// The driver's data for a `struct ib_qp`.
 ///
-/// The fields drop in this order: the QP is read for the last time, the card lets go of it, its
+/// The fields drop in this order: the monitor forgets the QP, the card lets go of it, its
 /// completions are cancelled, and only then can its number be reused.
 pub(crate) struct Qp {
-    account: QpAccount,
+    listed: Listed,
     /// Boxed, or the core's allocation would be rounded up from 512 bytes to 1 KiB.
     hardware: KBox<hw::Qp>,
     /// For a QP of the kernel. A process posts for itself.
@@ -107,6 +142,23 @@ pub(crate) struct Qp {
     flags: u16,
     cap: QpCap,
     _count: GaugeGuard,
+}
+
+impl Qp {
+    pub(super) fn record(&self) -> &QpRecord {
+        &self.listed.record
+    }
+}
+
+impl datapath::Driver for Device {
+    #[inline(always)]
+    fn ah_id(ah: &Self::Ah) -> u32 {
+        ah.id()
+    }
+
+    fn reg_wqe(wr: &RegWr<'_, Self>) -> Result<fw::wqe::RegMr> {
+        wr.mr.reg_wqe(wr)
+    }
 }
 
 impl Device {
@@ -166,9 +218,10 @@ impl qp::Operations for Device {
             }
         };
         let (flags, cap) = (attr.pd.qp_flags() | queues.qp_flags(), queues.cap());
-        let account = QpAccount::new(&self.jobs, id.get(), attr.qp_type, attr.kern_name)?;
+        let listed = Listed::new(&self.jobs, id.get(), &attr)?;
         let handler = QpHandler {
-            errors: account.reporter(),
+            record: listed.record.clone(),
+            jobs: self.jobs.clone(),
             events: attr.events.clone(),
             kernel: kernel.clone(),
         };
@@ -199,9 +252,17 @@ impl qp::Operations for Device {
                 ..Default::default()
             })?;
         }
-        account.created(hardware.query());
+        let send_ring = attr.send_cq.rings[id.udma()].clone();
+        let mut recv_ring = None;
+        if recv_cq_id != send_cq_id {
+            recv_ring = attr.recv_cq.rings[id.udma()].clone();
+        }
+        listed.record.set_sources(Some(Sources {
+            query: hardware.query(),
+            rings: [send_ring, recv_ring],
+        }));
         Ok(Ok(Qp {
-            account,
+            listed,
             hardware,
             kernel,
             _sq_cmb: sq_cmb.map(|mapping| mapping.entry),
@@ -221,48 +282,63 @@ impl qp::Operations for Device {
     }
 
     fn modify_qp(&self, qp: &Qp, change: &QpChange) -> Result {
-        let (mut life, qp_num, attr) = (qp.account.lock(), qp.id.get(), &change.attr);
-        let to = change.transition(life.connection.state).map_err(|reason| {
-            let (state, mask) = (life.connection.state.name(), change.attr_mask);
-            self.invalid(fmt!(
-                "cannot modify QP {} in {} with attr_mask {:#x}: {}",
-                qp_num,
-                state,
-                mask,
-                reason
-            ))
-        })?;
-        if qp.kernel.is_none() && change.qkey().is_some_and(|key| key & PRIVILEGED_QKEY != 0) {
-            return Err(EPERM);
-        }
-        let template = attr.ah_attr.map(|ah_attr| {
-            let udp_sport = ah_attr.udp_sport(qp_num, attr.dest_qp_num);
-            ah::template(&ah_attr, ah::ECN_CAPABLE, udp_sport)
-        });
-        let command = qp_attr::command(change, qp.flags);
-        let modify = || match qp.hardware.modify(command, template.as_ref()) {
-            // A stopped card has done as much, and a kernel user cannot drain its QP otherwise.
-            Err(ENODEV) if to == QpState::Err => Ok(()),
-            result => result,
+        let (qp_num, attr) = (qp.id.get(), &change.attr);
+        let check = |from: QpState| {
+            let to = change.transition(from).map_err(|reason| {
+                self.invalid(fmt!(
+                    "cannot modify QP {} in {} with attr_mask {:#x}: {}",
+                    qp_num,
+                    from.name(),
+                    change.attr_mask,
+                    reason
+                ))
+            })?;
+            if qp.kernel.is_none() && change.qkey().is_some_and(|key| key & PRIVILEGED_QKEY != 0) {
+                return Err(EPERM);
+            }
+            Ok(to)
         };
-        qp.account.modify(&mut life, change, to, &modify)?;
-        if let Some(kernel) = &qp.kernel {
-            kernel.enter(to);
-        }
-        Ok(())
+        let modify = |to| {
+            let template = attr.ah_attr.map(|ah_attr| {
+                let udp_sport = ah_attr.udp_sport(qp_num, attr.dest_qp_num);
+                ah::template(&ah_attr, ah::ECN_CAPABLE, udp_sport)
+            });
+            let command = qp_attr::command(change, qp.flags);
+            match qp.hardware.modify(command, template.as_ref()) {
+                // A stopped card has done as much, and a kernel user cannot drain its QP otherwise.
+                Err(ENODEV) if to == QpState::Err => {}
+                result => result?,
+            }
+            if let Some(kernel) = &qp.kernel {
+                kernel.enter(to);
+            }
+            Ok(())
+        };
+        qp.record().modify(&self.jobs, change, check, modify)
     }
 
     fn query_qp(qp: &Qp, with_ah_attr: bool) -> Result<QpStatus> {
         let (sq, rq) = qp.hardware.query().run(qp.hardware.card(), with_ah_attr)?;
-        qp_attr::report(&sq, &rq, qp.account.lock().connection.ah_attr)
+        let ah_attr = qp.record().connection.lock().ah_attr;
+        qp_attr::report(&sq, &rq, ah_attr)
+    }
+
+    fn pre_destroy_qp(qp: &Qp, ib_qp: &IbQp) {
+        let Listed { record, jobs } = &qp.listed;
+        record.read_last(jobs);
+        let left = jobs.stats.reader.lock().sets.leave(record.qp_num);
+        if let Some(left) = left {
+            jobs.stats.trace_counts(ib_qp, &left);
+        }
     }
 
     fn destroy_qp(qp: &Qp) -> Result {
-        qp.account.destroy(|| qp.hardware.try_destroy())
+        let destroyed = qp.hardware.try_destroy();
+        destroyed.inspect_err(|_| qp.record().stay(&qp.listed.jobs))
     }
 
     fn fill_res_qp_entry(qp: &Qp, attrs: &mut DriverAttrs) -> Result {
-        qp.account.describe(attrs)
+        qp.record().describe(&qp.listed.jobs, attrs)
     }
 
     #[inline]

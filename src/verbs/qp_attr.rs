@@ -4,13 +4,13 @@
 
 use kernel::prelude::*;
 
-use super::flag;
 use crate::{
     fw::{
         admin::{
             ModifyQp,
             ANY_TABLE, //
         },
+        flag,
         qp::{
             self,
             flags,

@@ -8,7 +8,6 @@ use kernel::{
 };
 
 use super::{
-    flag,
     ucontext::Ucontext,
     Device, //
 };
@@ -18,6 +17,7 @@ use crate::{
         cmb, //
     },
     fw::{
+        flag,
         qp::flags,
         wqe::{
             self,

@@ -8,12 +8,14 @@ use kernel::{
 };
 
 use super::{
-    flag,
     Device, //
 };
 use crate::{
     abi,
-    fw::wqe,
+    fw::{
+        flag,
+        wqe, //
+    },
     rdma::{
         mmap::{
             Caching,

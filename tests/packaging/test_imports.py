@@ -64,6 +64,28 @@ def test_there_is_no_cycle(sources):
     TopologicalSorter(imports(sources)).prepare()
 
 
+def upward(sources):
+    """The imports by which a file reaches into a folder that its own folder is in."""
+    folders = {module[:-1] for module in sources}
+
+    def folder(module):
+        return module if module in folders else module[:-1]
+
+    return [
+        (module, other)
+        for module, others in imports(sources).items()
+        for other in others
+        if 0 < len(folder(other)) < len(folder(module))
+        and module[: len(folder(other))] == folder(other)
+    ]
+
+
+def test_no_folder_has_an_import_that_goes_back_up(sources):
+    assert upward(sources) == []
+    sources["stats", "engine", "sum"] += "use crate::stats::name::Name;\n"
+    assert upward(sources) == [(("stats", "engine", "sum"), ("stats", "name"))]
+
+
 def test_a_cycle_through_a_re_export_is_found(sources):
     sources["hw", "commands"] += "use super::{\n    Card, //\n};\n"
     with pytest.raises(CycleError):

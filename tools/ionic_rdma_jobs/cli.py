@@ -42,7 +42,7 @@ def parser() -> argparse.ArgumentParser:
         nargs="?",
         default="jobs",
         choices=[*VIEWS, "failures", "serve"],
-        help="traffic by job (the default), peer or QP; the last failures; or serve Prometheus",
+        help="traffic by job (the default), peer or QP; the failures; or serve Prometheus",
     )
     add("-d", "--device", help="show only this RDMA device")
     add("-s", "--sort", choices=tables.SORT_COLUMNS, default="busiest", help="what comes first")
@@ -77,7 +77,11 @@ def traffic_report(earlier: Reading, reading: Reading, options: argparse.Namespa
 def failure_report(card: Card, options: argparse.Namespace) -> Report:
     snapshot = card.read("failures")
     text = tables.failure_table(snapshot.rows, columns_of(snapshot.names, options))
-    return text, {"failures": [{**row.fields, "totals": row.counts} for row in snapshot.rows]}
+    dropped = int(snapshot.status["failures"]) - len(snapshot.rows)
+    if dropped:
+        text += f"\nRecords dropped to make room: {dropped}."
+    rows = [{**row.fields, "totals": row.counts} for row in snapshot.rows]
+    return text, {"failures": rows, "dropped": dropped}
 
 
 def reports(options: argparse.Namespace) -> Iterator[dict[str, Report]]:

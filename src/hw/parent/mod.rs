@@ -7,6 +7,8 @@ mod clock;
 mod cmb;
 mod doorbell;
 mod interrupt;
+#[forbid(unsafe_code)]
+mod log;
 
 pub(crate) use cmb::Cmb;
 pub(super) use doorbell::DoorbellPages;
@@ -15,6 +17,10 @@ pub(crate) use doorbell::{
     DoorbellPage, //
 };
 pub(super) use interrupt::Interrupt;
+pub(crate) use log::{
+    Log,
+    Warning, //
+};
 
 use kernel::{
     auxiliary,
@@ -37,11 +43,6 @@ use kernel::{
     },
 };
 
-use super::{
-    counts::Count,
-    Geometry,
-    Log, //
-};
 use crate::{
     bindings,
     fw::{
@@ -65,6 +66,13 @@ pub(super) enum BaseQueue {
     Eq = bindings::IONIC_RS_EQ,
     AdminCq = bindings::IONIC_RS_ADMIN_CQ,
     AdminQueue = bindings::IONIC_RS_ADMIN_QUEUE,
+}
+
+/// The ring of a [`BaseQueue`].
+pub(super) struct BaseRing {
+    pub(super) dma_addr: u64,
+    pub(super) depth_log2: u8,
+    pub(super) stride_log2: u8,
 }
 
 /// Keeps the auxiliary device from being unbound until it is dropped.
@@ -99,8 +107,7 @@ pub(crate) struct Parent {
     /// By the size of their blocks, from the smallest up to half a page.
     pools: KVec<Arc<DmaPool>>,
     workqueue: Arc<Workqueue>,
-    /// How often the device has failed since the probe.
-    pub(crate) stops: Count,
+    stops: Atomic<u64>,
     wedged: Atomic<bool>,
     /// The card's messages.
     #[pin]
@@ -139,7 +146,7 @@ impl Parent {
             auxiliary: ARef::from(&**device.as_ref()),
             pools,
             workqueue,
-            stops: Count::default(),
+            stops: Atomic::new(0),
             wedged: Atomic::new(false),
             log <- Log::new(device.as_ref()),
             _unbind_guard: guard,
@@ -152,6 +159,16 @@ impl Parent {
         // INVARIANT: The driver core drops this before unbinding ends.
         waiter.populate(UnbindWaiter(gone));
         Ok(parent)
+    }
+
+    /// Returns how often the device has failed since the probe.
+    pub(crate) fn stops(&self) -> u64 {
+        self.stops.load(Relaxed)
+    }
+
+    /// Counts a failure of the device.
+    pub(crate) fn count_stop(&self) {
+        self.stops.add(1, Relaxed);
     }
 
     /// Returns the device that does the DMA.
@@ -233,7 +250,7 @@ impl Parent {
         kind: BaseQueue,
         id: u32,
         target: u32,
-        (address, geometry): (u64, Geometry),
+        ring: BaseRing,
     ) -> Result {
         // SAFETY: By the type invariant the LIF is alive, and `kind` is one of the C enum's values. The
         // Ethernet driver's admin queue has its own lock.
@@ -243,9 +260,9 @@ impl Parent {
                 kind as u32,
                 id,
                 target,
-                geometry.depth_log2(),
-                geometry.stride_log2(),
-                address,
+                ring.depth_log2,
+                ring.stride_log2,
+                ring.dma_addr,
             )
         })
     }

@@ -2,7 +2,7 @@
 
 //! The traits through which a driver gives its counters.
 //!
-//! Implement [`Counters`], and return the other two traits from it if the device has what they ask.
+//! Implement [`Counters`], and return [`PmaCounters`] from it if the device has those.
 //! Every method may sleep, and any user can cause a read. Where a method takes a `lifespan`, that
 //! says how old the values may be.
 
@@ -43,50 +43,10 @@ pub(crate) trait Counters: Send + Sync {
         Err(os::unsupported())
     }
 
-    /// Returns the sets of QPs, if the device counts for each QP. The answer never changes.
-    fn sets(&self) -> Option<&dyn CounterSets> {
-        None
-    }
-
     /// Returns the standard counters, if the device has them. The answer never changes.
     fn pma(&self) -> Option<&dyn PmaCounters> {
         None
     }
-}
-
-/// Sets of QPs whose counters are summed. The core calls one a `struct rdma_counter`.
-///
-/// The calls about one QP never overlap.
-pub(crate) trait CounterSets {
-    /// Makes an empty set, and returns its id, which is unique on the device and is not 0.
-    fn create_set(&self) -> Result<u32>;
-
-    /// Forgets a set. It may still have unlisted members, which are unbound later.
-    fn destroy_set(&self, set: u32);
-
-    /// Returns how many QPs netlink can list in a set, with or without the optional counters.
-    fn listable_qps(&self, optional: bool) -> usize;
-
-    /// Counts a bind by hand that was refused because the set's list was full.
-    fn count_refused_bind(&self);
-
-    /// Adds a QP that is in no set.
-    fn bind_qp(&self, set: u32, qp: &IbQp) -> Result;
-
-    /// Removes a member, which still exists in hardware.
-    fn unbind_qp(&self, set: u32, qp: &IbQp);
-
-    /// Calls `reset`, which tries to move a member to RESET, and returns its result.
-    fn around_reset(&self, qp: &IbQp, reset: &dyn Fn() -> Result) -> Result;
-
-    /// Returns the number of the member at `index`, in any order.
-    fn member(&self, set: u32, index: usize) -> Option<u32>;
-
-    /// Brings a set's values up to date, however long that takes.
-    fn refresh_set(&self, set: u32, lifespan: Duration);
-
-    /// Fills in the value of each counter of [`Scope::Set`], and does not wait for the device.
-    fn read_set(&self, set: u32, values: &mut [u64]);
 }
 
 /// The standard counters of InfiniBand's performance management agent.
@@ -126,7 +86,7 @@ impl IbQp {
     /// # Safety
     ///
     /// `raw` is a QP that exists throughout `'a`.
-    pub(super) unsafe fn from_raw<'a>(raw: *mut bindings::ib_qp) -> &'a Self {
+    pub(in crate::rdma) unsafe fn from_raw<'a>(raw: *mut bindings::ib_qp) -> &'a Self {
         // SAFETY: `Self` is a transparent wrapper, and the caller vouches for the lifetime.
         unsafe { &*raw.cast() }
     }

@@ -16,6 +16,8 @@
 //!    it, and takes it in a read of the port. See [`Unlocked`].
 //! 5. The core ignores a failed automatic bind, lists the QPs whose `counter` is set, and keeps one
 //!    reference to the set for each. It frees no QP that restrack has lent. See [`list_qp`].
+//! 6. Netlink has restrack lend it a QP for an unbind. The only other unbind is that of a destroy.
+//!    See [`is_being_destroyed`].
 
 use core::{
     ops::Range,
@@ -24,22 +26,25 @@ use core::{
 
 use kernel::prelude::*;
 
-use super::Table;
+use super::{
+    IbQp,
+    Table, //
+};
 use crate::bindings;
 
 /// One table for the port and for the sets, in which each hides the other's part.
 ///
 /// So the core adds only zeros to what the port shows, and never goes past the end of its values.
-pub(super) struct Layout {
+pub(in crate::rdma) struct Layout {
     table: Table,
     /// The device's own table. As a copy, it cannot change while the core reads it.
     device: Table,
-    pub(super) port: Range<usize>,
-    pub(super) set: Range<usize>,
+    pub(in crate::rdma) port: Range<usize>,
+    pub(in crate::rdma) set: Range<usize>,
 }
 
 impl Layout {
-    pub(super) fn new(own: &Table, port: &Table, set: &Table) -> Result<Self> {
+    pub(in crate::rdma) fn new(own: &Table, port: &Table, set: &Table) -> Result<Self> {
         let (mut table, mut device) = (Table::default(), Table::default());
         device.append(own)?;
         table.append(port)?;
@@ -54,7 +59,7 @@ impl Layout {
         })
     }
 
-    pub(super) fn device_len(&self) -> usize {
+    pub(in crate::rdma) fn device_len(&self) -> usize {
         self.device.len()
     }
 
@@ -63,7 +68,7 @@ impl Layout {
     /// # Safety
     ///
     /// `self` outlives the core's use of the result.
-    pub(super) unsafe fn alloc_device(&self) -> *mut bindings::rdma_hw_stats {
+    pub(in crate::rdma) unsafe fn alloc_device(&self) -> *mut bindings::rdma_hw_stats {
         // SAFETY: The caller keeps the table, which never changes.
         unsafe { self.device.alloc_values(0..self.device.len(), false) }
     }
@@ -73,7 +78,7 @@ impl Layout {
     /// # Safety
     ///
     /// `self` outlives the core's use of the result.
-    pub(super) unsafe fn alloc_port(&self) -> *mut bindings::rdma_hw_stats {
+    pub(in crate::rdma) unsafe fn alloc_port(&self) -> *mut bindings::rdma_hw_stats {
         // SAFETY: The caller keeps the table, which never changes.
         unsafe { self.table.alloc_values(self.port.clone(), false) }
     }
@@ -84,7 +89,7 @@ impl Layout {
     /// # Safety
     ///
     /// `stats` is from [`Self::alloc_port`], and this is the first call of `get_hw_stats` for it.
-    pub(super) unsafe fn cut_port(&self, stats: *mut bindings::rdma_hw_stats) {
+    pub(in crate::rdma) unsafe fn cut_port(&self, stats: *mut bindings::rdma_hw_stats) {
         // SAFETY: The core makes that call before it publishes the values.
         unsafe { (*stats).num_counters = self.port.end as c_int };
     }
@@ -94,7 +99,7 @@ impl Layout {
     /// # Safety
     ///
     /// `self` outlives the core's use of the result.
-    pub(super) unsafe fn alloc_set(&self) -> *mut bindings::rdma_hw_stats {
+    pub(in crate::rdma) unsafe fn alloc_set(&self) -> *mut bindings::rdma_hw_stats {
         match self.set.is_empty() {
             true => ptr::null_mut(),
             // SAFETY: The caller keeps the table, which never changes.
@@ -107,14 +112,14 @@ impl Layout {
     /// # Safety
     ///
     /// `stats` is from [`Self::alloc_set`], and nobody else uses it now.
-    pub(super) unsafe fn list_optional(&self, stats: *mut bindings::rdma_hw_stats) {
+    pub(in crate::rdma) unsafe fn list_optional(&self, stats: *mut bindings::rdma_hw_stats) {
         // SAFETY: The caller makes the same promise.
         unsafe { self.table.list(stats, self.set.clone(), true) }
     }
 
     /// Returns what `get_hw_stats` returns for index 0 of the port: all values for netlink, and no
     /// second cache in sysfs, which would double `lifespan` and never be shorter than a jiffy.
-    pub(super) fn returned(&self) -> c_int {
+    pub(in crate::rdma) fn returned(&self) -> c_int {
         self.port.end as c_int + 1
     }
 }
@@ -124,9 +129,15 @@ impl Layout {
 /// # Safety
 ///
 /// `lock` is an initialised mutex.
-pub(super) unsafe fn is_held(lock: *mut bindings::mutex) -> bool {
+pub(in crate::rdma) unsafe fn is_held(lock: *mut bindings::mutex) -> bool {
     // SAFETY: The call reads one word of the mutex, atomically.
     unsafe { bindings::rdma_rs_holds_mutex(lock) }
+}
+
+/// Returns whether the running unbind of `qp` is part of its destroy. It may miss that a destroy is.
+pub(in crate::rdma) fn is_being_destroyed(qp: &IbQp) -> bool {
+    // SAFETY: The QP is borrowed, and the call reads one word of it, atomically.
+    !unsafe { bindings::rdma_rs_qp_is_lent(qp.as_raw()) }
 }
 
 /// A set's lock, let go until this is dropped, so that a wait for the card holds up nobody else.
@@ -134,14 +145,14 @@ pub(super) unsafe fn is_held(lock: *mut bindings::mutex) -> bool {
 /// # Invariants
 ///
 /// The counter outlives this, and the current thread does not hold its lock.
-pub(super) struct Unlocked(*mut bindings::rdma_counter);
+pub(in crate::rdma) struct Unlocked(*mut bindings::rdma_counter);
 
 impl Unlocked {
     /// # Safety
     ///
     /// The core holds the lock of `counter` for the current callback, and the counter outlives the
     /// result, which is dropped before that callback returns.
-    pub(super) unsafe fn new(counter: *mut bindings::rdma_counter) -> Self {
+    pub(in crate::rdma) unsafe fn new(counter: *mut bindings::rdma_counter) -> Self {
         // SAFETY: The current thread holds the lock.
         unsafe { bindings::mutex_unlock(&raw mut (*counter).lock) };
         // INVARIANT: The caller keeps the counter.
@@ -162,7 +173,7 @@ impl Drop for Unlocked {
 /// # Safety
 ///
 /// The caller has a reference to `counter`, and holds the lock that guards each `ib_qp::counter`.
-pub(super) unsafe fn list_qp(
+pub(in crate::rdma) unsafe fn list_qp(
     counter: *mut bindings::rdma_counter,
     number: u32,
     is_member: impl FnOnce() -> bool,

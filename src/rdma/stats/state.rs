@@ -35,12 +35,12 @@ use crate::bindings;
 
 pub(in crate::rdma) struct State {
     pub(in crate::rdma) counters: Arc<dyn Counters>,
-    pub(super) layout: Layout,
+    pub(in crate::rdma) layout: Layout,
     /// Guards `ib_qp::counter` of every QP, which the core itself only reads.
-    pub(super) lists: Pin<KBox<Mutex<()>>>,
+    pub(in crate::rdma) lists: Pin<KBox<Mutex<()>>>,
     /// The port's live values, once the core has asked for them. It frees them only when it
     /// unregisters the device, after all QPs and the port's files are gone.
-    pub(super) port_values: AtomicPtr<bindings::rdma_hw_stats>,
+    pub(in crate::rdma) port_values: AtomicPtr<bindings::rdma_hw_stats>,
 }
 
 impl State {
@@ -65,7 +65,7 @@ impl State {
     }
 
     /// Returns whether the current thread is in the core's read of the port.
-    pub(super) fn is_reading_port(&self) -> bool {
+    pub(in crate::rdma) fn is_reading_port(&self) -> bool {
         let port = self.port_values.load(Relaxed);
         // SAFETY: The port's values outlive all sets.
         !port.is_null() && unsafe { internals::is_held(&raw mut (*port).lock) }
@@ -75,7 +75,7 @@ impl State {
 /// # Safety
 ///
 /// `stats` are values that the core has not freed.
-pub(super) unsafe fn lifespan(stats: *mut bindings::rdma_hw_stats) -> Duration {
+pub(in crate::rdma) unsafe fn lifespan(stats: *mut bindings::rdma_hw_stats) -> Duration {
     // SAFETY: The call reads one word of them, atomically.
     Duration::from_millis(unsafe { bindings::rdma_rs_lifespan_ms(stats) }.into())
 }

@@ -55,7 +55,7 @@ impl Table {
         self.push_anywhere(name, optional)
     }
 
-    pub(super) fn push_anywhere(&mut self, name: &CStr, optional: bool) -> Result {
+    pub(in crate::rdma) fn push_anywhere(&mut self, name: &CStr, optional: bool) -> Result {
         let name = CString::try_from(name)?;
         let descriptor = bindings::rdma_stat_desc {
             name: name.as_char_ptr(),
@@ -68,14 +68,14 @@ impl Table {
     }
 
     /// Adds all the counters of `other`, wherever the optional ones then are.
-    pub(super) fn append(&mut self, other: &Self) -> Result {
+    pub(in crate::rdma) fn append(&mut self, other: &Self) -> Result {
         for (name, descriptor) in other.names.iter().zip(other.descriptors.iter()) {
             self.push_anywhere(name, is_optional(descriptor))?;
         }
         Ok(())
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(in crate::rdma) fn len(&self) -> usize {
         self.descriptors.len()
     }
 
@@ -85,7 +85,7 @@ impl Table {
     /// # Safety
     ///
     /// The table is neither changed nor dropped while the core reads names through the result.
-    pub(super) unsafe fn alloc_values(
+    pub(in crate::rdma) unsafe fn alloc_values(
         &self,
         listed: Range<usize>,
         optional: bool,
@@ -110,7 +110,7 @@ impl Table {
     /// # Safety
     ///
     /// `stats` is from [`Self::alloc_values`] of this table, and nobody else uses it now.
-    pub(super) unsafe fn list(
+    pub(in crate::rdma) unsafe fn list(
         &self,
         stats: *mut bindings::rdma_hw_stats,
         listed: Range<usize>,
@@ -135,7 +135,7 @@ impl Table {
 ///
 /// `stats` is from [`Table::alloc_values`] of a table that has `range`, and nobody else uses those
 /// values during `'a`.
-pub(super) unsafe fn values<'a>(
+pub(in crate::rdma) unsafe fn values<'a>(
     stats: *mut bindings::rdma_hw_stats,
     range: Range<usize>,
 ) -> &'a mut [u64] {

@@ -6,13 +6,44 @@ use core::time::Duration;
 
 use kernel::prelude::*;
 
-use super::Target;
-
 /// How many buffers the card can own at once.
 pub(crate) const BUFFERS: usize = 46;
 
 /// A command is lost after this much silence. It allows for firmware that takes a second.
 pub(crate) const LOST_AFTER: Duration = Duration::from_millis(1250);
+
+/// Whose values are wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Target {
+    Port,
+    /// Those of all the members of the set with this id.
+    Set(u32),
+    /// Those of the QP with this number, for a verb.
+    Qp(u32),
+}
+
+impl Target {
+    pub(super) fn qp(self) -> Option<u32> {
+        match self {
+            Self::Qp(qp) => Some(qp),
+            _ => None,
+        }
+    }
+
+    pub(super) fn table(self) -> Table {
+        match self {
+            Self::Port => Table::Port,
+            _ => Table::Qp,
+        }
+    }
+}
+
+/// Which of the two commands is meant. Firmware that fails one may still answer the other.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Table {
+    Port,
+    Qp,
+}
 
 /// Why some values were not read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +109,7 @@ pub(super) enum ReadState {
 pub(super) struct StatsRead {
     /// Whose values it asks for, unless they are of no use any more.
     pub(super) target: Option<Target>,
+    pub(super) table: Table,
     pub(super) purpose: Purpose,
     pub(super) state: ReadState,
     pub(super) sequence: u64,
@@ -91,8 +123,9 @@ pub(super) struct StatsReads<F> {
     unanswered: KVec<StatsRead>,
     /// The last number that was given to a command or to the start of a refresh.
     pub(super) sequence: u64,
-    last_answered: u64,
-    last_lost: u64,
+    /// By [`Table`].
+    last_answered: [u64; 2],
+    last_lost: [u64; 2],
     /// That of the last answer that came in time.
     pub(super) latency: Duration,
     pub(super) timeouts: u64,
@@ -104,8 +137,8 @@ impl<F: Firmware> StatsReads<F> {
             firmware,
             unanswered: KVec::with_capacity(BUFFERS, GFP_KERNEL)?,
             sequence: 0,
-            last_answered: 0,
-            last_lost: 0,
+            last_answered: [0; 2],
+            last_lost: [0; 2],
             latency: Duration::ZERO,
             timeouts: 0,
         })
@@ -122,9 +155,16 @@ impl<F: Firmware> StatsReads<F> {
         self.in_flight().find(|it| it.target == Some(target))
     }
 
-    /// Returns whether a command is lost, and nothing that was sent after it has been answered.
-    pub(super) fn is_silent(&self) -> bool {
-        self.last_lost > self.last_answered
+    fn newest_answered(&self) -> u64 {
+        self.last_answered[0].max(self.last_answered[1])
+    }
+
+    /// Returns whether a command is lost, and no later one has been answered. For a lost command of
+    /// `table`, only answers of that table count.
+    pub(super) fn is_silent(&self, table: Table) -> bool {
+        let newest_lost = self.last_lost[0].max(self.last_lost[1]);
+        self.last_lost[table as usize] > self.last_answered[table as usize]
+            || newest_lost > self.newest_answered()
     }
 
     /// Makes the answers that are owed for `target` count for nothing.
@@ -156,6 +196,7 @@ impl<F: Firmware> StatsReads<F> {
         self.sequence += 1;
         let command = StatsRead {
             target: Some(target),
+            table: target.table(),
             purpose,
             state: ReadState::Awaited,
             sequence: self.sequence,
@@ -179,7 +220,8 @@ impl<F: Firmware> StatsReads<F> {
                 command.target = None;
             }
         }
-        self.last_answered = self.last_answered.max(command.sequence);
+        let last_answered = &mut self.last_answered[command.table as usize];
+        *last_answered = command.sequence.max(*last_answered);
         if command.state != ReadState::Lost {
             self.latency = now.saturating_sub(command.posted);
         }
@@ -189,24 +231,25 @@ impl<F: Firmware> StatsReads<F> {
     /// Returns the oldest command in flight, as it was, if it is lost from now on: because the card
     /// has stopped, has answered a later one, or has been silent for too long.
     pub(super) fn take_lost(&mut self, now: Duration, is_stopped: bool) -> Option<StatsRead> {
+        let newest_answered = self.newest_answered();
         let mut commands = self.unanswered.iter_mut();
         let oldest = commands.find(|it| it.state != ReadState::Lost)?;
         let is_old = |moment| now >= moment + LOST_AFTER;
         let is_silent = is_old(oldest.posted) && is_old(self.firmware.last_progress(oldest.buffer));
-        if !is_stopped && !is_silent && oldest.sequence > self.last_answered {
+        if !is_stopped && !is_silent && oldest.sequence > newest_answered {
             return None;
         }
         let command = *oldest;
         oldest.state = ReadState::Lost;
-        self.last_lost = command.sequence;
+        self.last_lost[command.table as usize] = command.sequence;
         self.timeouts += u64::from(command.state == ReadState::Awaited && !is_stopped);
         Some(command)
     }
 
-    /// Notes that a reader has stopped waiting for the commands that `is_its` accepts.
-    pub(super) fn give_up(&mut self, is_its: impl Fn(&StatsRead) -> bool) {
+    /// Notes that a reader has stopped waiting for the commands of `table`.
+    pub(super) fn give_up(&mut self, table: Table) {
         for command in self.unanswered.iter_mut() {
-            if command.state == ReadState::Awaited && is_its(command) {
+            if command.state == ReadState::Awaited && command.table == table {
                 command.state = ReadState::Overdue;
                 self.timeouts += 1;
             }

@@ -3,30 +3,36 @@
 //! Decides what to ask the firmware and when, and turns its answers into totals.
 //!
 //! The [`Engine`] never waits, and is told the time, so the host's tests run it against a simulated
-//! card. A reader makes a [`Request`], and calls [`Engine::poll`] whenever an answer comes, until
-//! that lets it go. Each call does all the work that is due, whoever it is for. While there is no
-//! reader, [`Engine::run`] does the same.
+//! card. Threads drive it through a [`Runtime`]. Each call does all the work that is due, whoever it
+//! is for.
 //!
 //! A moment is given as the time since any fixed earlier one.
 
 mod commands;
 mod field;
+mod qp;
+mod qp_verbs;
 mod record;
 mod refresh;
 mod request;
+mod runtime;
 mod sets;
-mod target;
+mod sum;
 mod window;
 
 use core::time::Duration;
 
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
 
 pub(crate) use self::{
     commands::{
         Answers,
         Failure,
         Firmware,
+        Target,
         BUFFERS, //
     },
     field::{
@@ -35,27 +41,30 @@ pub(crate) use self::{
         Order,
         Width, //
     },
+    qp::{
+        Membership,
+        Presence,
+        Qp, //
+    },
     record::{
         Record,
         Sample,
         View, //
     },
     refresh::Refresh,
-    request::Request,
+    runtime::Runtime,
     sets::EVERY_QP,
-    target::Target, //
+    sum::Sum, //
 };
 use self::{
     commands::{
         Purpose,
         ReadState,
         StatsRead,
-        StatsReads, //
+        StatsReads,
+        Table, //
     },
-    sets::{
-        Membership,
-        Sets, //
-    },
+    sets::Sets,
     window::Window, //
 };
 
@@ -82,6 +91,12 @@ pub(crate) struct Engine<F> {
     pub(crate) port_refresh: Refresh,
     port_fields: KVec<Field>,
     pub(crate) sets: Sets,
+    /// What QPs have counted for no known peer.
+    pub(crate) no_peer: Arc<Sum>,
+    /// Whether the totals by job and by peer are worth commands.
+    pub(crate) keeps_totals: bool,
+    /// How many readers are asleep until an answer comes.
+    sleepers: usize,
     view: View,
     commands: StatsReads<F>,
     window: Window,
@@ -90,8 +105,11 @@ pub(crate) struct Engine<F> {
     port_wraps: bool,
     qps_wrap: bool,
     next_period: Duration,
-    /// How many more QPs to read in this period.
+    /// How many more QPs to read in this period, and the number at which to go on.
     sweep_budget: usize,
+    sweep_next: u32,
+    /// The sequence number at the start of this period.
+    sweep_began: u64,
     sweep_went_last: bool,
     errors: ErrorCounts,
 }
@@ -104,72 +122,46 @@ impl<F: Firmware> Engine<F> {
             port_wraps: port.iter().any(Field::wraps),
             qps_wrap: qp.iter().any(Field::wraps),
             port_fields: port,
+            no_peer: Sum::new(qp.len())?,
             sets: Sets::new(qp)?,
+            keeps_totals: false,
+            sleepers: 0,
             view,
             commands: StatsReads::new(firmware)?,
             window: Window::default(),
             refreshing: KVec::new(),
             next_period: Duration::ZERO,
             sweep_budget: 0,
+            sweep_next: 0,
+            sweep_began: 0,
             sweep_went_last: false,
             errors: ErrorCounts::default(),
         })
     }
 
-    /// Does the work that is due. Call it again at each answer while [`Self::is_busy`], and then at
-    /// [`Self::next_period`].
-    pub(crate) fn run(&mut self, now: Duration) {
+    fn run(&mut self, now: Duration) {
         self.collect(now);
         self.dispatch(now);
     }
 
     /// Returns whether an answer is expected.
-    pub(crate) fn is_busy(&self) -> bool {
+    fn is_busy(&self) -> bool {
         self.commands.in_flight().next().is_some()
     }
 
-    /// Returns when to read the values that can wrap, if there are any.
-    pub(crate) fn next_period(&self) -> Option<Duration> {
-        let has_members = !self.sets.all.qps.is_empty();
-        (self.port_wraps || self.qps_wrap && has_members).then_some(self.next_period)
+    /// Returns whether an answer is expected that no reader will see.
+    fn needs_worker(&self) -> bool {
+        self.is_busy() && self.sleepers == 0
     }
 
-    pub(crate) fn take_errors(&mut self) -> ErrorCounts {
+    /// Returns when to read the values that can wrap, if there are any.
+    fn next_period(&self) -> Option<Duration> {
+        (self.port_wraps || self.qps_wrap).then_some(self.next_period)
+    }
+
+    fn take_errors(&mut self) -> ErrorCounts {
         self.errors.timeouts = core::mem::take(&mut self.commands.timeouts);
         core::mem::take(&mut self.errors)
-    }
-
-    /// Puts `qp`, which is in no set, into set `id`. It counts there from its next read on.
-    pub(crate) fn join(&mut self, id: u32, qp: u32) -> Result {
-        self.sets.join(id, qp, self.commands.sequence)
-    }
-
-    /// Takes `qp` out of its set, which keeps what it has counted up to its last sample.
-    pub(crate) fn leave(&mut self, qp: u32) -> Option<Membership> {
-        let left = self.sets.leave(qp);
-        self.remove_if_unused(qp);
-        left
-    }
-
-    /// Keeps the totals of `qp` only for as long as it is in a set.
-    pub(crate) fn unwatch(&mut self, qp: u32) {
-        self.sets.member(qp, |member| member.is_watched = false);
-        self.remove_if_unused(qp);
-    }
-
-    fn remove_if_unused(&mut self, qp: u32) {
-        if self.sets.remove_if_unused(qp) {
-            self.commands.discard(Target::Qp(qp));
-        }
-    }
-
-    /// Says that the firmware may clear the values of `qp` from now on, or that it no longer may.
-    pub(crate) fn set_resetting(&mut self, qp: u32, is_resetting: bool) {
-        let until = match is_resetting {
-            true => u64::MAX,
-            false => self.commands.sequence,
-        };
-        self.sets.member(qp, |member| member.reset_until = until);
     }
 
     /// Takes in the answers that have come, and ends the commands that will get none.
@@ -193,33 +185,33 @@ impl<F: Firmware> Engine<F> {
         let failure = answers.map_or(Failure::Stopped, |_| Failure::Silent);
         while let Some(command) = self.commands.take_lost(now, answers.is_none()) {
             self.end(now, &command, Some(failure));
-            if self.commands.is_silent() {
+            if self.commands.is_silent(Table::Qp) {
                 self.abandon_sets(failure);
             }
         }
     }
 
     fn sample(&mut self, command: &StatsRead) {
-        let block = self.commands.firmware.values(command.buffer);
-        self.errors.values_fell += match command.target {
-            Some(Target::Port) => {
-                self.port_refresh.sampled = command.posted;
-                self.port
-                    .add(&self.port_fields, block, Sample::Next, &mut [])
-            }
-            Some(Target::Qp(qp)) => self.sets.sample(qp, command.sequence, block),
-            _ => 0,
+        let Some(target) = command.target else {
+            return;
         };
+        let block = self.commands.firmware.values(command.buffer);
+        if target == Target::Port {
+            self.port_refresh.sampled = command.posted;
+            let fields = &self.port_fields;
+            self.errors.values_fell += self.port.add(fields, block, Sample::Next, |_, _| {});
+        } else if let Some(qp) = target.qp().and_then(|qp| self.sets.qps.get_mut(&qp)) {
+            let fields = &self.sets.fields;
+            self.errors.values_fell += qp.sample(fields, block, command.sequence, &self.no_peer);
+        }
     }
 
     fn end(&mut self, now: Duration, command: &StatsRead, failure: Option<Failure>) {
-        match command.target {
-            Some(Target::Port) => self.end_refresh(now, Target::Port, failure),
-            Some(Target::Qp(qp)) => {
-                let ended = (command.sequence, failure);
-                self.sets.member(qp, |it| (it.ended, it.failure) = ended);
-            }
-            _ => {}
+        let number = command.target.and_then(Target::qp);
+        if let Some(qp) = number.and_then(|qp| self.sets.qps.get_mut(&qp)) {
+            qp.ended = (command.sequence, failure);
+        } else if command.target == Some(Target::Port) {
+            self.end_refresh(now, Target::Port, failure);
         }
         match (command.purpose, failure) {
             (Purpose::Set(id), Some(failure)) => self.sets.abandon(id, failure),
@@ -247,7 +239,7 @@ impl<F: Firmware> Engine<F> {
         let begun = match target {
             Target::Set(id) => {
                 if let Some(set) = self.sets.get_mut(id) {
-                    set.members.left = set.members.qps.len();
+                    set.next = Some(0);
                 }
                 let pushed = self.refreshing.push(id, GFP_KERNEL);
                 pushed.map_err(|_| Some(Failure::NoRoom))
@@ -308,8 +300,9 @@ impl<F: Firmware> Engine<F> {
             // From the start of the last period, so that a late timer does not add up.
             let next = self.next_period + WRAP_PERIOD;
             self.next_period = if next > now { next } else { now + WRAP_PERIOD };
-            self.sweep_budget = usize::from(self.qps_wrap) * SWEEP_BUDGET;
-            self.sweep_budget = self.sweep_budget.min(self.sets.all.qps.len());
+            self.sweep_budget = if self.qps_wrap { SWEEP_BUDGET } else { 0 };
+            self.commands.sequence += 1;
+            self.sweep_began = self.commands.sequence;
             if self.port_wraps {
                 self.begin_refresh(now, Target::Port);
             }
@@ -321,18 +314,18 @@ impl<F: Firmware> Engine<F> {
         let verb_commands = self.commands.firmware.verb_commands();
         for _ in 0..self.window.room(now, self.in_window(), verb_commands) {
             // In turns, so that neither holds up the other on firmware that cannot keep up.
-            let next = match self.sweep_went_last {
-                true => self.next_of_sets().or_else(|| self.next_of_sweep()),
-                false => self.next_of_sweep().or_else(|| self.next_of_sets()),
+            let next = if self.sweep_went_last {
+                self.next_of_sets().or_else(|| self.next_of_sweep())
+            } else {
+                self.next_of_sweep().or_else(|| self.next_of_sets())
             };
             let Some((purpose, qp)) = next else { break };
             self.sweep_went_last = purpose == Purpose::Sweep;
-            match (self.commands.post(now, Target::Qp(qp), purpose), purpose) {
-                (Ok(()), Purpose::Set(id)) => self.sets.advance(id),
-                (Ok(()), _) => self.advance_sweep(),
+            match self.commands.post(now, Target::Qp(qp), purpose) {
+                Ok(()) => self.advance(purpose, qp),
                 // An answer will make room.
-                (Err(_), _) if self.is_busy() => break,
-                (Err(failure), _) => self.abandon_sets(failure),
+                Err(_) if self.is_busy() => break,
+                Err(failure) => self.abandon_sets(failure),
             }
         }
 
@@ -350,43 +343,60 @@ impl<F: Firmware> Engine<F> {
 
     fn has_answers(&self, id: u32) -> bool {
         let mut in_flight = self.commands.in_flight();
-        self.sets.get(id).is_none_or(|set| set.members.left == 0)
+        self.sets.get(id).is_none_or(|set| set.next.is_none())
             && in_flight.all(|it| it.purpose != Purpose::Set(id))
     }
 
-    /// Returns the next QP that a refresh needs, unless an earlier command for it must end first.
+    /// Returns whether a refresh or the sweep may ask about a QP now.
+    fn may_ask(&self, number: u32) -> bool {
+        let qp = self.sets.qps.get(&number);
+        qp.is_some_and(|qp| qp.presence == Presence::Stays)
+            && self.commands.find(Target::Qp(number)).is_none()
+    }
+
+    /// Returns the next QP that a refresh needs, unless another read of it must end first.
     fn next_of_sets(&mut self) -> Option<(Purpose, u32)> {
         for &id in self.refreshing.iter() {
-            while let Some((qp, needs_sample)) = self.sets.peek(id) {
-                if needs_sample {
-                    let is_free = self.commands.find(Target::Qp(qp)).is_none();
-                    return is_free.then_some((Purpose::Set(id), qp));
-                }
-                self.sets.advance(id);
+            if let Some(qp) = self.sets.next_to_refresh(id) {
+                return self.may_ask(qp).then_some((Purpose::Set(id), qp));
             }
         }
         None
     }
 
+    /// Returns the next QP, round and round, whose counts are wanted and have no sample of this period.
     fn next_of_sweep(&mut self) -> Option<(Purpose, u32)> {
-        while self.sweep_budget != 0 {
-            if self.sets.all.left == 0 {
-                self.sets.all.left = self.sets.all.qps.len();
-            }
-            match self.sets.all.peek() {
-                Some(qp) if self.commands.find(Target::Qp(qp)).is_some() => self.advance_sweep(),
-                Some(qp) if self.sets.member(qp, |it| it.is_paused) == Some(true) => {
-                    self.advance_sweep()
-                }
-                Some(qp) => return Some((Purpose::Sweep, qp)),
-                None => self.sweep_budget = 0,
-            }
+        if self.sweep_budget == 0 {
+            return None;
         }
-        None
+        let is_due = |number: &u32| {
+            let is_old = |qp: &Qp| qp.sampled.max(qp.ended.0) < self.sweep_began;
+            self.is_wanted(*number)
+                && self.sets.qps.get(number).is_some_and(is_old)
+                && self.may_ask(*number)
+        };
+        let from = |first| {
+            let next = |last: &u32| self.sets.next_member(EVERY_QP, last + 1);
+            core::iter::successors(self.sets.next_member(EVERY_QP, first), next)
+        };
+        let found = Iterator::chain(from(self.sweep_next), from(0)).find(is_due);
+        if found.is_none() {
+            self.sweep_budget = 0;
+        }
+        Some((Purpose::Sweep, found?))
     }
 
-    fn advance_sweep(&mut self) {
-        self.sweep_budget -= 1;
-        self.sets.all.left -= 1;
+    /// Moves a refresh or the sweep past a QP that it has asked about.
+    fn advance(&mut self, purpose: Purpose, qp: u32) {
+        let Purpose::Set(id) = purpose else {
+            self.sweep_budget -= 1;
+            self.sweep_next = qp + 1;
+            return;
+        };
+        if let Some(set) = self.sets.get_mut(id) {
+            set.next = Some(qp + 1);
+        }
+        // So that a refresh that has asked about its last member is known to be through.
+        self.sets.next_to_refresh(id);
     }
 }

@@ -40,8 +40,8 @@ impl Record {
         Ok(Self(cells))
     }
 
-    /// Adds each field's rise up to `block` to its total, and to its place in `sums` if it has one.
-    /// Returns how many values fell unannounced.
+    /// Adds each field's rise up to `block` to its total, and gives `on_rise` its index and that
+    /// rise. Returns how many values fell unannounced.
     ///
     /// Samples must come in the order in which the firmware took them.
     pub(crate) fn add(
@@ -49,7 +49,7 @@ impl Record {
         fields: &[Field],
         block: &[u8],
         sample: Sample,
-        sums: &mut [u64],
+        mut on_rise: impl FnMut(usize, u64),
     ) -> u64 {
         let mut falls = 0;
         for (index, (field, cell)) in fields.iter().zip(self.0.iter_mut()).enumerate() {
@@ -66,8 +66,8 @@ impl Record {
             };
             cell.raw = value;
             cell.total = cell.total.saturating_add(rise);
-            if let Some(sum) = sums.get_mut(index) {
-                *sum = sum.saturating_add(rise);
+            if rise != 0 {
+                on_rise(index, rise);
             }
         }
         falls

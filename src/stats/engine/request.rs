@@ -9,7 +9,6 @@ use kernel::prelude::*;
 use super::{
     commands::{
         Purpose,
-        StatsRead,
         LOST_AFTER, //
     },
     Engine,
@@ -26,7 +25,7 @@ const FULL_WAIT: Duration = Duration::from_millis(200);
 const BRIEF_WAIT: Duration = Duration::from_millis(20);
 
 /// One reader's need for values.
-pub(crate) struct Request {
+pub(super) struct Request {
     target: Target,
     lifespan: Duration,
     arrived: Duration,
@@ -44,7 +43,7 @@ impl Refresh {
 impl<F: Firmware> Engine<F> {
     /// Asks for values that were refreshed within `lifespan`. With none, and for a QP, they must be
     /// asked for after `now`.
-    pub(crate) fn request(&self, now: Duration, target: Target, lifespan: Duration) -> Request {
+    pub(super) fn request(&self, now: Duration, target: Target, lifespan: Duration) -> Request {
         Request {
             target,
             lifespan,
@@ -55,7 +54,7 @@ impl<F: Firmware> Engine<F> {
 
     /// Works on `request`. Returns until when to wait for an answer, or `None` if the reader is to go
     /// on with the values that there are.
-    pub(crate) fn poll(&mut self, now: Duration, request: &Request) -> Option<Duration> {
+    pub(super) fn poll(&mut self, now: Duration, request: &Request) -> Option<Duration> {
         if self.is_served(request) {
             return None;
         }
@@ -78,7 +77,7 @@ impl<F: Firmware> Engine<F> {
         }
         let deadline = self.deadline(now, request);
         if now >= deadline {
-            self.commands.give_up(|it| waits_for(request.target, it));
+            self.commands.give_up(request.target.table());
         } else if posted.is_ok() {
             return Some(deadline);
         }
@@ -87,17 +86,18 @@ impl<F: Firmware> Engine<F> {
     }
 
     /// Returns whether the values that there are will do for `request`.
-    pub(crate) fn is_served(&mut self, request: &Request) -> bool {
-        match request.target {
-            Target::Qp(qp) => self.sets.member(qp, |it| it.sampled > request.sequence),
-            target => self.refresh(target).map(|it| it.serves(request)),
+    pub(super) fn is_served(&mut self, request: &Request) -> bool {
+        if let Target::Qp(number) = request.target {
+            let qp = self.sets.qps.get(&number);
+            return qp.is_none_or(|qp| qp.sampled > request.sequence);
         }
-        .unwrap_or(true)
+        let refresh = self.refresh(request.target);
+        refresh.is_none_or(|refresh| refresh.serves(request))
     }
 
     /// Sends the command of a verb, which gets one try.
     fn ask_for_verb(&mut self, now: Duration, request: &Request, qp: u32) -> Result<(), Failure> {
-        match self.sets.member(qp, |it| (it.ended, it.failure)) {
+        match self.sets.qps.get(&qp).map(|qp| qp.ended) {
             Some((ended, failure)) if ended > request.sequence => failure.map_or(Ok(()), Err),
             // On a silent card, one command at a time is enough to find out that it is back.
             _ if now >= self.deadline(now, request) => Err(Failure::Silent),
@@ -109,14 +109,15 @@ impl<F: Firmware> Engine<F> {
     /// A read of the port has a fixed time. The others wait for as long as the firmware makes
     /// progress, and a verb waits longest, since its moment will not come again.
     fn deadline(&self, now: Duration, request: &Request) -> Duration {
-        let patience = match (self.commands.is_silent(), request.target) {
+        let table = request.target.table();
+        let patience = match (self.commands.is_silent(table), request.target) {
             (true, _) => BRIEF_WAIT,
             (false, Target::Qp(_)) => LOST_AFTER,
             (false, _) => FULL_WAIT,
         };
         let patience = patience.max(2 * self.commands.latency);
         let mut in_flight = self.commands.in_flight();
-        let oldest = in_flight.find(|command| waits_for(request.target, command));
+        let oldest = in_flight.find(|command| command.table == table);
         match (request.target, oldest) {
             (Target::Port, Some(it)) => {
                 (it.posted + patience.min(FULL_WAIT)).min(request.arrived + FULL_WAIT)
@@ -132,20 +133,13 @@ impl<F: Firmware> Engine<F> {
         self.errors.last = Some((target, failure));
         if let Target::Qp(qp) = target {
             self.errors.qp_read_failures += 1;
-            self.sets.member(qp, |member| {
-                member
-                    .membership
-                    .iter_mut()
-                    .for_each(|it| it.is_exact = false)
-            });
+            let qp = self.sets.qps.get_mut(&qp);
+            if let Some(membership) = qp.and_then(|qp| qp.membership.as_mut()) {
+                membership.is_exact = false;
+            }
         } else if let Some(refresh) = self.refresh(target) {
             (refresh.is_overdue, refresh.settled) = (true, Some(now));
             self.errors.refresh_failures += 1;
         }
     }
-}
-
-/// Firmware that fails one kind of command may still answer the other.
-fn waits_for(target: Target, command: &StatsRead) -> bool {
-    (target == Target::Port) == (command.target == Some(Target::Port))
 }

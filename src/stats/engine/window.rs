@@ -41,9 +41,10 @@ impl Window {
             (self.size, self.verb_commands) = (Self::MIN, verb_commands);
             self.verb_seen = Some(now);
         }
-        let limit = match is_recent(self.verb_seen) {
-            true => 1,
-            false => self.size,
+        let limit = if is_recent(self.verb_seen) {
+            1
+        } else {
+            self.size
         };
         limit.saturating_sub(in_flight)
     }

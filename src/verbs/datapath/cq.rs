@@ -126,6 +126,13 @@ impl KernelCq {
         Arc::pin_init(cq, GFP_KERNEL)
     }
 
+    /// Copies the entries of the ring on `udma`, from slot `first` on.
+    pub(in crate::verbs) fn read(&self, udma: usize, first: u16, out: &mut [u8]) -> Result {
+        let mut state = self.state.lock();
+        let udma_cq = state.udmas().nth(udma).ok_or(EINVAL)?;
+        udma_cq.ring.ring().read(first, out)
+    }
+
     pub(super) fn add(&self, qp_num: u32, qp: QpEntry) -> Result {
         let node = RBTreeNode::new(qp_num, qp, GFP_KERNEL)?;
         // Dropped after the lock is released, like every member.

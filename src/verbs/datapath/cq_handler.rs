@@ -10,7 +10,10 @@ use kernel::{
 use crate::{
     fw::eqe::EqeEvent,
     hw::EventHandler,
-    os::WorkHandler,
+    os::{
+        Work,
+        WorkHandler, //
+    },
     rdma::event::CqEvents, //
 };
 
@@ -27,7 +30,7 @@ impl EventHandler for CqHandler {
 }
 
 impl WorkHandler for Arc<CqHandler> {
-    fn run(&self) -> Option<Delta> {
+    fn run(self: &Work<Self>) -> Option<Delta> {
         self.0.comp();
         None
     }

@@ -5,10 +5,13 @@
 use kernel::prelude::*;
 
 use crate::{
-    fw::wqe::{
-        self,
-        flags,
-        Op, //
+    fw::{
+        flag,
+        wqe::{
+            self,
+            flags,
+            Op, //
+        },
     },
     os::{
         endian::be,
@@ -18,20 +21,27 @@ use crate::{
         },
     },
     rdma::{
+        qp,
         wc::SendOpcode,
         wr::{
             Payload,
+            RegWr,
             RemoteMemory,
             SendWr,
             Sge,
             WrOpcode, //
         },
     },
-    verbs::{
-        flag,
-        Device, //
-    },
 };
+
+/// The driver whose address handles and regions a request names.
+pub(in crate::verbs) trait Driver: qp::Operations {
+    /// Returns the id of an address handle on the card.
+    fn ah_id(ah: &Self::Ah) -> u32;
+
+    /// Returns the body of a fast registration.
+    fn reg_wqe(wr: &RegWr<'_, Self>) -> Result<wqe::RegMr>;
+}
 
 /// What every slot has room for: the base, any body, and a short scatter list.
 type Head = [u8; wqe::SPEC_SGES];
@@ -220,11 +230,11 @@ impl Encoder {
     }
 
     #[inline(always)]
-    pub(super) fn send(
+    pub(super) fn send<T: Driver>(
         &self,
         bytes: &mut [u8],
         id: u16,
-        request: &SendWr<'_, Device>,
+        request: &SendWr<'_, T>,
         tails_used: &mut bool,
     ) -> Result<EncodedWr> {
         let mut slot = Wqe::new(bytes, id, tails_used)?;
@@ -254,7 +264,7 @@ impl Encoder {
             } => {
                 sequenced = false;
                 let body = wqe::Send {
-                    ah_id: ah.id().into(),
+                    ah_id: T::ah_id(ah).into(),
                     dest_qpn: qpn.into(),
                     dest_qkey: qkey.into(),
                     length: 0.into(),
@@ -302,7 +312,7 @@ impl Encoder {
             WrOpcode::RegMr(registration) => {
                 only_for_messages()?;
                 sequenced = false;
-                put(slot.head, BODY, &registration.mr.reg_wqe(&registration)?);
+                put(slot.head, BODY, &T::reg_wqe(&registration)?);
                 slot.base.imm_data_key = registration.lkey.into();
                 slot.base.num_sge_key = registration.key as u8;
                 (Op::RegMr, SendOpcode::RegMr, 0)
@@ -325,10 +335,10 @@ impl Encoder {
     }
 
     #[inline(always)]
-    fn message(
+    fn message<T: Driver>(
         &self,
         slot: &mut Wqe<'_>,
-        request: &SendWr<'_, Device>,
+        request: &SendWr<'_, T>,
         immediate: Option<[u8; 4]>,
         mut body: wqe::Send,
     ) -> Result<(Op, SendOpcode, u32)> {
@@ -345,10 +355,10 @@ impl Encoder {
     }
 
     #[inline(always)]
-    fn rdma(
+    fn rdma<T: Driver>(
         &self,
         slot: &mut Wqe<'_>,
-        request: &SendWr<'_, Device>,
+        request: &SendWr<'_, T>,
         remote: RemoteMemory,
     ) -> Result<u32> {
         let len = slot.payload(request.payload()?, self.max_sge)?;
@@ -362,10 +372,10 @@ impl Encoder {
     }
 
     #[inline(always)]
-    fn atomic(
+    fn atomic<T: Driver>(
         &self,
         slot: &mut Wqe<'_>,
-        request: &SendWr<'_, Device>,
+        request: &SendWr<'_, T>,
         remote: RemoteMemory,
         swap_or_add: u64,
         compare: u64,

@@ -23,6 +23,7 @@ mod work_queues;
 
 pub(super) use cq::KernelCq;
 pub(super) use cq_handler::CqHandler;
+pub(super) use encode::Driver;
 pub(super) use qp::{
     KernelQp,
     WorkQueue, //

@@ -8,7 +8,10 @@ use kernel::{
 };
 
 use super::{
-    encode::Encoder,
+    encode::{
+        Driver,
+        Encoder, //
+    },
     qp_table::QpEntry,
     queue::Phase,
     recv::RecvQueue,
@@ -33,7 +36,6 @@ use crate::{
             SendWrList, //
         },
     },
-    verbs::Device, //
 };
 
 /// What the send queue or the receive queue of a new [`KernelQp`] is made of.
@@ -56,10 +58,10 @@ pub(in crate::verbs) struct KernelQp {
 
 impl KernelQp {
     /// Builds both queues, and adds the QP to their CQs. May sleep.
-    pub(in crate::verbs) fn new(
+    pub(in crate::verbs) fn new<T: Driver>(
         card: &Card,
         qp_num: u32,
-        attr: &QpInitAttr<'_, Device>,
+        attr: &QpInitAttr<'_, T>,
         sq: WorkQueue,
         rq: WorkQueue,
     ) -> Result<Arc<Self>> {
@@ -106,7 +108,7 @@ impl KernelQp {
     }
 
     #[inline(always)]
-    pub(in crate::verbs) fn post_send(&self, wrs: &mut SendWrList<'_, Device>) -> Result {
+    pub(in crate::verbs) fn post_send<T: Driver>(&self, wrs: &mut SendWrList<'_, T>) -> Result {
         let ((posted, result), phase) = {
             let mut sq = self.queues.sq.lock();
             (sq.post(wrs), sq.phase)

@@ -5,7 +5,10 @@
 use kernel::prelude::*;
 
 use super::{
-    encode::Encoder,
+    encode::{
+        Driver,
+        Encoder, //
+    },
     queue::{
         self,
         Phase,
@@ -34,7 +37,6 @@ use crate::{
             WrId, //
         },
     },
-    verbs::Device, //
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -102,7 +104,7 @@ impl SendQueue {
 
     /// Returns how many requests it took, and why it took no more.
     #[inline(always)]
-    pub(super) fn post(&mut self, wrs: &mut SendWrList<'_, Device>) -> (u16, Result) {
+    pub(super) fn post<T: Driver>(&mut self, wrs: &mut SendWrList<'_, T>) -> (u16, Result) {
         if self.phase == Phase::Closed {
             return (0, Err(EINVAL));
         }
@@ -116,7 +118,7 @@ impl SendQueue {
     }
 
     #[inline(always)]
-    fn push(&mut self, request: SendWr<'_, Device>) -> Result {
+    fn push<T: Driver>(&mut self, request: SendWr<'_, T>) -> Result {
         let index = self.producer;
         let next = self.ring.geometry().next(index);
         let record = self

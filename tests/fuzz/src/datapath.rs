@@ -14,7 +14,7 @@ use std::iter::once;
 use arbitrary::Unstructured;
 use zerocopy::transmute;
 
-use self::queue::Phase;
+use self::{encode::Device, queue::Phase};
 use crate::{
     fw::{
         cqe::{Cqe, CqeType},
@@ -25,7 +25,6 @@ use crate::{
         wc::{Outcome, RecvOpcode, WcArray},
         wr::{SendWr, WrId},
     },
-    verbs::Device,
 };
 
 /// Stands in for the writing of slots, which reads nothing of the card's.
@@ -34,6 +33,10 @@ mod encode {
         prelude::Result,
         rdma::{wc::SendOpcode, wr::SendWr},
     };
+
+    pub(super) trait Driver {}
+    pub(super) struct Device;
+    impl Driver for Device {}
 
     pub(super) struct Encoder;
 

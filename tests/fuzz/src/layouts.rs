@@ -75,7 +75,7 @@ pub fn descriptors(data: &[u8]) {
     let mut record = Record::new(&fields).unwrap();
     let mut totals = vec![0; fields.len()];
     for _ in 0..3 {
-        record.add(&fields, &buffer, Sample::Next, &mut []);
+        record.add(&fields, &buffer, Sample::Next, |_, _| {});
         for (index, total) in totals.iter_mut().enumerate() {
             assert!(record.value(index, View::Total) >= *total);
             *total = record.value(index, View::Total);

@@ -25,10 +25,10 @@ mod datapath;
 mod layouts;
 mod stand_ins;
 
-use containers::{prelude, rbtree, xarray};
+use containers::{prelude, rbtree, sync};
 pub use datapath::completions;
 pub use layouts::{descriptors, identity};
-use stand_ins::{hw, rdma, verbs};
+use stand_ins::{hw, rdma};
 
 #[cfg(test)]
 mod tests {

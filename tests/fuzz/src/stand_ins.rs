@@ -39,10 +39,6 @@ pub(crate) mod hw {
     }
 }
 
-pub(crate) mod verbs {
-    pub(crate) struct Device;
-}
-
 pub(crate) mod rdma {
     pub(crate) mod wr {
         use crate::prelude::Result;

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness import sh
 from harness.driver import FRESH_SECONDS
-from harness.verbs import Status, poll_status
+from harness.verbs import State, Status, poll_status
 
 SWITCH = Path("/sys/module/ionic_rdma_rs/parameters/job_totals")
 CGROUPS = Path("/sys/fs/cgroup")
@@ -62,3 +62,10 @@ def pull_the_cable(verbs, model):
     assert poll_status(pair.a.cq) == Status.IBV_WC_RETRY_EXC_ERR
     model.impair()
     return pair
+
+
+def run_idle_qps(context, count):
+    """Makes QPs that are in RTR."""
+    cq = context.new_cq()
+    for _ in range(count):
+        context.run(context.modify_qp(context.new_qp_on_port(cq), State.IBV_QPS_RTR))

@@ -26,6 +26,7 @@ from counters.reading import (
 )
 from faults.raw import Verb, open_context
 from harness import wait_until
+from harness.verbs import State
 from model import descriptors
 
 pytestmark = pytest.mark.rust_only("it does not rest on these facts")
@@ -108,3 +109,18 @@ def test_5_an_unlisted_qp_takes_the_place_of_the_last_listed(device, model, auto
             for number in found["lqpn"]:
                 context.run(context.destroy(Verb.DESTROY_QP, handles.pop(number)))
         assert sets(device) == []
+
+
+def test_6_an_unbind_by_netlink_is_told_from_that_of_a_destroy(totals, model):
+    with open_context(totals) as context, Netlink(totals.name) as netlink:
+        cq = context.new_cq()
+        first, second, last = (context.new_qp_on_port(cq) for _ in range(3))
+        set_id = netlink.bind(last.number)
+        for qp in first, second:
+            context.run(context.modify_qp(qp, State.IBV_QPS_RTR))
+            netlink.bind(qp.number, set_id)
+        assert cost(model, lambda: netlink.unbind(first.number, set_id)) == (0, 1)
+        assert only_set(totals)["active_qps"] == 2
+        destroy = context.destroy(Verb.DESTROY_QP, second.handle)
+        assert cost(model, lambda: context.run(destroy))[1] == 1
+        assert only_set(totals)["active_qps"] == 1

@@ -3,14 +3,18 @@
 
 import os
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from counters.jobs import pull_the_cable, rows
+from counters.jobs import enter, pull_the_cable, rows, run_idle_qps, tool
 from counters.reading import commands
-from harness import wait_until
-from harness.verbs import Opcode, State, Status, poll_status
+from faults.audit import IMPATIENT_MS, device_counter
+from faults.children import Child
+from faults.raw import open_context
+from harness import sh, wait_until
+from harness.verbs import Opcode, State, Status, Verbs, poll, poll_status
 
 pytestmark = pytest.mark.rust_only("it keeps no record")
 TRACING = Path("/sys/kernel/tracing")
@@ -19,6 +23,38 @@ LOGGED = "a QP has failed"
 
 def failures(device):
     return rows(device, "failures", "failure")
+
+
+def causes(device, end):
+    return [record["cause"] for record in failures(device) if record["qpn"] == str(end.number)]
+
+
+def refuse_a_write(pair):
+    pair.a.post_rdma(Opcode.IBV_WR_RDMA_WRITE, 8, pair.b.mr.rkey ^ 0x100, pair.b.mr.buf)
+    assert poll_status(pair.a.cq) == Status.IBV_WC_REM_ACCESS_ERR
+
+
+def reconnect(pair):
+    for end in pair.a, pair.b:
+        end.move_to(State.IBV_QPS_RESET)
+    pair.connect()
+
+
+def flood(verbs, count):
+    """Has that many QPs run out of retries."""
+    nobody = 4000
+    shared = {"cq": verbs.cq(2 * count), "mr": verbs.mr(4096), "depth": 1}
+    ends = [verbs.endpoint(**shared) for _ in range(count)]
+    for end in ends:
+        end.connect(nobody, timeout=10, retry_cnt=0)
+    for end in ends:
+        end.post_send(8)
+    poll(shared["cq"], count, 60)
+    return ends
+
+
+def count_an_error_of_nobody(model):
+    model.add("port", "req_rx_cqe_err", 1)
 
 
 @pytest.mark.parametrize("raises_event", [False, True])
@@ -86,8 +122,7 @@ def test_a_card_without_per_qp_counters_has_owners_peers_and_failures(driver, op
 def test_both_ends_of_a_refused_write_have_their_cause(driver, open_verbs):
     device = driver.reload()
     pair = open_verbs(device).rc_pair()
-    pair.a.post_rdma(Opcode.IBV_WR_RDMA_WRITE, 8, pair.b.mr.rkey ^ 0x100, pair.b.mr.buf)
-    assert poll_status(pair.a.cq) == Status.IBV_WC_REM_ACCESS_ERR
+    refuse_a_write(pair)
     assert {int(record["qpn"]): record["cause"] for record in failures(device)} == {
         pair.a.number: "remote_access_error",
         pair.b.number: "access_violation_by_peer",
@@ -114,18 +149,133 @@ def test_a_healthy_host_asks_no_qp_and_its_own_err_is_no_failure(driver, open_ve
     assert [int(record["qpn"]) for record in failures(device)] == [failed.a.number]
 
 
-@pytest.mark.long
-def test_the_last_256_are_kept_and_few_are_logged(driver, open_verbs, model, kernel_log):
+def test_a_reused_qp_has_the_cause_of_its_new_failure(driver, open_verbs, model):
     device = driver.reload()
-    verbs = open_verbs(device)
-    numbers = []
-    for _ in range(260):
-        numbers.append(verbs.rc_pair(size=64).a.number)
-    start = time.monotonic()
-    for count, number in enumerate(numbers, 1):
-        model.raise_event("qp_err", number)
-        if count in (4, 260):
-            status = [{"failures": str(count), "counts": {}}]
-            wait_until(lambda status=status: rows(device, "failures", "status") == status, "all")
-    assert {int(record["qpn"]) for record in failures(device)} == set(numbers[4:])
-    assert len(kernel_log.lines(LOGGED)) <= 10 * (1 + (time.monotonic() - start) // 60)
+    pair = pull_the_cable(open_verbs(device), model)
+    reconnect(pair)
+    pair.send()
+    reconnect(pair)
+    refuse_a_write(pair)
+    assert causes(device, pair.a) == ["retries_exceeded", "remote_access_error"]
+
+
+def test_a_peer_without_a_receive_buffer_is_told_from_a_silent_one(driver, open_verbs):
+    device = driver.reload()
+    pair = open_verbs(device).rc_pair(connection={"rnr_retry": 1})
+    pair.a.post_send(8)
+    assert poll_status(pair.a.cq) == Status.IBV_WC_RNR_RETRY_EXC_ERR
+    assert causes(device, pair.a) == ["rnr_retries_exceeded"]
+
+
+def test_a_job_that_exits_at_its_first_error_is_named_though_the_counters_lag(
+    driver, open_verbs, model
+):
+    for scope in "port", "qp":
+        table = model.table(scope)
+        model.set_table(scope, [replace(row, source=f"late_{row.name}") for row in table])
+    model.configure(push_lif_stats=False)
+    device = driver.reload()
+    pull_the_cable(open_verbs(device), model).close()
+    for name in "req_tx_retry_excd_err", "req_rx_cqe_err":
+        model.add("port", f"late_{name}", 1)
+    (record,) = failures(device)
+    assert (record["pid"], record["cause"]) == (str(os.getpid()), "retries_exceeded")
+
+
+@pytest.mark.parametrize("has_own_counters", [True, False])
+def test_a_failure_whose_completion_is_long_gone_is_found_by_a_query_and_first(
+    driver, open_verbs, model, has_own_counters
+):
+    model.configure(push_lif_stats=False)
+    device = driver.reload(stats_type=3 if has_own_counters else 1)
+    with open_context(device) as bystander:
+        run_idle_qps(bystander, 40)
+        verbs = open_verbs(device)
+        cq = verbs.cq(512)
+        failing = verbs.rc_pair(cq=cq, connection={"timeout": 10, "retry_cnt": 0})
+        busy = verbs.rc_pair(cq=cq)
+        model.impair(loss=1.0)
+        failing.a.post_send(8)
+        assert poll_status(cq) == Status.IBV_WC_RETRY_EXC_ERR
+        model.impair()
+        busy.send(140)
+        model.clear_activity()
+        (cause,) = wait_until(lambda: causes(device, failing.a), "the record")
+        assert cause == ("retries_exceeded" if has_own_counters else "unknown")
+        assert 1 <= commands(model, "query_qp") <= 4
+
+
+def test_the_errors_of_one_job_cost_no_query(driver, model):
+    def buggy_job(_):
+        with Verbs(device) as verbs:
+            for _ in range(errors):
+                pair = verbs.rc_pair()
+                refuse_a_write(pair)
+                time.sleep(0.6)
+                pair.close()
+
+    device, errors = driver.reload(), 4
+    with open_context(device) as bystander:
+        run_idle_qps(bystander, 50)
+        model.clear_activity()
+        Child(buggy_job, unprivileged=True).finish()
+        assert len(failures(device)) == 2 * errors
+        assert commands(model, "query_qp") == 0
+
+
+def test_an_error_of_nobody_costs_one_pass_within_the_budget(driver, model):
+    device, qps = driver.reload(), 80
+    with open_context(device) as bystander:
+        run_idle_qps(bystander, qps)
+        model.clear_activity()
+        start = time.monotonic()
+        count_an_error_of_nobody(model)
+        # QP 1 is running too.
+        while (asked := commands(model, "query_qp")) < qps + 1:
+            assert asked <= 32 * (2 + int(time.monotonic() - start))
+            assert failures(device) == []
+            assert time.monotonic() - start < 60
+        time.sleep(1.2)
+        assert commands(model, "query_qp") == qps + 1
+
+
+def test_a_query_that_no_user_sent_stops_nothing_and_holds_up_no_reader(driver, model):
+    device = driver.reload({"admin_timeout_ms": IMPATIENT_MS, "recover": 0})
+    model.clear_activity()
+    model.fault("query_qp", "set_aside")
+    count_an_error_of_nobody(model)
+    wait_until(lambda: failures(device) or commands(model, "query_qp"), "the monitor to ask")
+    assert failures(device) == []
+    time.sleep(1 + 2 * IMPATIENT_MS / 1000)
+    assert device_counter(device, "device_stops") == 0
+    model.clear_faults()
+
+
+@pytest.mark.long
+def test_a_flood_leaves_its_first_failure_and_those_of_other_jobs(
+    driver, open_verbs, cgroups, model, kernel_log
+):
+    def other_job(_):
+        enter("other")
+        with Verbs(device) as verbs:
+            pull_the_cable(verbs, model)
+
+    device = driver.reload()
+    verbs, start = open_verbs(device), time.monotonic()
+    first = verbs.rc_pair()
+    refuse_a_write(first)
+    assert causes(device, first.a) == ["remote_access_error"]
+    for end in flood(verbs, 150):
+        end.close()
+    Child(other_job).finish()
+    for end in flood(verbs, 300):
+        end.close()
+
+    assert causes(device, first.a) == ["remote_access_error"]
+    assert [record["cgroup"] for record in failures(device)].count("/other") == 1
+    assert len(kernel_log.lines(f"{LOGGED}.*cgroup=/other")) == 1
+    assert len(kernel_log.lines(LOGGED)) <= 1 + 10 * (2 + (time.monotonic() - start) // 60)
+    (status,) = rows(device, "failures", "status")
+    dropped = int(status["failures"]) - 256
+    assert tool("failures")["dropped"] == dropped > 0
+    assert f"dropped to make room: {dropped}." in sh("ionic-rdma-jobs failures")

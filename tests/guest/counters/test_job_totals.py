@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from counters.jobs import ODD_ESCAPED, ODD_NAME, SWITCH, enter, folder, rows, total
+from counters.jobs import ODD_ESCAPED, ODD_NAME, SWITCH, enter, folder, rows, run_idle_qps, total
 from counters.netlink import Netlink
 from counters.reading import SENT, commands, only_set
 from faults.children import Child
@@ -18,6 +18,7 @@ from faults.raw import open_context
 from harness import kverbs, sh, wait_until
 from harness.driver import rise
 from harness.verbs import State, Verbs
+from model import StatType, descriptors
 
 pytestmark = pytest.mark.rust_only("it knows no jobs")
 BYTES = "tx_rdma_ucast_bytes"
@@ -128,6 +129,63 @@ def test_they_cost_nothing_while_off_and_one_command_while_on(totals, open_verbs
     assert commands_of_a_life() == 1
     # The two of that life, and all of the QP that was there before.
     assert own_row(totals)["counts"][SENT] == 2 + 5
+
+
+def test_the_end_of_a_qp_is_one_read_under_the_udev_rule(totals, auto_mode, model):
+    auto_mode(totals, "pid")
+    with open_context(totals) as context:
+        run_idle_qps(context, 50)
+        model.clear_activity()
+    assert commands(model, "destroy_qp") == commands(model, "qp_stats_vals") == 50
+
+
+def test_lost_reads_of_qps_are_waited_for_once_at_the_end_of_a_job(totals, model, kernel_log):
+    """The port's reads are answered meanwhile. A time, as the waits are all that differs."""
+    kernel_log.allow("cannot read")
+    with open_context(totals) as context:
+        run_idle_qps(context, 10)
+        model.clear_activity()
+        model.fault("qp_stats_vals", "drop")
+        start = time.monotonic()
+    assert commands(model, "destroy_qp") == 10
+    # 1.25 s for the first and 20 ms for each other, with room for a busy machine.
+    assert time.monotonic() - start < 6
+
+
+def test_traffic_from_before_the_switch_is_not_given_to_a_later_peer(driver, open_verbs):
+    device = driver.reload()
+    verbs, other = open_verbs(device), open_verbs(device, device.address6)
+    pair = verbs.rc_pair()
+    pair.send(20)
+    for end in pair.a, pair.b:
+        end.move_to(State.IBV_QPS_RESET)
+    verbs.gid, verbs.gid_index = other.gid, other.gid_index
+    pair.connect()
+    SWITCH.write_text("1")
+    assert total(rows(device, "totals", "other_peers"), SENT) == 40
+    pair.send(1)
+    peers = {row["peer"]: row["counts"][SENT] for row in rows(device, "totals", "peer")}
+    assert peers == {"": 0, device.address6: 2}
+    assert own_row(device)["counts"][SENT] == 42
+
+
+def test_a_narrow_counter_is_left_alone_while_they_are_off(driver, open_verbs, model):
+    model.set_table("qp", descriptors([SENT], StatType.LE32))
+    model.configure(qp_reset_clears_counters=True)
+    device = driver.reload({"job_totals": 1})
+    pair = open_verbs(device).rc_pair()
+    pair.send(5)
+    assert own_row(device)["counts"][SENT] == 10
+    SWITCH.write_text("0")
+    time.sleep(0.5)
+    model.clear_activity()
+    for end in pair.a, pair.b:
+        end.move_to(State.IBV_QPS_RESET)
+    pair.connect()
+    time.sleep(1)
+    assert commands(model, "qp_stats_vals") == 0
+    SWITCH.write_text("1")
+    assert own_row(device)["counts"][SENT] == 10
 
 
 def test_a_set_counts_from_its_bind_beside_the_totals(totals, open_verbs):

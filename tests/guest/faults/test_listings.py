@@ -40,9 +40,11 @@ def destroy_while_held(context, model, qp, opcode, reach):
         return reached.result()
 
 
-def test_a_destroy_waits_for_a_listing_of_its_qp(context, model):
+def test_a_destroy_waits_for_a_listing_of_its_qp(device, context, model):
     qp = context.new_qp_on_port(context.new_cq())
-    found = destroy_while_held(context, model, qp, "query_qp", lambda: listed("qp"))
+    # Without a link, `rdma` lists the QPs twice.
+    kind = f"qp link {device.name}/1"
+    found = destroy_while_held(context, model, qp, "query_qp", lambda: listed(kind))
     assert [entry["lqpn"] for entry in found] == [qp.number]
     assert listed("qp") == []
 

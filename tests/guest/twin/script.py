@@ -5,6 +5,7 @@ import fcntl
 import mmap
 import os
 import select
+import time
 import struct
 from contextlib import contextmanager
 
@@ -12,6 +13,7 @@ from pyverbs.mr import DmaBufMR
 
 from faults.raw import Verb, errno_of, word
 from harness import sh, wait_until
+from harness.driver import FRESH_SECONDS
 from harness.verbs import ALL_ACCESS, Event, Mask, State, Type, Verbs
 from twin.comparison import PAGE
 from twin.user import CQE, MAX_INLINE, MOVES, WQE, Cmb, User, mask_of
@@ -175,6 +177,17 @@ def events(run, user, qp, cq_id, channel):
     )
     run.model.raise_event("cq_err", cq_id)
     run.step("events of a CQ", events=seen_until(Event.IBV_EVENT_CQ_ERR))
+
+
+def error_of_nobody(run):
+    """The port counts an error, and no completion or event says whose it is."""
+    with User(run) as user:
+        pd, cq = user.alloc_pd(), word(user.create_cq())
+        qp = user.create_qp(pd, (cq, cq))
+        connect(user, qp)
+        run.model.add("port", "req_rx_cqe_err", 100)
+        time.sleep(FRESH_SECONDS)
+        user.destroy(Verb.CREATE_QP, qp.handle)
 
 
 def every_verb(run):

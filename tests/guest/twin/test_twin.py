@@ -9,7 +9,7 @@ from twin import kernel
 from twin.allowed import RULES, applicable, judge, table
 from twin.comparison import Step, differences, run_both
 from twin.random_verbs import random_verbs
-from twin.script import every_verb
+from twin.script import error_of_nobody, every_verb
 from twin.user import User
 
 RIGS = "one-card", "cmb", "16-cpus", "16-cpus-cmb"
@@ -63,6 +63,7 @@ def open_only(run):
 @pytest.mark.rig("cmb")
 def test_the_table_has_every_difference_and_no_other(twin, kernel_log):
     rows, _ = twin(scripted, express_doorbells=True, eq_base=64, query_fills_page=True)
+    rows |= twin(error_of_nobody)[0]
     rows |= twin(open_only, "one engine: ", udma_shift=0, express_doorbells=False)[0]
     # With two engines, the C driver then loses track of its ids.
     assert kernel_log.take_splats("ida_free called") == (LINUX < (7, 3))

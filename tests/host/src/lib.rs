@@ -15,6 +15,24 @@ mod stats {
     pub(crate) mod engine;
     pub(crate) mod name;
     pub(crate) mod optional;
+    pub(crate) use engine::Sum;
+}
+#[path = "../../../src/jobs"]
+mod jobs {
+    pub(crate) mod cause;
+    mod failures;
+    mod rows;
+    mod search;
+    #[cfg(test)]
+    #[path = "../../tests/host/src/tests/jobs.rs"]
+    mod tests;
+}
+#[path = "../../../src/verbs"]
+mod verbs {
+    mod cq_ring;
+    #[cfg(test)]
+    #[path = "../../tests/host/src/tests/cq_ring.rs"]
+    mod tests;
 }
 
 mod os;
@@ -22,4 +40,4 @@ mod stand_ins;
 #[cfg(test)]
 mod tests;
 
-use stand_ins::{prelude, rbtree, xarray};
+use stand_ins::{prelude, rbtree, sync};

@@ -6,7 +6,6 @@
 
 pub(crate) mod prelude {
     use std::ops::{Deref, DerefMut};
-    pub(crate) use std::pin::Pin;
 
     #[derive(Debug)]
     pub(crate) struct Error;
@@ -16,37 +15,7 @@ pub(crate) mod prelude {
     pub(crate) const ENOSPC: Error = Error;
     pub(crate) const GFP_KERNEL: () = ();
 
-    pub(crate) struct KBox<T>(Box<T>);
-
-    impl<T> KBox<T> {
-        pub(crate) fn new(value: T, _flags: ()) -> Result<Self> {
-            Ok(Self(Box::new(value)))
-        }
-
-        pub(crate) fn pin_init(value: T, flags: ()) -> Result<Pin<Self>>
-        where
-            T: Unpin,
-        {
-            Self::new(value, flags).map(Pin::new)
-        }
-    }
-
-    impl<T> Deref for KBox<T> {
-        type Target = T;
-
-        fn deref(&self) -> &T {
-            &self.0
-        }
-    }
-
-    impl<T> DerefMut for KBox<T> {
-        fn deref_mut(&mut self) -> &mut T {
-            &mut self.0
-        }
-    }
-
     pub(crate) struct KVec<T>(pub(crate) Vec<T>);
-    pub(crate) type KVVec<T> = KVec<T>;
 
     impl<T> KVec<T> {
         pub(crate) fn new() -> Self {
@@ -64,11 +33,6 @@ pub(crate) mod prelude {
             Ok(Self(vec![value; count]))
         }
 
-        pub(crate) fn reserve(&mut self, more: usize, _flags: ()) -> Result {
-            self.0.reserve(more);
-            Ok(())
-        }
-
         pub(crate) fn push(&mut self, value: T, _flags: ()) -> Result {
             self.0.push(value);
             Ok(())
@@ -77,10 +41,6 @@ pub(crate) mod prelude {
         pub(crate) fn push_within_capacity(&mut self, value: T) -> Result {
             assert!(self.0.len() < self.0.capacity());
             self.push(value, GFP_KERNEL)
-        }
-
-        pub(crate) fn pop(&mut self) -> Option<T> {
-            self.0.pop()
         }
 
         pub(crate) fn remove(&mut self, index: usize) -> Result<T> {
@@ -141,51 +101,77 @@ pub(crate) mod rbtree {
         pub(crate) fn remove(&mut self, key: &K) -> Option<V> {
             self.0.remove(key)
         }
+
+        pub(crate) fn keys(&self) -> impl Iterator<Item = &K> {
+            self.0.keys()
+        }
+
+        pub(crate) fn cursor_lower_bound(&self, key: &K) -> Option<Cursor<'_, K, V>> {
+            self.0.range(key..).next().map(Cursor)
+        }
+    }
+
+    pub(crate) struct Cursor<'a, K, V>((&'a K, &'a V));
+
+    impl<K, V> Cursor<'_, K, V> {
+        pub(crate) fn current(&self) -> (&K, &V) {
+            self.0
+        }
     }
 }
 
-pub(crate) mod xarray {
-    use std::{
-        cell::{RefCell, RefMut},
-        collections::BTreeMap,
-    };
+pub(crate) mod sync {
+    use std::{ops::Deref, rc::Rc};
 
-    use super::prelude::{KBox, Result};
+    use super::prelude::Result;
 
-    pub(crate) enum AllocKind {
-        Alloc,
-    }
+    pub(crate) struct Arc<T>(Rc<T>);
 
-    /// Panics where the kernel's spinlock would deadlock.
-    pub(crate) struct XArray<T>(RefCell<BTreeMap<usize, T>>);
-    pub(crate) struct Guard<'a, T>(RefMut<'a, BTreeMap<usize, T>>);
-
-    impl<T> XArray<T> {
-        pub(crate) fn new(_: AllocKind) -> Self {
-            Self(RefCell::default())
+    impl<T> Arc<T> {
+        pub(crate) fn new(value: T, _flags: ()) -> Result<Self> {
+            Ok(Self(Rc::new(value)))
         }
 
-        pub(crate) fn lock(&self) -> Guard<'_, T> {
-            Guard(self.0.borrow_mut())
+        pub(crate) fn ptr_eq(this: &Self, other: &Self) -> bool {
+            Rc::ptr_eq(&this.0, &other.0)
         }
     }
 
-    impl<T> Guard<'_, KBox<T>> {
-        pub(crate) fn get(&self, index: usize) -> Option<&T> {
-            self.0.get(&index).map(|value| &**value)
+    impl<T> Clone for Arc<T> {
+        fn clone(&self) -> Self {
+            Self(self.0.clone())
         }
+    }
 
-        pub(crate) fn get_mut(&mut self, index: usize) -> Option<&mut T> {
-            self.0.get_mut(&index).map(|value| &mut **value)
+    impl<T> Deref for Arc<T> {
+        type Target = T;
+
+        fn deref(&self) -> &T {
+            &self.0
         }
+    }
 
-        pub(crate) fn store(&mut self, index: usize, value: KBox<T>, _flags: ()) -> Result {
-            self.0.insert(index, value);
-            Ok(())
-        }
+    pub(crate) mod atomic {
+        use std::cell::Cell;
 
-        pub(crate) fn remove(&mut self, index: usize) -> Option<KBox<T>> {
-            self.0.remove(&index)
+        pub(crate) struct Relaxed;
+        pub(crate) struct Atomic<T>(Cell<T>);
+
+        impl<T: Copy + PartialEq> Atomic<T> {
+            pub(crate) fn new(value: T) -> Self {
+                Self(Cell::new(value))
+            }
+
+            pub(crate) fn load(&self, _: Relaxed) -> T {
+                self.0.get()
+            }
+
+            pub(crate) fn cmpxchg(&self, old: T, new: T, _: Relaxed) -> Result<T, T> {
+                match self.0.get() {
+                    found if found == old => Ok(self.0.replace(new)),
+                    found => Err(found),
+                }
+            }
         }
     }
 }

@@ -31,7 +31,9 @@ impl One {
 
     fn sample(&mut self, value: u64, sample: Sample) {
         let block = self.table.serve(&[value]);
-        self.falls += self.record.add(&self.table.fields, &block, sample, &mut []);
+        self.falls += self
+            .record
+            .add(&self.table.fields, &block, sample, |_, _| {});
     }
 
     /// Samples each value in turn, and returns the total.
@@ -109,7 +111,7 @@ fn a_short_block_changes_nothing() {
     let mut one = One::new(4);
     one.after(&[7]);
     one.record
-        .add(&one.table.fields, &[1; 15], Sample::Next, &mut []);
+        .add(&one.table.fields, &[1; 15], Sample::Next, |_, _| {});
     assert_eq!(one.after(&[]), 7);
 }
 
@@ -132,7 +134,12 @@ fn any_table_is_exact_through_wraps_and_falls() {
                     truth[index] += rise;
                 }
             }
-            let falls = record.add(&table.fields, &table.serve(&raw), Sample::Next, &mut sums);
+            let falls = record.add(
+                &table.fields,
+                &table.serve(&raw),
+                Sample::Next,
+                |at, rise| sums[at] += rise,
+            );
             let totals: Vec<_> = (0..table.len())
                 .map(|at| record.value(at, View::Total))
                 .collect();

@@ -55,6 +55,6 @@ fn any_bytes_give_fields_inside_the_buffer() {
         assert!(fields.iter().all(|field| field.end() <= BUFFER_SIZE));
         Record::new(&fields)
             .unwrap()
-            .add(&fields, &page, Sample::Next, &mut []);
+            .add(&fields, &page, Sample::Next, |_, _| {});
     });
 }

@@ -2,7 +2,12 @@
 
 //! A simulated card with one admin queue. It knows the true counts, and the clock.
 
-use std::{cell::RefCell, collections::VecDeque, rc::Rc, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, VecDeque},
+    rc::Rc,
+    time::Duration,
+};
 
 use crate::stats::engine::{Answers, Failure, Firmware, BUFFERS};
 
@@ -28,6 +33,15 @@ struct Pending {
     is_written_off: bool,
 }
 
+#[derive(Clone, Copy, Default)]
+struct Buffer {
+    counts: Counts,
+    qp: Option<u32>,
+    posted: Duration,
+    /// When the backlog in front of its command last moved.
+    moved: Duration,
+}
+
 #[derive(Default)]
 pub struct Card {
     pub now: Duration,
@@ -42,10 +56,12 @@ pub struct Card {
     pub port_commands: usize,
     pub qp_commands: usize,
     pub deepest_queue: usize,
+    /// By QP: when the last command was posted whose values the driver has taken.
+    pub taken: BTreeMap<u32, Duration>,
+    pub has_no_room: bool,
     needs_doorbell: bool,
     queue: VecDeque<Pending>,
-    /// By buffer: its values, and when the backlog in front of its command last moved.
-    buffers: Vec<(Counts, Duration)>,
+    buffers: Vec<Buffer>,
     answers: Answers,
 }
 
@@ -74,7 +90,7 @@ impl Card {
                 Fate::Refused => {}
                 _ => {
                     let counts = command.qp.map_or(self.port, |qp| self.qps[qp as usize]);
-                    self.buffers[command.buffer].0 = counts;
+                    self.buffers[command.buffer].counts = counts;
                 }
             }
             if !command.is_written_off {
@@ -83,7 +99,7 @@ impl Card {
                 is_seen = true;
             }
             for later in self.queue.iter().filter(|it| !it.is_written_off) {
-                self.buffers[later.buffer].1 = self.now;
+                self.buffers[later.buffer].moved = self.now;
             }
         }
         is_seen
@@ -98,10 +114,18 @@ impl Firmware for AdminQueue {
         if card.is_stopped {
             return Err(Failure::Stopped);
         }
+        if card.has_no_room {
+            return Err(Failure::NoRoom);
+        }
         assert!(buffer < BUFFERS && buffer <= card.buffers.len());
         card.buffers
             .resize(card.buffers.len().max(buffer + 1), Default::default());
-        card.buffers[buffer] = ([0; COLUMNS], card.now);
+        card.buffers[buffer] = Buffer {
+            counts: [0; COLUMNS],
+            qp,
+            posted: card.now,
+            moved: card.now,
+        };
         for earlier in card.queue.iter_mut().filter(|it| it.buffer == buffer) {
             earlier.is_written_off = true;
         }
@@ -149,7 +173,11 @@ impl Firmware for AdminQueue {
     }
 
     fn values(&mut self, buffer: usize) -> &[u8] {
-        let counts = self.0.borrow().buffers[buffer].0;
+        let card = &mut *self.0.borrow_mut();
+        let Buffer {
+            counts, qp, posted, ..
+        } = card.buffers[buffer];
+        card.taken.extend(qp.map(|qp| (qp, posted)));
         self.1 = counts
             .iter()
             .flat_map(|count| count.to_le_bytes())
@@ -158,7 +186,7 @@ impl Firmware for AdminQueue {
     }
 
     fn last_progress(&self, buffer: usize) -> Duration {
-        self.0.borrow().buffers[buffer].1
+        self.0.borrow().buffers[buffer].moved
     }
 
     fn verb_commands(&self) -> u64 {

@@ -6,44 +6,9 @@ use std::time::Duration;
 
 use super::{
     card::{Card, Fate},
-    ms, Host,
+    count_on_all, ms, with_set, with_set_in, NONE, WIDE,
 };
 use crate::stats::engine::{Target, View, Width, BUFFERS};
-
-const WIDE: [Width; 2] = [Width::Bits64; 2];
-const NONE: Duration = Duration::ZERO;
-
-/// Returns a host with one set of `qps` members, on firmware that takes commands in turn.
-fn with_set(qps: u32, latency: Duration, widths: [Width; 2]) -> (Host, u32) {
-    with_set_in(View::Total, qps, latency, widths)
-}
-
-fn with_set_in(view: View, qps: u32, latency: Duration, widths: [Width; 2]) -> (Host, u32) {
-    let mut host = Host::new(Card::default(), widths, view);
-    host.card().qps = vec![[0; 2]; qps as usize];
-    let set = host.create_set();
-    for qp in 0..qps {
-        host.engine.join(set, qp).unwrap();
-        host.read(Target::Qp(qp), NONE);
-    }
-    host.pass(ms(100));
-    let mut card = host.card();
-    (
-        card.latency,
-        card.port_commands,
-        card.qp_commands,
-        card.deepest_queue,
-    ) = (latency, 0, 0, 0);
-    drop(card);
-    (host, set)
-}
-
-fn count_on_all(host: &Host, rise: u64) {
-    let card = &mut *host.card();
-    for counts in card.qps.iter_mut().chain([&mut card.port]) {
-        *counts = counts.map(|count| count + rise);
-    }
-}
 
 #[test]
 fn a_set_of_20_000_is_summed_in_the_firmwares_time_and_the_port_takes_one_command() {
@@ -76,7 +41,7 @@ fn the_age_of_values_runs_from_the_start_of_their_refresh() {
     host.read(Target::Port, NONE);
     host.card().fates.push_back(Fate::Refused);
     host.read(Target::Port, NONE);
-    assert_eq!(host.engine.port_refresh.sampled, start);
+    assert_eq!(host.engine().port_refresh.sampled, start);
 }
 
 #[test]
@@ -114,14 +79,15 @@ fn a_spell_of_losses_that_uses_up_the_buffers_ends_like_any_other() {
 
 #[test]
 fn the_port_moves_with_the_first_answer_after_a_stall_and_the_backlog_drains() {
-    for (stall, moves_at) in [(10_000, 11_000), (100_000, 300_000)] {
+    // Nobody waits for an answer that was given up on, so the next period of 400 ms finds it.
+    for (stall, moves_at) in [(10_000, 11_400), (100_000, 300_000)] {
         let (mut host, _) = with_set(0, ms(1000), [Width::Bits8; 2]);
         host.pass(ms(300));
         host.card().fates.push_back(Fate::Late(ms(stall)));
         host.pass(ms(1300));
         count_on_all(&host, 5);
         host.pass(ms(moves_at));
-        assert_eq!(host.port(), [5; 2]);
+        assert_eq!(host.port(), [5; 2], "{stall}");
         host.pass(ms(stall));
         assert!(host.card().backlog() <= 1);
     }
@@ -141,8 +107,8 @@ fn a_narrow_port_counter_keeps_its_rate_whatever_the_sets_do() {
     for latency in [ms(1), ms(10), ms(50), ms(100)] {
         let (mut host, set) = with_set(256, latency, [Width::Bits8; 2]);
         for _ in 0..250 * 30 {
-            if host.readers.is_empty() {
-                host.begin(0, Target::Set(set), NONE);
+            if host.is_idle() {
+                host.begin(Target::Set(set), NONE);
             }
             host.card().port[1] += 1;
             host.pass(ms(4));
@@ -175,7 +141,11 @@ fn no_timer_runs_without_narrow_values() {
     host.pass(ms(5000));
     let card = host.card();
     assert_eq!(
-        (card.port_commands, card.qp_commands, host.work_due),
+        (
+            card.port_commands,
+            card.qp_commands,
+            host.world.work_due.get()
+        ),
         (0, 0, None)
     );
 }
@@ -186,7 +156,7 @@ fn the_raw_view_of_a_set_sums_its_present_members() {
     host.card().qps = vec![[7, 256 + 3], [1, 40]];
     host.read(Target::Set(set), NONE);
     assert_eq!(host.set(set), [8, 43]);
-    host.engine.leave(1);
+    host.engine().sets.leave(1);
     host.read(Target::Set(set), NONE);
     assert_eq!(host.set(set), [7, 3]);
 }
@@ -195,9 +165,9 @@ fn the_raw_view_of_a_set_sums_its_present_members() {
 fn deepest_queue(latency: Duration, overlaps: bool, beside_verbs: bool) -> usize {
     let (mut host, set) = with_set(1000, latency, WIDE);
     host.card().overlaps = overlaps;
-    host.begin(0, Target::Set(set), NONE);
+    host.begin(Target::Set(set), NONE);
     for step in 0.. {
-        if host.readers.is_empty() {
+        if host.is_idle() {
             break;
         } else if step < 5 {
             host.card().deepest_queue = 0;

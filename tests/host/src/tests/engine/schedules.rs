@@ -1,315 +1,401 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Random schedules of reads, binds, resets and faults, against a reference that counts events.
+//! Random schedules of reads, verbs and faults, against a reference that counts events.
+//!
+//! A verb's read is the only one that cannot be made up for. If it fails, or is not made since nobody
+//! wants the counts, then what that QP counts between the samples on either side may be lost. Nothing
+//! else may.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    cell::RefCell,
+    rc::Rc,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use fastrand::Rng;
 
 use super::{
     card::{Card, Counts, Fate},
-    ms, Host,
+    counts, ms, Host, Thread, NONE,
 };
 use crate::{
-    stats::engine::{Target, View, Width, EVERY_QP},
+    stats::engine::{Runtime, Sum, Target, View, Width, EVERY_QP},
+    sync::Arc,
     tests::for_seeds,
 };
 
-/// What a reader is in the middle of.
-#[derive(Clone, Copy, PartialEq, Debug)]
-enum Step {
-    Port,
-    Dump(usize),
-    Scrape,
-    Bind(usize),
-    Unbind(usize),
-    BeforeReset(usize),
-    AfterReset(usize),
+const PEERS: usize = 2;
+
+/// What a QP has counted at one moment.
+struct Event {
+    time: Duration,
+    rise: u64,
+    qp: usize,
+    set: Option<usize>,
+    peer: usize,
+    /// Whether it may be missing from its set, and from its job.
+    in_doubt: [bool; 2],
 }
 
-impl Step {
-    fn qp(self) -> Option<usize> {
-        match self {
-            Self::Port | Self::Dump(_) | Self::Scrape => None,
-            Self::Bind(qp) | Self::Unbind(qp) | Self::BeforeReset(qp) | Self::AfterReset(qp) => {
-                Some(qp)
-            }
-        }
-    }
-}
-
-/// The port, a set or a watched QP.
 #[derive(Clone, Default)]
-struct Sum {
-    /// Every event, with its time. A set has those of its QPs while they were members.
-    truth: Vec<(Duration, u64)>,
-    seen: Counts,
-    /// A read at a bind, unbind or reset has failed, so it may be short.
-    is_short: bool,
+struct Qp {
+    /// Its set, and what it has counted there.
+    member: Option<(usize, u64)>,
+    /// Its peer, while it is running.
+    peer: Option<usize>,
+    /// What it counts during its own verb may fall on either side of that.
+    is_in_verb: bool,
+    /// When the last verb ended that has put its set's and its job's counts in doubt.
+    doubted: [Option<Duration>; 2],
 }
 
-impl Sum {
-    fn total_before(&self, moment: Duration) -> u64 {
-        self.truth
+#[derive(Default)]
+struct Truth {
+    events: Vec<Event>,
+    qps: Vec<Qp>,
+}
+
+impl Truth {
+    fn total(&self, wanted: impl Fn(&Event) -> bool) -> u64 {
+        self.events
             .iter()
-            .filter(|event| event.0 < moment)
-            .map(|event| event.1)
+            .filter(|it| wanted(it))
+            .map(|it| it.rise)
             .sum()
     }
 
-    /// `shown` claims to have all that was counted before `sampled`.
-    fn check(&mut self, shown: Counts, sampled: Duration) {
-        for (now, before) in shown.iter().zip(self.seen) {
-            assert!(*now >= before, "a count fell");
-            assert!(
-                *now <= self.total_before(Duration::MAX),
-                "an event was counted twice"
-            );
+    /// Puts what `qp` has counted from `since` on in doubt, and what it counts until its next sample.
+    fn doubt(&mut self, qp: usize, since: Duration, now: Duration, for_job: bool) {
+        for index in 0..=usize::from(for_job) {
+            self.qps[qp].doubted[index] = Some(now);
+            for event in self.events.iter_mut().filter(|it| it.qp == qp) {
+                event.in_doubt[index] |= event.time >= since;
+            }
         }
-        // The second column may have wrapped unseen.
-        assert!(
-            self.is_short || shown[0] >= self.total_before(sampled),
-            "an event was lost"
-        );
-        self.seen = shown;
     }
 }
 
 struct Schedule<'a> {
     rng: &'a mut Rng,
     host: Host,
+    truth: Rc<RefCell<Truth>>,
     has_faults: bool,
-    port: Sum,
-    sets: Vec<(u32, Sum)>,
-    /// By QP: its set, and what it has counted there.
-    members: Vec<Option<(usize, u64)>>,
-    /// The QPs whose totals since their creation are kept, in a set or not.
-    watched: BTreeMap<usize, Sum>,
-    steps: BTreeMap<usize, (Step, Duration)>,
-    last_reader: usize,
+    reset_clears: bool,
+    widths: [Width; 2],
+    sets: Vec<u32>,
+    peers: [Arc<Sum>; PEERS],
+    /// Whether a QP may have changed its peer without a read in between.
+    has_been_off: bool,
+    /// The last values of the port, of the job and of each set.
+    seen: Vec<Counts>,
 }
 
 impl<'a> Schedule<'a> {
     fn new(rng: &'a mut Rng, has_faults: bool) -> Self {
         let mut card = Card::default();
-        card.latency = rng
-            .choice([ms(1) / 20, ms(1), ms(50), ms(190), ms(300), ms(1000)])
-            .unwrap();
-        (card.overlaps, card.qps) = (rng.bool(), vec![[0; 2]; rng.usize(1..12)]);
-        let members = vec![None; card.qps.len()];
+        let latencies = [ms(1) / 20, ms(1), ms(50), ms(190), ms(300), ms(1000)];
+        (card.latency, card.overlaps) = (rng.choice(latencies).unwrap(), rng.bool());
         let widths = [(); 2].map(|()| rng.choice([Width::Bits8, Width::Bits64]).unwrap());
         let mut host = Host::new(card, widths, View::Total);
-        let watched: BTreeMap<_, _> = (0..members.len())
-            .filter(|_| rng.bool())
-            .map(|qp| (qp, Sum::default()))
-            .collect();
-        for &qp in watched.keys() {
-            host.engine.sets.watch(qp as u32).unwrap();
+        host.engine().keeps_totals = true;
+        let mut truth = Truth::default();
+        for _ in 0..rng.usize(1..12) {
+            host.add_idle_qp();
+            truth.qps.push(Qp::default());
         }
-        let sets = (0..rng.usize(1..4)).map(|_| (host.create_set(), Sum::default()));
+        let sets: Vec<_> = (0..rng.usize(1..4)).map(|_| host.create_set()).collect();
         Self {
-            sets: sets.collect(),
+            seen: vec![[0; 2]; 2 + sets.len()],
+            peers: [(); PEERS].map(|()| Sum::new(2).unwrap()),
+            truth: Rc::new(RefCell::new(truth)),
+            has_been_off: false,
+            reset_clears: rng.bool(),
             rng,
             host,
             has_faults,
-            port: Sum::default(),
-            members,
-            watched,
-            steps: BTreeMap::new(),
-            last_reader: 0,
+            widths,
+            sets,
         }
     }
 
-    fn begin(&mut self, step: Step) {
-        let target = match (step, step.qp()) {
-            (Step::Dump(set), _) => Target::Set(self.sets[set].0),
-            (Step::Scrape, _) => Target::Set(EVERY_QP),
-            (_, Some(qp)) => Target::Qp(qp as u32),
-            _ => Target::Port,
-        };
-        let lifespan = ms(self
-            .rng
-            .choice([0, 40])
-            .filter(|_| step.qp().is_none())
-            .unwrap_or(0));
-        self.last_reader += 1;
-        self.steps.insert(self.last_reader, (step, self.host.now()));
-        self.host.begin(self.last_reader, target, lifespan);
-    }
-
-    /// Takes the next step for each reader that has got its values.
-    fn finish(&mut self) {
-        while let Some(reader) = self.host.done.pop() {
-            let (step, began) = self.steps.remove(&reader).unwrap();
-            let waited = self.host.now() - began;
-            match step {
-                Step::Port => assert!(waited <= ms(200), "the port took {waited:?}"),
-                Step::Unbind(qp) => self.leave(qp),
-                Step::BeforeReset(qp) => {
-                    self.host.engine.set_resetting(qp as u32, true);
-                    if self.rng.bool() {
-                        self.host.card().qps[qp] = [0; 2];
-                    }
-                    self.host.engine.set_resetting(qp as u32, false);
-                    self.begin(Step::AfterReset(qp));
-                }
-                _ => {}
+    /// Runs a verb of `qp` in a thread. `act` returns whether it has gone without a read.
+    fn verb(
+        &mut self,
+        qp: usize,
+        can_lose_totals: bool,
+        act: impl FnOnce(&Thread, &RefCell<Truth>) -> bool + 'static,
+    ) {
+        let truth = self.truth.clone();
+        let last_sample = self.host.card().taken.get(&(qp as u32)).copied();
+        truth.borrow_mut().qps[qp].is_in_verb = true;
+        self.host.spawn(move |thread| {
+            let was_unread = act(thread, &truth);
+            let truth = &mut *truth.borrow_mut();
+            truth.qps[qp].is_in_verb = false;
+            if was_unread || thread.failed_reads.get() != 0 {
+                truth.doubt(
+                    qp,
+                    last_sample.unwrap_or(NONE),
+                    thread.now(),
+                    can_lose_totals,
+                );
             }
-        }
-        let errors = self.host.engine.take_errors();
-        assert_eq!(errors.values_fell, 0);
-        assert!(
-            self.has_faults || errors.qp_read_failures == 0,
-            "a verb gave up on a good card"
-        );
-        if errors.qp_read_failures != 0 {
-            self.sets
-                .iter_mut()
-                .for_each(|(_, sum)| sum.is_short = true);
-        }
-        self.port
-            .check(self.host.port(), self.host.engine.port_refresh.sampled);
-        let sets = &self.host.engine.sets;
-        for (&qp, sum) in &mut self.watched {
-            let totals = sets.member(qp as u32, |it| {
-                [0, 1].map(|at| it.record.value(at, View::Total))
-            });
-            sum.check(totals.unwrap(), sets.get(EVERY_QP).unwrap().refresh.sampled);
-        }
-        for (id, sum) in &mut self.sets {
-            sum.check(
-                self.host.set(*id),
-                self.host.engine.sets.get(*id).unwrap().refresh.sampled,
-            );
-        }
+        });
     }
 
-    fn leave(&mut self, qp: usize) {
-        let member = self.host.engine.leave(qp as u32).unwrap();
-        let (counted, (_, truth)) = (member.counts[0], self.members[qp].take().unwrap());
-        assert!(counted == truth || counted < truth && !member.is_exact);
+    /// Returns whether the engine has no reason to read `qp`.
+    fn is_unwanted(&self, qp: usize) -> bool {
+        !self.host.engine().keeps_totals && self.truth.borrow().qps[qp].member.is_none()
     }
 
-    fn pass(&mut self, time: Duration) {
-        let end = self.host.now() + time;
-        self.finish();
-        while self.host.now() < end {
-            self.host.step(end);
-            self.finish();
-        }
+    fn bind(&mut self, qp: usize, set: usize) {
+        let id = self.sets[set];
+        self.truth.borrow_mut().qps[qp].member = Some((set, 0));
+        self.verb(qp, false, move |thread, _| {
+            thread.bind(id, qp as u32).unwrap();
+            false
+        });
+    }
+
+    fn unbind(&mut self, qp: usize) {
+        self.verb(qp, false, move |thread, truth| {
+            let left = thread.unbind(qp as u32).unwrap();
+            let (_, counted) = truth.borrow_mut().qps[qp].member.take().unwrap();
+            assert!(left.counts[0] == counted || left.counts[0] < counted && !left.is_exact);
+            false
+        });
+    }
+
+    fn reset(&mut self, qp: usize) {
+        let (clears, is_unwanted) = (self.reset_clears, self.is_unwanted(qp));
+        self.truth.borrow_mut().qps[qp].peer = None;
+        self.verb(qp, true, move |thread, _| {
+            let reset = || {
+                if clears {
+                    thread.world.card.borrow_mut().qps[qp] = [0; 2];
+                }
+                Ok(())
+            };
+            thread.reset(qp as u32, reset).unwrap();
+            is_unwanted
+        });
+    }
+
+    /// Destroys a QP, and makes another with its number.
+    fn replace(&mut self, qp: usize) {
+        let (job, is_unwanted) = (self.host.job.clone(), self.is_unwanted(qp));
+        self.verb(qp, true, move |thread, truth| {
+            thread.read_last(qp as u32, false);
+            thread.lock().remove_qp(qp as u32);
+            thread.world.card.borrow_mut().qps[qp] = [0; 2];
+            thread.lock().add_qp(qp as u32, job).unwrap();
+            let qp = &mut truth.borrow_mut().qps[qp];
+            (qp.member, qp.peer) = (None, None);
+            is_unwanted
+        });
     }
 
     fn count(&mut self, qp: usize) {
-        let (now, rise) = (self.host.now(), self.rng.u64(1..200));
-        let card = &mut *self.host.card.borrow_mut();
+        let truth = &mut *self.truth.borrow_mut();
+        let state = &mut truth.qps[qp];
+        let peer = *state.peer.get_or_insert_with(|| {
+            let peer = self.rng.usize(..PEERS);
+            self.host
+                .engine()
+                .start_qp(qp as u32, self.peers[peer].clone());
+            peer
+        });
+        let (time, rise) = (self.host.now(), self.rng.u64(1..200));
+        let card = &mut *self.host.card();
         for counts in [&mut card.port, &mut card.qps[qp]] {
             *counts = counts.map(|count| count + rise);
         }
-        self.port.truth.push((now, rise));
-        if let Some(sum) = self.watched.get_mut(&qp) {
-            sum.truth.push((now, rise));
-        }
-        if let Some((set, counted)) = &mut self.members[qp] {
+        let set = state.member.as_mut().map(|(set, counted)| {
             *counted += rise;
-            self.sets[*set].1.truth.push((now, rise));
-        }
+            *set
+        });
+        let last_sample = card.taken.get(&(qp as u32)).copied();
+        let in_doubt = state
+            .doubted
+            .map(|then| then.is_some() && last_sample <= then);
+        truth.events.push(Event {
+            time,
+            rise,
+            qp,
+            set,
+            peer,
+            in_doubt,
+        });
+    }
+
+    fn read(&mut self, target: Target) {
+        let lifespan = ms(self.rng.choice([0, 40]).unwrap());
+        self.host.spawn(move |thread| {
+            let start = thread.now();
+            drop(thread.read(target, lifespan));
+            let waited = thread.now() - start;
+            assert!(
+                target != Target::Port || waited <= ms(200),
+                "the port took {waited:?}"
+            );
+        });
     }
 
     fn act(&mut self) {
-        let (qp, set) = (
-            self.rng.usize(..self.members.len()),
-            self.rng.usize(..self.sets.len()),
-        );
-        // What a QP counts during its own verb may fall on either side of it.
-        let is_free = self.steps.values().all(|(step, _)| step.qp() != Some(qp));
-        match (self.rng.u8(..16), self.members[qp]) {
-            (0..=4, _) if is_free => self.count(qp),
-            (5..=7, None) if is_free => {
-                self.host.engine.join(self.sets[set].0, qp as u32).unwrap();
-                self.members[qp] = Some((set, 0));
-                self.begin(Step::Bind(qp));
-            }
-            (7, Some(_)) if is_free => self.begin(Step::Unbind(qp)),
-            (8, Some(_)) if is_free => {
-                if let Some(sum) = self.watched.get_mut(&qp) {
-                    // A read around the reset may fail.
-                    sum.is_short = self.has_faults;
-                }
-                self.begin(Step::BeforeReset(qp));
-            }
-            (12, _) if self.rng.bool() => self.begin(Step::Scrape),
-            (9 | 10, _) => self.begin(Step::Port),
-            (11 | 12, _) => self.begin(Step::Dump(set)),
-            (13, _) => self.host.card().verb_commands += 1,
-            (14, _) if self.has_faults => {
+        let qp = self.rng.usize(..self.truth.borrow().qps.len());
+        let set = self.rng.usize(..self.sets.len());
+        let state = self.truth.borrow().qps[qp].clone();
+        let is_free = !state.is_in_verb;
+        match self.rng.u8(..20) {
+            0..=5 if is_free => self.count(qp),
+            6..=8 if is_free && state.member.is_none() => self.bind(qp, set),
+            8 if is_free => self.unbind(qp),
+            9 if is_free => self.reset(qp),
+            10 if is_free && self.rng.bool() => self.replace(qp),
+            11 | 12 => self.read(Target::Port),
+            13 | 14 => self.read(Target::Set(self.sets[set])),
+            15 if self.host.engine().keeps_totals => self.read(Target::Set(EVERY_QP)),
+            16 => self.host.card().verb_commands += 1,
+            17 if self.has_faults => {
                 let late = Fate::Late(ms(self.rng.u64(..4000)));
-                let (fate, spell) =
-                    match self.rng.choice([Fate::Refused, Fate::Lost, late]).unwrap() {
-                        Fate::Late(_) => (late, 1),
-                        fate => (fate, self.rng.choice([1, 1, 3, 60]).unwrap()),
-                    };
-                self.host.card().fates = vec![fate; spell].into();
+                let fate = self.rng.choice([Fate::Refused, Fate::Lost, late]).unwrap();
+                let spell = self.rng.choice([1, 1, 3, 60]).unwrap();
+                self.host.card().fates = vec![fate; if fate == late { 1 } else { spell }].into();
+            }
+            18 if self.has_faults => {
+                let is_on = self.rng.u8(..4) != 0;
+                self.host.engine().keeps_totals = is_on;
+                self.has_been_off |= !is_on;
             }
             _ => {}
         }
     }
 
-    /// With a scraper that asks five times a second, everything is soon exact again.
+    /// Returns up to when the port, the job and each set claim to have everything.
+    fn sampled(&self) -> Vec<Duration> {
+        let engine = self.host.engine();
+        let sets = [&EVERY_QP].into_iter().chain(&self.sets);
+        let sets = sets.map(|id| engine.sets.get(*id).unwrap().refresh.sampled);
+        [engine.port_refresh.sampled]
+            .into_iter()
+            .chain(sets)
+            .collect()
+    }
+
+    fn check(&mut self) {
+        let errors = self.host.take_errors();
+        assert_eq!(errors.values_fell, 0);
+        assert!(
+            self.has_faults || errors.qp_read_failures == 0,
+            "a verb gave up on a good card"
+        );
+
+        let truth = self.truth.borrow();
+        let job = counts(&self.host.job);
+        let sets = self.sets.iter().map(|&id| self.host.set(id));
+        let shown = [self.host.port(), job].into_iter().chain(sets);
+        for (index, (shown, sampled)) in shown.zip(self.sampled()).enumerate() {
+            let is_its = |it: &Event| index < 2 || it.set == Some(index - 2);
+            let is_sure = |it: &Event| index == 0 || !it.in_doubt[usize::from(index == 1)];
+            // A verb that is under way may have lost its first read already.
+            let is_settled = |it: &Event| index == 0 || !truth.qps[it.qp].is_in_verb;
+            let most = truth.total(is_its);
+            let least =
+                truth.total(|it| is_its(it) && is_sure(it) && is_settled(it) && it.time < sampled);
+            for column in 0..2 {
+                assert!(shown[column] >= self.seen[index][column], "a count fell");
+                assert!(shown[column] <= most, "an event was counted twice");
+                let can_wrap = column == 1 && self.widths[index.min(1)] == Width::Bits8;
+                assert!(can_wrap || shown[column] >= least, "sum {index} has lost an event");
+            }
+            self.seen[index] = shown;
+        }
+
+        let of_peers = self.peers.each_ref().map(|peer| counts(peer)[0]);
+        let of_no_peer = counts(&self.host.engine().no_peer)[0];
+        assert_eq!(of_peers.iter().sum::<u64>() + of_no_peer, job[0]);
+        assert!(self.has_faults || self.has_been_off || of_no_peer == 0);
+        for (peer, total) in of_peers.into_iter().enumerate() {
+            assert!(
+                total <= truth.total(|it| it.peer == peer),
+                "a peer got another's traffic"
+            );
+        }
+    }
+
+    fn pass(&mut self, time: Duration) {
+        self.host.pass(time);
+        self.check();
+    }
+
+    /// With a scraper that asks five times a second, everything is soon up to date again.
     fn recover(&mut self) {
         self.host.card().fates.clear();
+        self.host.engine().keeps_totals = true;
         let limit = self.host.now() + ms(600_000);
-        while !self.steps.is_empty() || self.host.card().has_faults_queued() {
+        while !self.host.is_idle() || self.host.card().has_faults_queued() {
             assert!(self.host.now() < limit, "the card never catches up");
             self.pass(ms(50));
         }
-        (0..self.members.len()).for_each(|qp| self.count(qp));
+        let qps = self.truth.borrow().qps.len();
+        (0..qps).for_each(|qp| self.count(qp));
         self.pass(ms(1));
         let (start, latency) = (self.host.now(), self.host.card().latency);
         // The firmware's own time is for what it still has to do, and for the QPs. The timer for
         // narrow values can take as much again.
-        let commands = self.host.card().backlog() + 4 * (self.members.len() + 1);
+        let commands = self.host.card().backlog() + 4 * (qps + 1);
         let limit = ms(2000) + latency * commands as u32;
-        loop {
-            let sets = self
-                .sets
-                .iter()
-                .map(|(id, _)| &self.host.engine.sets.get(*id).unwrap().refresh);
-            if sets
-                .chain([&self.host.engine.port_refresh])
-                .all(|it| it.sampled >= start)
-            {
-                return;
-            }
+        while self.sampled().iter().any(|&sampled| sampled < start) {
             assert!(self.host.now() - start <= limit, "the values do not move");
-            for step in (0..self.sets.len()).map(Step::Dump).chain([Step::Port]) {
-                if self.steps.values().all(|under_way| under_way.0 != step) {
-                    self.begin(step);
+            if self.host.is_idle() {
+                for set in self.sets.clone().into_iter().chain([EVERY_QP]) {
+                    self.read(Target::Set(set));
                 }
             }
+            self.read(Target::Port);
             self.pass(ms(200));
         }
     }
 
-    fn run(mut self) {
+    /// Returns how many events there were, and how many of them had to be counted.
+    fn run(mut self) -> (u64, u64) {
         for _ in 0..150 {
             self.act();
             let (latency, pause) = (self.host.card().latency, ms(self.rng.u64(..1500)));
             let pause = self
                 .rng
-                .choice([ms(0), ms(0), latency / 2, latency, pause])
+                .choice([NONE, NONE, latency / 2, latency, pause])
                 .unwrap();
             self.pass(pause);
         }
         self.recover();
+        let events = &self.truth.borrow().events;
+        let sure = events.iter().filter(|it| it.in_doubt == [false; 2]);
+        (events.len() as u64, sure.count() as u64)
     }
 }
 
 #[test]
 fn a_good_card_of_any_speed_gives_exact_counts() {
-    for_seeds(1000, |rng| Schedule::new(rng, false).run());
+    for_seeds(1000, |rng| {
+        let (events, sure) = Schedule::new(rng, false).run();
+        assert_eq!(sure, events);
+    });
 }
 
 #[test]
-fn no_fault_makes_a_count_fall_double_or_go_missing_unsaid() {
-    for_seeds(3000, |rng| Schedule::new(rng, true).run());
+fn a_fault_loses_no_more_than_one_qp_counts_between_two_samples() {
+    let totals = [0, 0].map(AtomicU64::new);
+    for_seeds(3000, |rng| {
+        let (events, sure) = Schedule::new(rng, true).run();
+        totals[0].fetch_add(events, Relaxed);
+        totals[1].fetch_add(sure, Relaxed);
+    });
+    let [events, sure] = totals.map(AtomicU64::into_inner);
+    println!("{sure} of {events} events had to be counted");
+    assert!(
+        2 * sure > events,
+        "the faults excuse too much for this test to fail"
+    );
 }

@@ -9,20 +9,18 @@ use core::sync::atomic::Ordering::Relaxed;
 use kernel::prelude::*;
 
 use super::{
-    state,
-    table,
-    Counters,
-    Scope, //
-};
-use crate::{
-    bindings,
-    rdma::{
-        device,
-        object::errno, //
+    device,
+    object::errno,
+    stats::{
+        state,
+        table,
+        Counters,
+        Scope, //
     },
 };
+use crate::bindings;
 
-pub(in crate::rdma) fn add_operations(ops: &mut bindings::ib_device_ops, counters: &dyn Counters) {
+pub(super) fn add_operations(ops: &mut bindings::ib_device_ops, counters: &dyn Counters) {
     ops.get_hw_stats = Some(get_hw_stats_callback);
     if counters.table(Scope::Device).is_some() {
         ops.alloc_hw_device_stats = Some(alloc_hw_device_stats_callback);

@@ -46,19 +46,16 @@ pub(crate) enum Warning {
     AdminCqError,
     /// A page list was too long to allocate.
     PageList,
-    /// A QP failed. The card is well, so this is only a notice.
-    QpFailed,
 }
 
 /// What each [`Warning`] is about, in the same order.
-const SUBJECTS: [&str; 7] = [
+const SUBJECTS: [&str; 6] = [
     "commands that failed",
     "commands that took too long",
     "bad queue entries",
     "event queue overruns",
     "admin CQ errors",
     "long page lists",
-    "failed QPs",
 ];
 
 /// The log of one card. Its methods work in any context, but for [`Log::set_device`].
@@ -124,17 +121,12 @@ impl Log {
     /// Prints a warning within the rate limit of its `kind`. Past that it is a debug message.
     #[cold]
     pub(crate) fn warn(&self, kind: Warning, message: fmt::Arguments<'_>) {
-        let level = if matches!(kind, Warning::QpFailed) {
-            Level::Notice
-        } else {
-            Level::Warn
-        };
         let kind = kind as usize;
         if self.quiet.load(Relaxed) {
             self.print(Level::Debug, message);
         } else if self.limits[kind].allows() {
             self.report_suppressed(kind);
-            self.print(level, message);
+            self.print(Level::Warn, message);
         } else {
             self.suppressed[kind].add(1, Relaxed);
             self.print(Level::Debug, message);

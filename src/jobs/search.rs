@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! When to look for QPs that have failed, and which to ask. No I/O, so the host's tests build it too.
+//!
+//! The port counts errors, but not whose they are. Each recorded failure explains one, and QPs are
+//! asked for their state only while some are left.
+
+/// How many QPs may be asked in one period.
+pub(super) const BUDGET: u32 = 32;
+
+/// The counters that rise when a QP fails, under their names in the port's table and in the pushed
+/// block. A failure can raise one of each group of its side.
+pub(super) const COUNTERS: [&[&str]; 4] = [
+    // The requester's side.
+    &["req_rx_cqe_err", "rdma_req_rx_cqe_err"],
+    &[
+        "req_tx_retry_excd_err",
+        "req_rx_rmt_acc_err",
+        "req_rx_rmt_req_err",
+        "req_rx_oper_err",
+        "req_tx_loc_acc_err",
+        "req_tx_loc_oper_err",
+        "req_tx_mem_mgmt_err",
+        "req_tx_loc_sgl_inv_err",
+    ],
+    // The responder's side.
+    &["resp_rx_cqe_err", "rdma_resp_rx_cqe_err"],
+    &[
+        "resp_tx_rmt_acc_err",
+        "resp_tx_rmt_inval_req_err",
+        "resp_tx_rmt_oper_err",
+        "rdma_resp_tx_remote_access_err",
+        "rdma_resp_tx_remote_inv_req_err",
+        "rdma_resp_tx_remote_oper_err",
+    ],
+];
+
+/// The total of each group of [`COUNTERS`], in the port's table and in the pushed block.
+pub(super) type Reading = [[u64; COUNTERS.len()]; 2];
+
+/// Where a pass over the QPs goes on. It visits them twice, the first time only the likely ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Cursor {
+    pub(super) only_likely: bool,
+    pub(super) qp_num: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Search {
+    last: Reading,
+    /// How many failures each source has counted. Both count the same ones, at different times.
+    counted: [u64; 2],
+    /// Errors less recorded failures. It is negative while the counters lag.
+    unexplained: i64,
+    recorded_in_period: i64,
+    budget: u32,
+    /// The pass that is under way, and [`Search::errors`] at its start.
+    pass: Option<(Cursor, u64)>,
+}
+
+impl Search {
+    /// Starts after the errors from before the driver was loaded.
+    pub(super) fn new(last: Reading) -> Self {
+        Self {
+            last,
+            budget: BUDGET,
+            ..Self::default()
+        }
+    }
+
+    /// Returns how many failures the card has counted.
+    pub(super) fn errors(&self) -> u64 {
+        self.counted[0].max(self.counted[1])
+    }
+
+    /// Takes in a reading, which may be older than the last.
+    pub(super) fn update(&mut self, reading: &Reading) {
+        let before = self.errors();
+        for ((last, now), counted) in self.last.iter_mut().zip(reading).zip(&mut self.counted) {
+            let rise: [u64; 4] = core::array::from_fn(|at| now[at].saturating_sub(last[at]));
+            *last = core::array::from_fn(|at| now[at].max(last[at]));
+            let of_requesters = rise[0].max(rise[1]);
+            let of_responders = rise[2].max(rise[3]);
+            *counted = counted
+                .saturating_add(of_requesters)
+                .saturating_add(of_responders);
+        }
+        self.unexplained = self
+            .unexplained
+            .saturating_add_unsigned(self.errors() - before);
+    }
+
+    /// Notes that a failure has been recorded.
+    pub(super) fn explain_one(&mut self) {
+        self.unexplained -= 1;
+        self.recorded_in_period += 1;
+    }
+
+    /// Returns whether failures have been recorded that the counters do not show yet.
+    pub(super) fn counters_lag(&self) -> bool {
+        self.unexplained < 0
+    }
+
+    /// Renews the budget. A failure that the counters have not shown in a whole period never will be,
+    /// and must not explain a later error.
+    pub(super) fn begin_period(&mut self) {
+        self.unexplained = self.unexplained.max(-self.recorded_in_period);
+        self.recorded_in_period = 0;
+        self.budget = BUDGET;
+    }
+
+    /// Returns whether a QP may be asked now.
+    pub(super) fn may_ask(&self) -> bool {
+        self.unexplained > 0 && self.budget > 0
+    }
+
+    /// Takes one query from the budget, if a QP may be asked.
+    pub(super) fn take_query(&mut self) -> bool {
+        let may_ask = self.may_ask();
+        self.budget -= u32::from(may_ask);
+        may_ask
+    }
+
+    /// Gives up the rest of the period's budget, on a card that does not answer.
+    pub(super) fn back_off(&mut self) {
+        self.budget = 0;
+    }
+
+    /// Returns the next QP to visit, if any may be asked. `first_from` gives the lowest number of a QP
+    /// from its argument on.
+    pub(super) fn next(&mut self, first_from: impl Fn(u32) -> Option<u32>) -> Option<Cursor> {
+        if self.unexplained <= 0 {
+            self.pass = None;
+        }
+        while self.may_ask() {
+            let (errors, only_likely, qp_num) = (self.errors(), true, 0);
+            let start = (
+                Cursor {
+                    only_likely,
+                    qp_num,
+                },
+                errors,
+            );
+            let (cursor, errors_at_start) = self.pass.get_or_insert(start);
+            if let Some(qp_num) = first_from(cursor.qp_num) {
+                cursor.qp_num = qp_num + 1;
+                return Some(Cursor { qp_num, ..*cursor });
+            }
+            cursor.qp_num = 0;
+            if !core::mem::take(&mut cursor.only_likely) {
+                // No QP that is left had a part in the errors from before this pass.
+                let newer = i64::try_from(errors - *errors_at_start).unwrap_or(i64::MAX);
+                self.unexplained = self.unexplained.min(newer);
+                self.pass = None;
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The threads that run the engine: whoever waits for it, and else a worker.
+
+use core::{
+    ops::DerefMut,
+    time::Duration, //
+};
+
+use kernel::prelude::*;
+
+use super::{
+    Engine,
+    ErrorCounts,
+    Firmware,
+    Membership,
+    Presence,
+    Target, //
+};
+
+/// What a thread needs of its host, and what it can then ask of the engine.
+///
+/// The calls that are about one QP must not overlap.
+pub(crate) trait Runtime {
+    type Firmware: Firmware;
+    type Guard<'a>: DerefMut<Target = Engine<Self::Firmware>>
+    where
+        Self: 'a;
+
+    fn now(&self) -> Duration;
+
+    /// The lock is never held during a wait.
+    fn lock(&self) -> Self::Guard<'_>;
+
+    /// Returns a function that sleeps until an answer comes after this call, or until its argument.
+    /// It may return earlier.
+    fn sleeper(&self) -> impl FnOnce(Duration);
+
+    /// Returns whether the thread has a fatal signal pending.
+    fn is_killed(&self) -> bool;
+
+    /// Has [`Runtime::work`] called at once.
+    fn wake_worker(&self);
+
+    /// Calls `read` when it is the turn of this thread's verb.
+    fn in_turn(&self, read: impl FnOnce());
+
+    /// Counts and logs what has gone wrong.
+    fn report(&self, errors: ErrorCounts);
+
+    /// Does the work that no reader is there for. Returns when to be called again.
+    fn work(&self) -> Option<Duration> {
+        let sleep = self.sleeper();
+        let mut engine = self.lock();
+        engine.run(self.now());
+        self.report(engine.take_errors());
+        let next_period = engine.next_period();
+        if !engine.needs_worker() {
+            return next_period;
+        }
+        drop(engine);
+        sleep(next_period.unwrap_or(Duration::MAX));
+        Some(Duration::ZERO)
+    }
+
+    /// Waits until the values of `target` are fresh or it is time to go on, and returns the engine.
+    fn read(&self, target: Target, lifespan: Duration) -> Self::Guard<'_> {
+        let mut engine = self.lock();
+        let mut now = self.now();
+        let request = engine.request(now, target, lifespan);
+        // So it is for all but the first file of a pass over the port's files.
+        if engine.is_served(&request) {
+            return engine;
+        }
+        loop {
+            let sleep = self.sleeper();
+            let Some(deadline) = engine.poll(now, &request) else {
+                break;
+            };
+            // A dump of many QPs can take minutes.
+            if matches!(target, Target::Set(_)) && self.is_killed() {
+                break;
+            }
+            engine.sleepers += 1;
+            drop(engine);
+            sleep(deadline);
+            engine = self.lock();
+            engine.sleepers -= 1;
+            now = self.now();
+        }
+        self.report(engine.take_errors());
+        if engine.needs_worker() {
+            self.wake_worker();
+        }
+        engine
+    }
+
+    /// Reads a QP at a moment that will not come again.
+    fn read_qp(&self, qp: u32) {
+        self.in_turn(|| drop(self.read(Target::Qp(qp), Duration::ZERO)));
+    }
+
+    /// Puts a QP that is in no set into `set`.
+    fn bind(&self, set: u32, qp: u32) -> Result {
+        self.lock().join(set, qp)?;
+        self.read_qp(qp);
+        Ok(())
+    }
+
+    /// Takes a QP out of its set, if it is in one.
+    fn unbind(&self, qp: u32) -> Option<Membership> {
+        self.lock().set_of(qp)?;
+        self.read_qp(qp);
+        self.lock().sets.leave(qp)
+    }
+
+    /// Calls `reset`, which tries to move `qp` to RESET and may clear its counters.
+    fn reset(&self, qp: u32, reset: impl FnOnce() -> Result) -> Result {
+        let is_wanted = self.lock().is_wanted(qp);
+        if is_wanted {
+            self.read_qp(qp);
+        }
+        self.lock().begin_reset(qp);
+        let outcome = reset();
+        self.lock().end_reset(qp, outcome.is_ok());
+        if is_wanted {
+            self.read_qp(qp);
+        }
+        outcome
+    }
+
+    /// Reads a QP that is about to be destroyed, once, if its counts are wanted or it `has_failed`.
+    fn read_last(&self, qp: u32, has_failed: bool) {
+        if has_failed || self.lock().is_wanted(qp) {
+            self.in_turn(|| {
+                self.lock().set_presence(qp, Presence::InLastRead);
+                drop(self.read(Target::Qp(qp), Duration::ZERO));
+            });
+        }
+        let mut engine = self.lock();
+        engine.set_presence(qp, Presence::Leaves);
+        if !engine.refreshing.is_empty() {
+            self.wake_worker();
+        }
+    }
+}

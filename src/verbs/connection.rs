@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a QP's owner has last told it to be. The card can move on to an error state by itself.
+
+use crate::rdma::{
+    ah::AhAttr,
+    qp_attr::{
+        QpChange,
+        QpState, //
+    },
+};
+
+#[derive(Clone, Copy)]
+pub(super) struct Connection {
+    pub(super) state: QpState,
+    /// The peer's address, for a connected QP from RTR on.
+    pub(super) ah_attr: Option<AhAttr>,
+    pub(super) dest_qp_num: u32,
+    pub(super) timeout: u8,
+    pub(super) retry_cnt: u8,
+    pub(super) rnr_retry: u8,
+}
+
+impl Connection {
+    pub(super) const RESET: Self = Self {
+        state: QpState::Reset,
+        ah_attr: None,
+        dest_qp_num: 0,
+        timeout: 0,
+        retry_cnt: 0,
+        rnr_retry: 0,
+    };
+
+    /// Returns the connection after `change`, which leads to `state`.
+    pub(super) fn after(self, change: &QpChange, state: QpState) -> Self {
+        if state == QpState::Reset {
+            return Self::RESET;
+        }
+        Self {
+            state,
+            ah_attr: change.attr.ah_attr.or(self.ah_attr),
+            dest_qp_num: change.dest_qp_num().unwrap_or(self.dest_qp_num),
+            timeout: change.timeout().unwrap_or(self.timeout),
+            retry_cnt: change.retry_cnt().unwrap_or(self.retry_cnt),
+            rnr_retry: change.rnr_retry().unwrap_or(self.rnr_retry),
+        }
+    }
+
+    /// Returns whether the owner expects the QP to carry traffic.
+    pub(super) fn is_running(&self) -> bool {
+        matches!(self.state, QpState::Rtr | QpState::Rts | QpState::Sqd)
+    }
+
+    pub(super) fn peer(&self) -> Option<[u8; 16]> {
+        self.ah_attr.map(|attr| attr.dgid)
+    }
+}

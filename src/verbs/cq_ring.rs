@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Looking back at what the card has written to a CQ. No I/O, so the host's tests build it too.
+//!
+//! A completion stays in its ring until it is overwritten, whether or not it has been polled. A process
+//! can write its own rings, so what they say is believed only about its own QPs.
+
+use crate::{
+    fw::{
+        self,
+        cqe::{
+            Cqe,
+            CqeType, //
+        },
+    },
+    jobs::cause::BadCompletion, //
+};
+
+/// How many of a ring's latest completions are looked at.
+const LOOK_BACK: u32 = 128;
+/// How many of them are copied at once.
+const BATCH: u32 = 8;
+
+/// The bytes of one completion.
+pub(super) type Entry = [u8; size_of::<Cqe>()];
+
+fn decode(entry: &Entry) -> Cqe {
+    fw::decode(entry)
+}
+
+/// One ring of a CQ.
+pub(super) trait CqRing: Send + Sync {
+    /// Returns how many slots there are, which is a power of two.
+    fn depth(&self) -> u32;
+
+    /// Copies the entries from slot `first` on, which end within the ring.
+    fn read(&self, first: u32, entries: &mut [Entry]);
+
+    /// Returns how many completions the card has written, modulo two laps.
+    fn position(&self) -> u32 {
+        let color = |slot| {
+            let mut entry = [Entry::default()];
+            self.read(slot, &mut entry);
+            decode(&entry[0]).color()
+        };
+        // The slots up to the card's next have the colour of this lap, which is set in odd laps.
+        let is_odd_lap = color(0);
+        let (mut low, mut high) = (1, self.depth());
+        while low < high {
+            let middle = low + (high - low) / 2;
+            if color(middle) == is_odd_lap {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
+        }
+        let laps_before = u32::from(!is_odd_lap);
+        (laps_before * self.depth() + low) & (2 * self.depth() - 1)
+    }
+
+    /// Returns the first bad completion of a QP among the latest that were written after `since`.
+    fn first_error(&self, qp_num: u32, since: u32) -> Option<BadCompletion> {
+        let (depth, position) = (self.depth(), self.position());
+        // Whole pairs of laps are missed, so this is never too many.
+        let written = position.wrapping_sub(since) & (2 * depth - 1);
+        let mut left = written.min(depth).min(LOOK_BACK);
+        let mut batch = [Entry::default(); BATCH as usize];
+        while left != 0 {
+            let slot = position.wrapping_sub(left) & (depth - 1);
+            let count = left.min(BATCH).min(depth - slot);
+            let entries = &mut batch[..count as usize];
+            self.read(slot, entries);
+            for entry in entries.iter().map(decode) {
+                match entry.outcome() {
+                    Err(status) if entry.qid() == qp_num => {
+                        let is_recv = entry.cqe_type() == Some(CqeType::Recv);
+                        return Some(BadCompletion { is_recv, status });
+                    }
+                    _ => {}
+                }
+            }
+            left -= count;
+        }
+        None
+    }
+}

@@ -1,0 +1,341 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What is known of one QP: its owner, its connection, and whether it has failed.
+
+use kernel::{
+    new_mutex, new_spinlock,
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc,
+        Mutex,
+        SpinLock, //
+    },
+};
+
+use super::{
+    connection::Connection,
+    cq_ring::CqRing, //
+};
+use crate::{
+    fw::{
+        cqe::CqeStatus,
+        eqe::EqeEvent, //
+    },
+    hw::QpQuery,
+    jobs::{
+        cause::Evidence,
+        Address,
+        Escaped,
+        Monitor,
+        Owner,
+        QpLabel,
+        Watched, //
+    },
+    rdma::{
+        qp_attr::{
+            QpChange,
+            QpState,
+            QpType, //
+        },
+        restrack::DriverAttrs, //
+    },
+    stats::{
+        Presence,
+        Runtime, //
+    },
+};
+
+/// With these limits, the longest entry of `rdma resource show` fits one netlink message.
+const LISTED_CGROUP_BYTES: usize = 340;
+const LISTED_COUNTERS: usize = 32;
+
+/// No event has this code.
+const NO_EVENT: u32 = u32::MAX;
+
+/// The ways to find out whether a QP has failed, while it is on the card.
+pub(super) struct Sources {
+    pub(super) query: QpQuery,
+    /// The ring of its send CQ, and that of its receive CQ if that is another.
+    pub(super) rings: [Option<Arc<dyn CqRing>>; 2],
+}
+
+/// A time in which a QP is expected to carry traffic, and is not known to have failed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Run {
+    /// How many the QP has had before.
+    number: u64,
+    /// Where the rings were at its start.
+    positions: [u32; 2],
+    /// How many of the port's errors the QP is known to have had no part in.
+    cleared: u64,
+}
+
+#[derive(Default)]
+struct State {
+    sources: Option<Sources>,
+    run: Option<Run>,
+    runs: u64,
+    /// Its destroy has begun, so what the card says from now on is the owner's doing.
+    is_leaving: bool,
+}
+
+impl State {
+    /// Returns the run, if the QP is to be watched.
+    fn watched(&self) -> Option<(Run, QpQuery)> {
+        if self.is_leaving {
+            return None;
+        }
+        Some((self.run?, self.sources.as_ref()?.query))
+    }
+
+    /// Returns each ring with the index of its position.
+    fn rings(&self) -> impl Iterator<Item = (usize, &Arc<dyn CqRing>)> {
+        let rings = self.sources.iter().flat_map(|sources| &sources.rings);
+        rings.flatten().enumerate()
+    }
+
+    fn positions(&self) -> [u32; 2] {
+        let mut positions = [0; 2];
+        for (index, ring) in self.rings() {
+            positions[index] = ring.position();
+        }
+        positions
+    }
+}
+
+/// The part of a QP that the monitor and the handler of its events share. Its methods may sleep.
+#[pin_data]
+pub(super) struct QpRecord {
+    pub(super) qp_num: u32,
+    qp_type: QpType,
+    owner: Arc<Owner>,
+    /// The last error event of this run.
+    event: Atomic<u32>,
+    /// Held across each verb, so that the card gets changes in the order in which they are checked,
+    /// and the owner's move to ERR is never taken for a failure.
+    #[pin]
+    state: Mutex<State>,
+    /// Changes under `state`, but can be read without waiting for a verb.
+    #[pin]
+    pub(super) connection: SpinLock<Connection>,
+}
+
+impl QpRecord {
+    pub(super) fn new(qp_num: u32, qp_type: QpType, owner: Arc<Owner>) -> Result<Arc<Self>> {
+        let record = pin_init!(Self {
+            qp_num,
+            qp_type,
+            owner,
+            event: Atomic::new(NO_EVENT),
+            state <- new_mutex!(State::default()),
+            connection <- new_spinlock!(Connection::RESET),
+        });
+        Arc::pin_init(record, GFP_KERNEL)
+    }
+
+    /// Says that the QP is on the card, or that it no longer is.
+    pub(super) fn set_sources(&self, sources: Option<Sources>) {
+        self.state.lock().sources = sources;
+    }
+
+    /// Notes an event that means that the QP has failed. Works in any context.
+    pub(super) fn note_event(&self, event: EqeEvent) {
+        self.event.store(event as u32, Relaxed);
+    }
+
+    /// Calls `act` while no other verb runs on the QP.
+    pub(super) fn alone<R>(&self, act: impl FnOnce() -> R) -> R {
+        let _state = self.state.lock();
+        act()
+    }
+
+    /// Has `check` say where `change` leads from the present state, and `modify` make it on the card.
+    pub(super) fn modify(
+        &self,
+        monitor: &Monitor,
+        change: &QpChange,
+        check: impl FnOnce(QpState) -> Result<QpState>,
+        modify: impl FnOnce(QpState) -> Result,
+    ) -> Result {
+        let mut state = self.state.lock();
+        let before = *self.connection.lock();
+        let after = before.after(change, check(before.state)?);
+        // An owner that names SQE is taking a QP that has failed back into use.
+        let is_recovery = change.cur_qp_state() == Some(QpState::Sqe);
+        if !after.is_running() || is_recovery {
+            if let Some(evidence) = self.check_at_end(monitor, &state) {
+                monitor.stats.refresh_qp(self.qp_num);
+                self.record(monitor, &mut state, evidence);
+            }
+        }
+
+        let mut new_run = None;
+        if after.is_running() && (!before.is_running() || is_recovery) {
+            self.event.store(NO_EVENT, Relaxed);
+            new_run = Some(Run {
+                number: state.runs,
+                positions: state.positions(),
+                cleared: monitor.errors(),
+            });
+        }
+        if after.state == QpState::Reset {
+            let reader = &monitor.stats.reader;
+            reader.reset(self.qp_num, || modify(after.state))?;
+        } else {
+            modify(after.state)?;
+        }
+
+        *self.connection.lock() = after;
+        if !after.is_running() {
+            state.run = None;
+        } else if new_run.is_some() || after.peer() != before.peer() {
+            state.runs += u64::from(new_run.is_some());
+            state.run = new_run.or(state.run);
+            monitor.ledger.lock().start(self.qp_num, after.peer());
+        }
+        Ok(())
+    }
+
+    /// Reads a QP that is about to be destroyed, and records its failure if it has one.
+    pub(super) fn read_last(&self, monitor: &Monitor) {
+        let mut state = self.state.lock();
+        let evidence = self.check_at_end(monitor, &state);
+        monitor
+            .stats
+            .reader
+            .read_last(self.qp_num, evidence.is_some());
+        if let Some(evidence) = evidence {
+            self.record(monitor, &mut state, evidence);
+        }
+        state.is_leaving = true;
+    }
+
+    /// Undoes [`QpRecord::read_last`], for a QP that the card has not destroyed.
+    pub(super) fn stay(&self, monitor: &Monitor) {
+        self.state.lock().is_leaving = false;
+        monitor
+            .stats
+            .reader
+            .lock()
+            .set_presence(self.qp_num, Presence::Stays);
+    }
+
+    /// Looks for a failure at the last moment at which it can be told from the owner's own doing.
+    fn check_at_end(&self, monitor: &Monitor, state: &State) -> Option<Evidence> {
+        let (run, query) = state.watched()?;
+        let evidence = self.evidence(state, run);
+        if evidence.shows_failure() {
+            return Some(evidence);
+        }
+        if monitor.read_errors() > run.cleared && monitor.has_failed(query)? {
+            return Some(self.evidence(state, run));
+        }
+        None
+    }
+
+    fn evidence(&self, state: &State, run: Run) -> Evidence {
+        let event = EqeEvent::from_raw(self.event.load(Relaxed));
+        let errors = state.rings().filter_map(|(index, ring)| {
+            let completion = ring.first_error(self.qp_num, run.positions[index])?;
+            // A datagram QP goes on after a bad receive.
+            let is_fatal = !completion.is_recv || !self.qp_type.is_datagram();
+            is_fatal.then_some(completion)
+        });
+        // The queue that has not failed is only flushed.
+        let completion = errors.min_by_key(|it| it.status == CqeStatus::WqeFlushedErr as u32);
+        Evidence { completion, event }
+    }
+
+    fn record(&self, monitor: &Monitor, state: &mut State, evidence: Evidence) {
+        if let Some(run) = state.run.take() {
+            monitor.record(self.label(), evidence, run.number == 0);
+        }
+    }
+
+    /// Writes the QP's fields for `rdma resource show`. Counters that are 0 are left out.
+    pub(super) fn describe(&self, monitor: &Monitor, attrs: &mut DriverAttrs) -> Result {
+        let (owner, connection) = (&self.owner, *self.connection.lock());
+        attrs.put_text(c"process", fmt!("{}", Escaped(&owner.name)))?;
+        if owner.pid() != 0 {
+            attrs.put_u64(c"pid", owner.pid().unsigned_abs().into())?;
+            let cgroup = &owner.cgroup[..owner.cgroup.len().min(LISTED_CGROUP_BYTES)];
+            attrs.put_text(c"cgroup", fmt!("{}", Escaped(cgroup)))?;
+        }
+        if let Some(attr) = connection.ah_attr {
+            attrs.put_text(c"addr", fmt!("{}", Address(Some(attr.sgid))))?;
+            attrs.put_text(c"peer", fmt!("{}", Address(Some(attr.dgid))))?;
+            attrs.put_u64(c"traffic_class", attr.traffic_class.into())?;
+            attrs.put_u64(c"timeout", connection.timeout.into())?;
+            attrs.put_u64(c"retry_cnt", connection.retry_cnt.into())?;
+            attrs.put_u64(c"rnr_retry", connection.rnr_retry.into())?;
+        }
+        self.alone(|| monitor.stats.refresh_qp(self.qp_num));
+        let totals = monitor.stats.qp_totals(self.qp_num)?;
+        let counters = monitor.stats.qp_names().iter().zip(totals.iter());
+        for (name, &total) in counters.filter(|it| *it.1 != 0).take(LISTED_COUNTERS) {
+            attrs.put_u64(name.as_c_str(), total)?;
+        }
+        Ok(())
+    }
+}
+
+impl Watched<Monitor> for QpRecord {
+    fn label(&self) -> QpLabel {
+        let connection = *self.connection.lock();
+        QpLabel {
+            qp_num: self.qp_num,
+            qp_type: self.qp_type.name(),
+            owner: self.owner.clone(),
+            sgid: connection.ah_attr.map(|attr| attr.sgid),
+            dgid: connection.peer(),
+            dest_qp_num: connection.dest_qp_num,
+        }
+    }
+
+    fn look(&self, monitor: &Monitor, in_cqs: bool) {
+        if !in_cqs && self.event.load(Relaxed) == NO_EVENT {
+            return;
+        }
+        let mut state = self.state.lock();
+        let Some((run, _)) = state.watched() else {
+            return;
+        };
+        let evidence = self.evidence(&state, run);
+        if evidence.shows_failure() {
+            monitor.stats.refresh_qp(self.qp_num);
+            self.record(monitor, &mut state, evidence);
+        }
+    }
+
+    fn ask(&self, monitor: &Monitor, only_likely: bool) {
+        let errors = monitor.errors();
+        let state = self.state.lock();
+        let Some((run, query)) = state.watched() else {
+            return;
+        };
+        if run.cleared >= errors || only_likely && state.positions() == run.positions {
+            return;
+        }
+        // The owner's verbs do not wait for the answer, which counts only if the run has gone on.
+        drop(state);
+        let has_failed = monitor.has_failed(query);
+        let mut state = self.state.lock();
+        if state.watched().is_none_or(|(now, _)| now != run) {
+            return;
+        }
+        if has_failed == Some(true) {
+            let evidence = self.evidence(&state, run);
+            monitor.stats.refresh_qp(self.qp_num);
+            self.record(monitor, &mut state, evidence);
+        } else if has_failed == Some(false) {
+            state.run = Some(Run {
+                cleared: errors,
+                ..run
+            });
+        }
+    }
+}

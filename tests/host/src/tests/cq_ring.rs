@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Looking back in a ring, against a list of all that was written to it.
+
+use zerocopy::transmute;
+
+use super::cq_ring::{CqRing, Entry};
+use crate::{
+    fw::cqe::{Cqe, CqeType},
+    jobs::cause::BadCompletion,
+    tests::for_seeds,
+};
+
+struct Ring {
+    slots: Vec<Entry>,
+    /// Each completion's QP, and its error.
+    written: Vec<(u32, Option<BadCompletion>)>,
+}
+
+impl Ring {
+    fn push(&mut self, qp: u32, error: Option<BadCompletion>) {
+        let (count, depth) = (self.written.len(), self.slots.len());
+        let kind = if error.is_some_and(|it| it.is_recv) {
+            CqeType::Recv
+        } else {
+            CqeType::SendMsn
+        };
+        let outcome = error.map_or(Ok(11), |it| Err(it.status));
+        let entry = Cqe::new(kind, qp, [0xff; 24], outcome, count / depth % 2 == 0);
+        self.slots[count % depth] = transmute!(entry);
+        self.written.push((qp, error));
+    }
+}
+
+impl CqRing for Ring {
+    fn depth(&self) -> u32 {
+        self.slots.len() as u32
+    }
+
+    fn read(&self, first: u32, entries: &mut [Entry]) {
+        entries.copy_from_slice(&self.slots[first as usize..][..entries.len()]);
+    }
+}
+
+#[test]
+fn it_finds_the_first_error_of_this_qp_and_this_run_among_the_last_128() {
+    for_seeds(300, |rng| {
+        let depth = 1 << rng.usize(1..10);
+        let mut ring = Ring {
+            slots: vec![Entry::default(); depth],
+            written: Vec::new(),
+        };
+        let (mut start, mut since) = (0, ring.position());
+        for _ in 0..5 * depth {
+            let error = BadCompletion {
+                is_recv: rng.bool(),
+                status: rng.u32(1..15),
+            };
+            ring.push(
+                rng.u32(2..4),
+                (rng.usize(..depth.min(150)) == 0).then_some(error),
+            );
+            let count = ring.written.len();
+            assert_eq!(ring.position() as usize, count % (2 * depth));
+            if rng.usize(..2 * depth) == 0 {
+                (start, since) = (count, ring.position());
+            }
+            let visible = ((count - start) % (2 * depth)).min(depth).min(128);
+            let mut latest = ring.written[count - visible..].iter();
+            let expected = latest.find_map(|&(qp, error)| error.filter(|_| qp == 2));
+            assert_eq!(ring.first_error(2, since), expected);
+        }
+    });
+}
+
+#[test]
+fn any_bytes_that_a_process_writes_are_harmless() {
+    for_seeds(300, |rng| {
+        let mut slots = vec![Entry::default(); 1 << rng.usize(..8)];
+        rng.fill(slots.as_flattened_mut());
+        let ring = Ring {
+            slots,
+            written: Vec::new(),
+        };
+        assert!(ring.position() < 2 * ring.depth());
+        assert_eq!(ring.first_error(1 << 24, rng.u32(..)), None);
+    });
+}

@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the verbs of a QP cost, and whom its counts go to.
+
+use super::{card::Card, count_on_all, counts, ms, with_set, Host, NONE, WIDE};
+use crate::{
+    prelude::{KVec, EINVAL},
+    stats::engine::{Field, Order, Presence, Runtime, Sum, Target, View, Width, EVERY_QP},
+};
+
+const NARROW: [Width; 2] = [Width::Bits64, Width::Bits32];
+
+/// Returns a host with one running QP, number 0, which is in no set.
+fn with_qp(keeps_totals: bool, widths: [Width; 2]) -> Host {
+    let (mut host, _) = with_set(0, ms(1), widths);
+    host.engine().keeps_totals = keeps_totals;
+    host.add_qp();
+    host
+}
+
+fn scrape(host: &mut Host) {
+    host.read(Target::Set(EVERY_QP), NONE);
+}
+
+/// Returns how many reads of QPs `act` causes.
+fn cost(host: &mut Host, act: impl FnOnce(&mut Host)) -> usize {
+    host.card().qp_commands = 0;
+    act(host);
+    let commands = host.card().qp_commands;
+    commands
+}
+
+fn reset(host: &mut Host, clears: bool) {
+    host.call(move |thread| {
+        let clear = || {
+            if clears {
+                thread.world.card.borrow_mut().qps[0] = [0; 2];
+            }
+            Ok(())
+        };
+        thread.reset(0, clear).unwrap();
+    });
+}
+
+#[test]
+fn one_read_serves_the_set_the_job_and_the_peer() {
+    let (mut host, set) = with_set(2, ms(1), WIDE);
+    host.engine().keeps_totals = true;
+    count_on_all(&host, 5);
+    let end = |host: &mut Host| _ = host.call(|thread| thread.read_last(0, false));
+    assert_eq!(cost(&mut host, end), 1);
+    let left = host.engine().sets.leave(0).unwrap();
+    assert_eq!(
+        (left.set, &left.counts[..], left.is_exact),
+        (set, &[5, 5][..], true)
+    );
+    assert_eq!((counts(&host.job), counts(&host.peer)), ([5; 2], [5; 2]));
+    host.read(Target::Set(set), NONE);
+    assert_eq!(
+        (host.set(set), host.engine().sets.get(set).unwrap().len),
+        ([10; 2], 1)
+    );
+}
+
+#[test]
+fn the_end_of_a_qp_is_read_only_if_somebody_wants_it() {
+    for (keeps_totals, has_failed, reads) in [(false, false, 0), (false, true, 1), (true, false, 1)]
+    {
+        let mut host = with_qp(keeps_totals, WIDE);
+        let end = |host: &mut Host| _ = host.call(move |thread| thread.read_last(0, has_failed));
+        assert_eq!(cost(&mut host, end), reads);
+    }
+}
+
+#[test]
+fn a_qp_that_is_leaving_is_passed_over_until_it_stays() {
+    let mut host = with_qp(true, NARROW);
+    host.call(|thread| thread.read_last(0, false));
+    let watch = |host: &mut Host| {
+        scrape(host);
+        host.pass(ms(400));
+    };
+    assert_eq!(cost(&mut host, watch), 0);
+    host.engine().set_presence(0, Presence::Stays);
+    assert_eq!(cost(&mut host, watch), 2);
+}
+
+#[test]
+fn a_qp_that_cannot_have_counted_costs_nothing() {
+    let mut host = with_qp(true, WIDE);
+    host.add_idle_qp();
+    assert_eq!(cost(&mut host, scrape), 1);
+    assert_eq!(cost(&mut host, |host| reset(host, true)), 2);
+    assert_eq!(cost(&mut host, |host| reset(host, true)), 0);
+    assert_eq!(cost(&mut host, scrape), 0);
+}
+
+#[test]
+fn a_qp_whose_reset_has_failed_goes_on_counting() {
+    let mut host = with_qp(true, WIDE);
+    host.call(|thread| assert!(thread.reset(0, || Err(EINVAL)).is_err()));
+    count_on_all(&host, 3);
+    scrape(&mut host);
+    assert_eq!(counts(&host.peer), [3; 2]);
+}
+
+#[test]
+fn totals_that_are_off_send_no_command() {
+    let mut host = with_qp(true, NARROW);
+    assert_eq!(cost(&mut host, |host| host.pass(ms(2000))), 5);
+    host.engine().keeps_totals = false;
+    assert_eq!(cost(&mut host, |host| host.pass(ms(2000))), 0);
+    assert_eq!(cost(&mut host, |host| reset(host, true)), 0);
+}
+
+#[test]
+fn a_clear_while_the_totals_are_off_is_no_wrap() {
+    let mut host = with_qp(true, NARROW);
+    count_on_all(&host, 20);
+    scrape(&mut host);
+    host.engine().keeps_totals = false;
+    reset(&mut host, true);
+    host.engine().keeps_totals = true;
+    scrape(&mut host);
+    assert_eq!(counts(&host.job), [20; 2]);
+}
+
+#[test]
+fn traffic_that_may_be_an_earlier_peers_goes_to_no_peer() {
+    let (mut host, later) = (with_qp(false, WIDE), Sum::new(2).unwrap());
+    count_on_all(&host, 20);
+    reset(&mut host, false);
+    host.engine().start_qp(0, later.clone());
+    for rise in [1, 2] {
+        count_on_all(&host, rise);
+        scrape(&mut host);
+    }
+    let no_peer = counts(&host.engine().no_peer);
+    assert_eq!(
+        [counts(&host.job), no_peer, counts(&later)],
+        [[23; 2], [21; 2], [2; 2]]
+    );
+}
+
+#[test]
+fn a_qp_that_comes_back_to_its_peer_keeps_all_for_that() {
+    let mut host = with_qp(false, WIDE);
+    count_on_all(&host, 20);
+    reset(&mut host, false);
+    host.engine().start_qp(0, host.peer.clone());
+    scrape(&mut host);
+    assert_eq!(counts(&host.peer), [20; 2]);
+}
+
+#[test]
+fn a_value_that_is_unreadable_at_the_bind_adds_nothing_to_the_set_later() {
+    let (mut host, set) = with_set(0, ms(1), WIDE);
+    let qp = host.add_qp();
+    host.card().qps[0] = [u64::MAX, 7];
+    host.call(move |thread| thread.bind(set, qp).unwrap());
+    for (values, shown) in [
+        ([50, 8], [0, 1]),
+        ([u64::MAX, 8], [0, 1]),
+        ([53, 8], [3, 1]),
+    ] {
+        host.card().qps[0] = values;
+        host.read(Target::Set(set), NONE);
+        assert_eq!(host.set(set), shown);
+    }
+}
+
+#[test]
+fn a_set_that_is_gone_leaves_its_members_counting_and_its_id_unused() {
+    let (mut host, set) = with_set(1, ms(1), WIDE);
+    host.engine().sets.destroy(set);
+    assert!(host.engine().sets.get(set).is_none());
+    assert_eq!(host.read(Target::Set(set), NONE), NONE);
+    assert_eq!(host.create_set(), set + 1);
+    count_on_all(&host, 4);
+    host.call(|thread| assert_eq!(thread.unbind(0).unwrap().counts[..], [4, 4]));
+    assert_eq!(
+        host.call(|thread| assert!(thread.unbind(0).is_none())),
+        NONE
+    );
+}
+
+#[test]
+fn a_card_that_lacks_a_table_is_not_asked_for_it() {
+    let table = || KVec(vec![Field::new(0, Width::Bits64, Order::Little, 8).unwrap()]);
+    let mut host = Host::with_fields(Card::default(), table(), KVec::new(), View::Total);
+    host.engine().keeps_totals = true;
+    host.add_qp();
+    assert_eq!(cost(&mut host, scrape), 0);
+
+    let mut host = Host::with_fields(Card::default(), KVec::new(), table(), View::Total);
+    host.read(Target::Port, NONE);
+    assert_eq!(
+        (
+            host.card().port_commands,
+            host.take_errors().refresh_failures
+        ),
+        (0, 0)
+    );
+}
+
+#[test]
+fn a_sum_stops_at_its_maximum() {
+    let sum = Sum::new(2).unwrap();
+    for index in [0, 0, 2] {
+        sum.add(index, u64::MAX - 1);
+    }
+    assert_eq!(counts(&sum), [u64::MAX, 0]);
+}

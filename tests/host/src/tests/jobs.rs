@@ -1,0 +1,255 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The logic of `src/jobs`.
+
+mod rows {
+    use std::time::Duration;
+
+    use crate::{jobs::rows::Rows, stats::Sum};
+
+    fn at(second: u64) -> Duration {
+        Duration::from_secs(second)
+    }
+
+    /// Has a QP count in the row of `key`, and leave.
+    fn visit(rows: &mut Rows<u32, ()>, key: u32, count: u64, second: u64) {
+        rows.join(key, || Ok(())).unwrap().sum.add(0, count);
+        rows.leave(key, at(second));
+    }
+
+    fn kept(rows: &Rows<u32, ()>) -> (Vec<u32>, u64) {
+        (
+            rows.rows.keys().copied().collect(),
+            rows.other.values().sum(),
+        )
+    }
+
+    #[test]
+    fn a_row_stays_for_ten_minutes_after_its_last_qp() {
+        let mut rows = Rows::new(Sum::new(1).unwrap());
+        rows.join(0, || Ok(())).unwrap();
+        for (key, count, second) in [(0, 1, 0), (1, 2, 0), (2, 4, 0), (3, 0, 0), (2, 8, 100)] {
+            visit(&mut rows, key, count, second);
+        }
+        for (second, keys, other) in [
+            (599, vec![0, 1, 2], 0),
+            (600, vec![0, 2], 2),
+            (700, vec![0], 14),
+        ] {
+            rows.expire(at(second));
+            assert_eq!(kept(&rows), (keys, other));
+        }
+    }
+
+    #[test]
+    fn the_oldest_of_too_many_ended_rows_go_into_the_other() {
+        let mut rows = Rows::new(Sum::new(1).unwrap());
+        (0..1030).for_each(|key| visit(&mut rows, key, 1, 0));
+        assert_eq!(kept(&rows), ((6..1030).collect(), 6));
+    }
+}
+
+mod failures {
+    use crate::jobs::failures::Failures;
+
+    /// Records are their own numbers. Each burst is a job, a process and a count.
+    fn kept(bursts: impl IntoIterator<Item = (u32, u32, u64)>) -> Vec<u64> {
+        let mut failures = Failures::new();
+        for (job, process, count) in bursts {
+            for _ in 0..count {
+                failures.push(job, process, failures.count).unwrap();
+            }
+        }
+        failures.in_order().copied().collect()
+    }
+
+    #[test]
+    fn a_flood_keeps_its_first_and_its_last() {
+        assert_eq!(
+            kept([(0, 0, 1000)]),
+            (0..128).chain(872..1000).collect::<Vec<_>>()
+        );
+    }
+
+    #[test]
+    fn a_flood_pushes_out_no_other_job_and_no_other_process() {
+        let found = kept([(1, 1, 500), (2, 2, 3), (1, 3, 3), (1, 1, 1000)]);
+        assert!((500..506).all(|number| found.contains(&number)));
+    }
+
+    #[test]
+    fn a_job_gains_nothing_by_many_processes() {
+        let found = kept(
+            [(0, 0, 100)]
+                .into_iter()
+                .chain((1..1000).map(|pid| (1, pid, 1))),
+        );
+        assert_eq!((found.len(), found[99]), (256, 99));
+    }
+
+    #[test]
+    fn of_too_many_jobs_the_oldest_go() {
+        assert_eq!(
+            kept((0..300).rev().map(|job| (job, 0, 1))),
+            (44..300).collect::<Vec<_>>()
+        );
+    }
+
+    #[test]
+    fn each_job_has_its_own_share_of_the_log() {
+        let mut failures = Failures::<u32, u32, ()>::new();
+        for _ in 0..2 {
+            assert_eq!((0..1000).filter(|_| failures.may_log(0)).count(), 10);
+            assert_eq!((1..=100).filter(|&job| failures.may_log(job)).count(), 63);
+            assert_eq!(failures.begin_minute(), 990 + 37);
+        }
+    }
+}
+
+mod search {
+    use crate::jobs::search::{Search, BUDGET};
+
+    fn with_errors(errors: u64) -> Search {
+        let mut search = Search::new([[7; 4]; 2]);
+        search.update(&[[7 + errors, 7, 7, 7], [7; 4]]);
+        search
+    }
+
+    /// Returns what one period visits of the QPs from 0 to `qps`, if each is asked.
+    fn period(search: &mut Search, qps: u32) -> Vec<(bool, u32)> {
+        search.begin_period();
+        let mut visited = Vec::new();
+        while let Some(cursor) = search.next(|first| (first < qps).then_some(first)) {
+            assert!(search.take_query());
+            visited.push((cursor.only_likely, cursor.qp_num));
+        }
+        visited
+    }
+
+    #[test]
+    fn a_failure_counts_once_in_however_many_counters_and_sources() {
+        let mut search = Search::new([[0; 4]; 2]);
+        for reading in [
+            [[0; 4], [1, 0, 1, 1]],
+            [[1; 4], [1, 0, 1, 1]],
+            [[0; 4]; 2],
+            [[1; 4], [1, 0, 1, 1]],
+        ] {
+            search.update(&reading);
+            assert_eq!(search.errors(), 2);
+        }
+    }
+
+    #[test]
+    fn nobody_is_asked_if_the_records_explain_the_errors() {
+        let mut search = with_errors(2);
+        search.explain_one();
+        assert!(search.take_query());
+        search.explain_one();
+        assert!(!search.take_query() && !search.counters_lag());
+        assert_eq!(period(&mut search, 5), []);
+    }
+
+    #[test]
+    fn a_record_explains_an_error_that_lags_but_not_one_that_is_much_later() {
+        for (periods, is_explained) in [(0, true), (1, true), (2, false)] {
+            let mut search = with_errors(0);
+            search.explain_one();
+            (0..periods).for_each(|_| search.begin_period());
+            assert_eq!(search.counters_lag(), is_explained);
+            search.update(&[[8, 7, 7, 7], [7; 4]]);
+            assert_eq!(search.take_query(), !is_explained);
+        }
+    }
+
+    #[test]
+    fn an_error_that_is_nobodys_costs_one_pass_with_the_likely_qps_first() {
+        let mut search = with_errors(3);
+        assert_eq!(
+            period(&mut search, 2),
+            [(true, 0), (true, 1), (false, 0), (false, 1)]
+        );
+        assert_eq!(period(&mut search, 2), []);
+    }
+
+    #[test]
+    fn a_pass_keeps_to_the_budget_and_an_error_during_it_gets_another() {
+        let mut search = with_errors(1);
+        assert_eq!(period(&mut search, 20).len(), BUDGET as usize);
+        search.update(&[[9, 7, 7, 7], [7; 4]]);
+        let rest = [(); 3].map(|()| period(&mut search, 20).len());
+        assert_eq!(rest, [BUDGET as usize, 80 - 2 * BUDGET as usize, 0]);
+    }
+
+    #[test]
+    fn a_silent_card_is_asked_once_in_a_period() {
+        let mut search = with_errors(1);
+        search.back_off();
+        assert!(!search.take_query());
+        assert_eq!(period(&mut search, 1).len(), 2);
+    }
+
+    #[test]
+    fn no_value_of_a_counter_overflows() {
+        let mut search = Search::new([[0; 4]; 2]);
+        search.update(&[[u64::MAX; 4]; 2]);
+        assert_eq!(period(&mut search, 1).len(), 2);
+    }
+}
+
+mod cause {
+    use crate::{
+        fw::{cqe::CqeStatus, eqe::EqeEvent},
+        jobs::cause::{BadCompletion, Evidence},
+    };
+
+    fn cause(status: Option<CqeStatus>, event: Option<EqeEvent>, counted: &[&str]) -> &'static str {
+        let completion = status.map(|status| BadCompletion {
+            is_recv: false,
+            status: status as u32,
+        });
+        Evidence { completion, event }.cause(|name| counted.contains(&name))
+    }
+
+    #[test]
+    fn a_completion_comes_before_an_event_and_that_before_the_counters() {
+        let (event, counted) = (Some(EqeEvent::QpErrAccess), ["req_rx_oper_err"]);
+        assert_eq!(
+            cause(Some(CqeStatus::RetryExceeded), event, &counted),
+            "retries_exceeded"
+        );
+        assert_eq!(
+            cause(Some(CqeStatus::WqeFlushedErr), event, &counted),
+            "access_violation_by_peer"
+        );
+        assert_eq!(
+            cause(None, Some(EqeEvent::QpErr), &counted),
+            "remote_operation_error"
+        );
+        assert_eq!(cause(None, Some(EqeEvent::QpErr), &[]), "fatal_event");
+        assert_eq!(cause(None, None, &[]), "unknown");
+    }
+
+    #[test]
+    fn the_two_kinds_of_retries_are_told_apart_or_not_named() {
+        assert_eq!(
+            cause(Some(CqeStatus::RnrRetryExceeded), None, &[]),
+            "rnr_retries_exceeded"
+        );
+        let counted = ["req_tx_retry_excd_err", "req_rx_rnr_retry_err"];
+        assert_eq!(cause(None, None, &counted[..1]), "retries_exceeded");
+        assert_eq!(cause(None, None, &counted), "unknown");
+    }
+
+    #[test]
+    fn the_manual_has_every_cause_of_a_completion() {
+        let manual = include_str!("../../../../docs/jobs.md");
+        for (status, is_recv) in (0..20).flat_map(|status| [(status, false), (status, true)]) {
+            let evidence = Evidence {
+                completion: Some(BadCompletion { is_recv, status }),
+                event: None,
+            };
+            assert!(manual.contains(&format!("`{}`", evidence.cause(|_| false))));
+        }
+    }
+}
