@@ -5,8 +5,8 @@ import fcntl
 import mmap
 import os
 import select
-import time
 import struct
+import time
 from contextlib import contextmanager
 
 from pyverbs.mr import DmaBufMR

@@ -166,3 +166,13 @@ fn an_optional_counter_counts_only_while_on() {
     optional.follow(100, at(8));
     assert_eq!(optional.follow(101, at(9)), 7);
 }
+
+#[test]
+fn a_field_ends_after_its_last_byte() {
+    use crate::stats::engine::{Field, Order, Width};
+
+    assert_eq!(
+        Field::new(12, Width::Bits32, Order::Big, 16).unwrap().end(),
+        16
+    );
+}

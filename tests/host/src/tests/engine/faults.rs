@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use super::{card::Fate, count_on_all, ms, with_set, Host, NONE, WIDE};
-use crate::stats::engine::{Failure, Runtime, Target, Width};
+use crate::stats::engine::{Failure, Runtime, Target, View, Width};
 
 /// Returns the failed refreshes, the failed reads of QPs and the timeouts since the last call.
 fn failures(host: &Host) -> [u64; 3] {
@@ -176,4 +176,58 @@ fn values_that_fall_unannounced_are_counted() {
         host.read(Target::Set(set), NONE);
     }
     assert_eq!((host.take_errors().values_fell, host.set(set)), (4, [9; 2]));
+}
+
+#[test]
+fn a_late_answer_is_not_given_to_the_next_qp_with_that_number() {
+    let (mut host, set) = with_set(1, ms(1), WIDE);
+    count_on_all(&host, 5);
+    host.card().fates.push_back(Fate::Late(ms(2000)));
+    read_qp(&mut host, 0);
+    host.pass(ms(1000));
+    host.engine().remove_qp(0);
+    assert_eq!(host.engine().sets.get(set).unwrap().len, 0);
+    host.card().qps.clear();
+    let successor = host.add_qp();
+    read_qp(&mut host, successor);
+    assert_eq!(
+        host.engine()
+            .sets
+            .qps
+            .get(&0)
+            .unwrap()
+            .record
+            .value(0, View::Total),
+        0
+    );
+}
+
+#[test]
+fn the_patience_of_a_verb_runs_from_the_last_answer_in_front_of_it() {
+    let (mut host, _) = with_set(2, ms(1), WIDE);
+    host.card()
+        .fates
+        .extend([Fate::Late(ms(99)), Fate::Late(ms(1199))]);
+    host.spawn(|thread| thread.read_qp(0));
+    assert_eq!((read_qp(&mut host, 1), failures(&host)), (ms(1300), [0; 3]));
+}
+
+#[test]
+fn a_command_that_a_reader_gives_up_on_is_a_timeout_even_if_it_is_answered() {
+    let (mut host, _) = with_set(2, ms(1), WIDE);
+    host.card().fates.push_back(Fate::Late(ms(500)));
+    host.begin(Target::Port, NONE);
+    for qp in 0..2 {
+        host.spawn(move |thread| thread.read_qp(qp));
+    }
+    host.pass(ms(1000));
+    assert_eq!(failures(&host), [1, 0, 1]);
+}
+
+#[test]
+fn verbs_send_a_silent_card_one_command_at_a_time() {
+    let (mut host, _) = with_set(10, ms(1), WIDE);
+    host.card().fates.extend([Fate::Lost; 10]);
+    let waits: Duration = (0..10).map(|qp| read_qp(&mut host, qp)).sum();
+    assert_eq!((waits, host.card().qp_commands), (ms(1270), 2));
 }

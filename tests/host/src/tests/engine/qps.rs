@@ -86,6 +86,17 @@ fn a_qp_that_is_leaving_is_passed_over_until_it_stays() {
 }
 
 #[test]
+fn a_dump_waits_for_a_last_read_and_then_goes_on_without_its_reader() {
+    let (mut host, set) = with_set(3, ms(10), WIDE);
+    count_on_all(&host, 1);
+    host.spawn(|thread| thread.read_last(0, false));
+    host.world.is_killed.set(true);
+    host.read(Target::Set(set), NONE);
+    host.pass(ms(31));
+    assert_eq!((host.set(set), host.card().qp_commands), ([3; 2], 3));
+}
+
+#[test]
 fn a_qp_that_cannot_have_counted_costs_nothing() {
     let mut host = with_qp(true, WIDE);
     host.add_idle_qp();
@@ -123,6 +134,24 @@ fn a_clear_while_the_totals_are_off_is_no_wrap() {
     host.engine().keeps_totals = true;
     scrape(&mut host);
     assert_eq!(counts(&host.job), [20; 2]);
+}
+
+#[test]
+fn a_clear_that_a_scrape_sees_during_the_reset_is_no_wrap() {
+    let mut host = with_qp(true, NARROW);
+    count_on_all(&host, 20);
+    host.call(|thread| {
+        let clear_and_scrape = || {
+            thread.world.card.borrow_mut().qps[0] = [0; 2];
+            drop(thread.read(Target::Set(EVERY_QP), NONE));
+            Ok(())
+        };
+        thread.reset(0, clear_and_scrape).unwrap();
+    });
+    assert_eq!(
+        (counts(&host.job), host.take_errors().values_fell),
+        ([20; 2], 0)
+    );
 }
 
 #[test]

@@ -307,7 +307,10 @@ impl<'a> Schedule<'a> {
                 assert!(shown[column] >= self.seen[index][column], "a count fell");
                 assert!(shown[column] <= most, "an event was counted twice");
                 let can_wrap = column == 1 && self.widths[index.min(1)] == Width::Bits8;
-                assert!(can_wrap || shown[column] >= least, "sum {index} has lost an event");
+                assert!(
+                    can_wrap || shown[column] >= least,
+                    "sum {index} has lost an event"
+                );
             }
             self.seen[index] = shown;
         }

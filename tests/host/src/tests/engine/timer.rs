@@ -25,7 +25,10 @@ fn a_late_timer_neither_adds_up_nor_catches_up() {
         let (mut host, _) = with_set(0, ms(1), NARROW_PORT);
         host.world.work_due.set(Some(ms(runs_at)));
         host.pass(ms(runs_at + 50) - host.now());
-        assert_eq!((host.world.work_due.get(), host.card().port_commands), (Some(ms(next)), 1));
+        assert_eq!(
+            (host.world.work_due.get(), host.card().port_commands),
+            (Some(ms(next)), 1)
+        );
     }
 }
 
