@@ -9,6 +9,7 @@ from counters.reading import need_sets
 
 NETLINK_RDMA, NLDEV = 20, 5
 GET, STAT_SET, STAT_GET, STAT_DEL = 1, 16, 17, 18
+RES_QP_GET, RES_CQ_GET, RES_MR_GET = 10, 12, 13
 REQUEST, DUMP = 0x1, 0x300
 ERROR, DONE = 2, 3
 DEV_INDEX, DEV_NAME, PORT_INDEX, RES_QP, LQPN = 1, 2, 3, 19, 21
@@ -102,6 +103,12 @@ class Netlink:
     def ask_sets(self):
         """The unparsed replies to `rdma statistic qp show`."""
         return self._ask(self.sets_request())
+
+    def ask_resources(self):
+        """The unparsed replies to `rdma resource show` for QPs, CQs and regions."""
+        device = {DEV_INDEX: self._port[DEV_INDEX]}
+        kinds = RES_QP_GET, RES_CQ_GET, RES_MR_GET
+        return [reply for kind in kinds for reply in self._ask(request(kind, device, DUMP))]
 
     def port(self, replies=None):
         (reply,) = replies or self.ask_port()

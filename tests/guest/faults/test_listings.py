@@ -14,7 +14,6 @@ from faults.audit import STOPPING
 from faults.children import Child
 from faults.raw import Verb, errno_of, open_context
 from harness import sh, wait_until
-from harness.hosts import local
 
 
 def listed(kind):
@@ -75,12 +74,17 @@ def test_what_the_card_would_not_destroy_is_still_listed(own_device, model, kern
 
 @pytest.mark.long
 @pytest.mark.debug_kernel
-def test_listings_run_beside_destroys(context):
-    batch = "yes 'resource show qp\nresource show cq\nresource show mr' | rdma -dd -force -batch -"
-    with local.start(f"{batch} | grep --line-buffered -c drv_ >/dev/null") as listing:
-        for _ in range(300):
+def test_listings_run_beside_destroys(device, context):
+    def live():
+        for _ in range(100):
             context.live()
-        assert listing.poll()[0] is None
+
+    with Netlink(device.name) as netlink, ThreadPoolExecutor() as pool:
+        lives, sizes = pool.submit(live), set()
+        while not lives.done():
+            sizes.add(sum(map(len, netlink.ask_resources())))
+        lives.result()
+    assert len(sizes) > 2, "the listings never met the objects"
 
 
 @pytest.mark.long
