@@ -21,7 +21,8 @@
 //! - It passes only objects that this driver's operations created on the same device, in
 //!   allocations of the size that `struct ib_device_ops` names.
 //! - It keeps them, their parents and the other arguments valid during the call.
-//! - It makes no call on an object during or after a destroy that succeeds.
+//! - It makes no call on an object during or after a destroy that succeeds, once that has made the
+//!   object `restrack::Hidden`.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 

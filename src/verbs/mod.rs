@@ -2,7 +2,7 @@
 
 //! The verbs: each object of the RDMA core, made of objects on the card.
 //!
-//! Each file implements one `Operations` trait of [`crate::rdma`] for [`Device`].
+//! A file that is named as one of [`crate::rdma`] implements its `Operations` for [`Device`].
 
 #![forbid(unsafe_code)]
 
