@@ -35,6 +35,7 @@ struct Entry<M> {
     peer: Option<PeerKey>,
 }
 
+/// The QPs that the monitor `M` follows, and their rows. Every method may sleep.
 pub(crate) struct Ledger<M> {
     qps: RBTree<u32, Entry<M>>,
     pub(super) jobs: Rows<OwnerKey, Arc<Owner>>,

@@ -66,7 +66,7 @@ struct Ring {
 }
 
 impl Ring {
-    fn new(memory: Memory, geometry: Geometry) -> Result<Arc<dyn CqRing>> {
+    fn shared(memory: Memory, geometry: Geometry) -> Result<Arc<dyn CqRing>> {
         let depth = u32::from(geometry.mask()) + 1;
         Ok(Arc::new(Self { memory, depth }, GFP_KERNEL)?)
     }
@@ -156,7 +156,7 @@ impl cq::Operations for Device {
                         let page_table = PageTable::user_queue(card.parent(), umem)?;
                         let entries = page_table.user_memory().ok_or(EINVAL)?;
                         let entries = Memory::User(entries, geometry.stride_log2());
-                        rings[udma] = Some(Ring::new(entries, geometry)?);
+                        rings[udma] = Some(Ring::shared(entries, geometry)?);
                         let memory = QueueMemory {
                             geometry,
                             page_table,
@@ -185,7 +185,10 @@ impl cq::Operations for Device {
             let hardware = hw::Cq::new(card, setups)?;
             let kernel = KernelCq::new(card, (first, second?), cqe, handler)?;
             for (udma, ring) in rings.iter_mut().enumerate().take(card.udma_count()) {
-                *ring = Some(Ring::new(Memory::Kernel(kernel.clone(), udma), geometry)?);
+                *ring = Some(Ring::shared(
+                    Memory::Kernel(kernel.clone(), udma),
+                    geometry,
+                )?);
             }
             (hardware, Some(kernel))
         };

@@ -15,6 +15,7 @@ pub(crate) const LOST_AFTER: Duration = Duration::from_millis(1250);
 /// Whose values are wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Target {
+    /// Those of the port.
     Port,
     /// Those of all the members of the set with this id.
     Set(u32),
@@ -48,7 +49,9 @@ pub(super) enum Table {
 /// Why some values were not read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Failure {
+    /// The firmware has answered with an error.
     Refused,
+    /// It has not answered in time.
     Silent,
     /// There is no memory for a buffer, or no room in the admin queue.
     NoRoom,
@@ -59,7 +62,9 @@ pub(crate) enum Failure {
 /// A bit for each buffer whose command has been answered.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Answers {
+    /// Whatever the answer is.
     pub(crate) all: u64,
+    /// With an error.
     pub(crate) refused: u64,
 }
 

@@ -78,18 +78,26 @@ const SWEEP_BUDGET: usize = 128;
 /// What has gone wrong since these were last taken.
 #[derive(Default)]
 pub(crate) struct ErrorCounts {
+    /// Of the port, of a set or by the timer.
     pub(crate) refresh_failures: u64,
+    /// Of reads that a verb has waited for.
     pub(crate) qp_read_failures: u64,
+    /// Values that fell unannounced.
     pub(crate) values_fell: u64,
+    /// Commands that were not answered in time.
     pub(crate) timeouts: u64,
+    /// The last failure, for the log.
     pub(crate) last: Option<(Target, Failure)>,
 }
 
 /// The values of the port and of the sets, and the commands that refresh them.
 pub(crate) struct Engine<F> {
+    /// The port's values.
     pub(crate) port: Record,
+    /// How fresh they are.
     pub(crate) port_refresh: Refresh,
     port_fields: KVec<Field>,
+    /// The QPs and their sets.
     pub(crate) sets: Sets,
     /// What QPs have counted for no known peer.
     pub(crate) no_peer: Arc<Sum>,
@@ -115,6 +123,7 @@ pub(crate) struct Engine<F> {
 }
 
 impl<F: Firmware> Engine<F> {
+    /// Creates the engine for the values in these fields. It fails only for lack of memory.
     pub(crate) fn new(firmware: F, port: KVec<Field>, qp: KVec<Field>, view: View) -> Result<Self> {
         Ok(Self {
             port: Record::new(&port)?,

@@ -19,6 +19,7 @@ use super::{
 
 /// A QP's time in one set.
 pub(crate) struct Membership {
+    /// The set's id.
     pub(crate) set: u32,
     pub(super) sum: Arc<Sum>,
     /// Samples up to this command may be from before it joined.
@@ -32,12 +33,15 @@ pub(crate) struct Membership {
 /// How far a QP's destroy has got. Once that has begun, only the destroy asks about the QP.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Presence {
+    /// No destroy has begun.
     Stays,
     /// A refresh waits for this read.
     InLastRead,
+    /// It has been read for the last time, if that was wanted.
     Leaves,
 }
 
+/// The counters of one QP.
 pub(crate) struct Qp {
     /// What it has counted since its creation, when the card's counters are 0.
     pub(crate) record: Record,

@@ -25,6 +25,7 @@ pub(crate) struct Refresh {
 }
 
 impl Refresh {
+    /// Returns the state of values that are whole as of `now`.
     pub(crate) fn new(now: Duration) -> Self {
         Self {
             sampled: now,

@@ -22,11 +22,14 @@ use super::{
 ///
 /// The calls that are about one QP must not overlap.
 pub(crate) trait Runtime {
+    /// The card.
     type Firmware: Firmware;
+    /// The engine, locked.
     type Guard<'a>: DerefMut<Target = Engine<Self::Firmware>>
     where
         Self: 'a;
 
+    /// Returns the present moment.
     fn now(&self) -> Duration;
 
     /// The lock is never held during a wait.

@@ -22,12 +22,15 @@ use super::{
 /// The id of a set that stands for all QPs. Only its refresh has a use.
 pub(crate) const EVERY_QP: u32 = 0;
 
+/// A sum over members that come and go.
 pub(crate) struct Set {
     sum: Arc<Sum>,
     /// The sum at the end of the last refresh that read every member.
     pub(crate) shown: KVec<u64>,
+    /// How fresh that is.
     pub(crate) refresh: Refresh,
     members: RBTree<u32, ()>,
+    /// How many members there are.
     pub(crate) len: usize,
     /// The number from which on the refresh has yet to visit the members, unless it is through.
     pub(super) next: Option<u32>,
@@ -46,9 +49,11 @@ impl Set {
     }
 }
 
+/// The sets by id, and the QPs.
 pub(crate) struct Sets {
     pub(super) fields: KVec<Field>,
     sets: RBTree<u32, Set>,
+    /// By number.
     pub(crate) qps: RBTree<u32, Qp>,
     /// Ids count up, so that no reader takes a new set for an old one that has fallen.
     last_id: u32,
@@ -81,6 +86,7 @@ impl Sets {
         self.sets.remove(&id);
     }
 
+    /// Returns the set with this id.
     pub(crate) fn get(&self, id: u32) -> Option<&Set> {
         self.sets.get(&id)
     }

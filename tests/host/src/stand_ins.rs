@@ -16,6 +16,7 @@ pub(crate) mod prelude {
     pub(crate) const GFP_KERNEL: () = ();
 
     pub(crate) struct KVec<T>(pub(crate) Vec<T>);
+    pub(crate) type KVVec<T> = KVec<T>;
 
     impl<T> KVec<T> {
         pub(crate) fn new() -> Self {
@@ -123,12 +124,21 @@ pub(crate) mod rbtree {
 pub(crate) mod sync {
     use std::{ops::Deref, rc::Rc};
 
-    use super::prelude::Result;
+    use super::prelude::{Error, Result};
+
+    #[derive(Debug)]
+    pub(crate) struct AllocError;
+
+    impl From<AllocError> for Error {
+        fn from(_: AllocError) -> Self {
+            Error
+        }
+    }
 
     pub(crate) struct Arc<T>(Rc<T>);
 
     impl<T> Arc<T> {
-        pub(crate) fn new(value: T, _flags: ()) -> Result<Self> {
+        pub(crate) fn new(value: T, _flags: ()) -> Result<Self, AllocError> {
             Ok(Self(Rc::new(value)))
         }
 

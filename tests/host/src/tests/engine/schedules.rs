@@ -303,14 +303,11 @@ impl<'a> Schedule<'a> {
             let most = truth.total(is_its);
             let least =
                 truth.total(|it| is_its(it) && is_sure(it) && is_settled(it) && it.time < sampled);
-            for column in 0..2 {
-                assert!(shown[column] >= self.seen[index][column], "a count fell");
-                assert!(shown[column] <= most, "an event was counted twice");
+            for (column, value) in shown.into_iter().enumerate() {
+                assert!(value >= self.seen[index][column], "a count fell");
+                assert!(value <= most, "an event was counted twice");
                 let can_wrap = column == 1 && self.widths[index.min(1)] == Width::Bits8;
-                assert!(
-                    can_wrap || shown[column] >= least,
-                    "sum {index} has lost an event"
-                );
+                assert!(can_wrap || value >= least, "sum {index} has lost an event");
             }
             self.seen[index] = shown;
         }

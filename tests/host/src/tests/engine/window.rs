@@ -2,6 +2,7 @@
 
 //! The limit on the commands in flight, one answer at a time.
 
+#[allow(clippy::duplicate_mod, reason = "the type is private to the engine")]
 #[path = "../../../../../src/stats/engine/window.rs"]
 mod source;
 
