@@ -40,7 +40,7 @@ def test_the_exporter_and_the_settings_stay(driver, open_verbs, lab, tmp_path):
     device = driver.reload({"job_totals": 1})
     switch_on(device, "rdma_tx_bytes")
     sh(f"rdma statistic qp set link {device.name}/1 auto pid on; modprobe overlay")
-    namespaces = "unshare --kill-child --pid --mount-proc --cgroup"
+    namespaces = "unshare --kill-child --pid --mount-proc --cgroup --uts"
     with local.start(f"cd {tmp_path} && exec {namespaces} sh -ec {shlex.quote(SYSTEM)}"):
         wait_until(exports, "the exporter", 300)
         old_process = inside(f"systemctl show --property MainPID {UNIT}")
