@@ -10,9 +10,10 @@ from harness.driver import LINUX
 
 DOCS = Path(__file__).parents[3] / "docs/compatibility.md"
 ONE_ENGINE = "`udma_shift` 0 before Linux 7.3"
-SPARE_ROOM = "Room beyond the driver's answer, on Linux 7.0"
-# The first version whose C driver no longer has the difference of a row.
-ENDS_WITH = {ONE_ENGINE: (7, 3), SPARE_ROOM: (7, 1)}
+SPARE_ROOM = "Room beyond the driver's answer, before Linux 7.2"
+LATE_RATE_LIMIT = "A rate limit on the way from SQD to RTS, from Linux 7.2"
+# Whether this version's C driver has the difference of a row that not all have.
+HOLDS = {ONE_ENGINE: LINUX < (7, 3), SPARE_ROOM: LINUX < (7, 2), LATE_RATE_LIMIT: LINUX >= (7, 2)}
 # In the reply to query_qp: the flow label, traffic class and service level, and the port.
 MARKINGS, PORT = {16, 17, 18, 19, 26, 27}, 116
 
@@ -81,7 +82,7 @@ RULES = {
     "A QP with no SGEs": marked("no SGEs", c=EINVAL),
     "A slot with an express doorbell": marked("express slot"),
     "A send ring in controller memory": marked("ring that is not there", EFAULT, 0),
-    "A rate limit on the way from SQD to RTS": marked("late rate limit", EINVAL, 0),
+    LATE_RATE_LIMIT: marked("late rate limit", EINVAL, 0),
     "An empty piece of inline data": marked("empty inline piece", EINVAL, 0),
     ONE_ENGINE: lambda difference: difference.step.startswith("one engine"),
     SPARE_ROOM: cleared_room,
@@ -90,7 +91,7 @@ RULES = {
 
 def applicable():
     """The rows of the table that hold for this version of Linux."""
-    return {row for row in table() if row not in ENDS_WITH or ENDS_WITH[row] > LINUX}
+    return {row for row in table() if HOLDS.get(row, True)}
 
 
 def judge(differences):
