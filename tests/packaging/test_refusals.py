@@ -19,6 +19,7 @@ CASES = {
     "old": (f"sed -i 's/MAJOR .*/MAJOR 6/' {VERSION_H}", "is not supported"),
     "new": (f"sed -i 's/PATCHLEVEL .*/PATCHLEVEL 20/' {VERSION_H}", "is not supported"),
     "another rustc": ("sed -i 's/=\"rustc 1/=\"rustc 0/' .config", "the very same compiler"),
+    "old rustc": ("sed -i '/^CONFIG_RUSTC_VERSION=/s/=.*/=107800/' .config", "before 1.85"),
     "another kernel": ("export KERNELRELEASE=7.2.0-other", "not 7.2.0-other"),
     "no private headers": (f"{NO_BTF}; rm -r source/drivers", "the Ethernet driver's headers"),
     "no modules": (f"{BTF}; echo 7.2.0-other >{RELEASE}", "has no ionic.ko"),
