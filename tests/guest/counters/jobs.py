@@ -64,6 +64,12 @@ def pull_the_cable(verbs, model):
     return pair
 
 
+def reconnect(pair):
+    for end in pair.a, pair.b:
+        end.move_to(State.IBV_QPS_RESET)
+    pair.connect()
+
+
 def run_idle_qps(context, count):
     """Makes QPs that are in RTR."""
     cq = context.new_cq()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from counters.jobs import enter, pull_the_cable, rows, run_idle_qps, tool
+from counters.jobs import enter, pull_the_cable, reconnect, rows, run_idle_qps, tool
 from counters.reading import commands
 from faults.audit import IMPATIENT_MS, device_counter
 from faults.children import Child
@@ -32,12 +32,6 @@ def causes(device, end):
 def refuse_a_write(pair):
     pair.a.post_rdma(Opcode.IBV_WR_RDMA_WRITE, 8, pair.b.mr.rkey ^ 0x100, pair.b.mr.buf)
     assert poll_status(pair.a.cq) == Status.IBV_WC_REM_ACCESS_ERR
-
-
-def reconnect(pair):
-    for end in pair.a, pair.b:
-        end.move_to(State.IBV_QPS_RESET)
-    pair.connect()
 
 
 def flood(verbs, count):

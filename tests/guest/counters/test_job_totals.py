@@ -10,7 +10,17 @@ from contextlib import ExitStack
 
 import pytest
 
-from counters.jobs import ODD_ESCAPED, ODD_NAME, SWITCH, enter, folder, rows, run_idle_qps, total
+from counters.jobs import (
+    ODD_ESCAPED,
+    ODD_NAME,
+    SWITCH,
+    enter,
+    folder,
+    reconnect,
+    rows,
+    run_idle_qps,
+    total,
+)
 from counters.netlink import Netlink
 from counters.reading import SENT, commands, only_set
 from faults.children import Child
@@ -98,10 +108,8 @@ def test_a_qp_counts_for_the_peer_that_it_has(totals, open_verbs, model, auto_mo
     verbs, other = open_verbs(totals), open_verbs(totals, totals.address6)
     pair = verbs.rc_pair()
     pair.send(2)
-    for end in pair.a, pair.b:
-        end.move_to(State.IBV_QPS_RESET)
     verbs.gid, verbs.gid_index = other.gid, other.gid_index
-    pair.connect()
+    reconnect(pair)
     pair.send(3)
     peers = {row["peer"]: row["counts"][SENT] for row in rows(totals, "totals", "peer")}
     # Each message is acknowledged.
@@ -157,10 +165,8 @@ def test_traffic_from_before_the_switch_is_not_given_to_a_later_peer(driver, ope
     verbs, other = open_verbs(device), open_verbs(device, device.address6)
     pair = verbs.rc_pair()
     pair.send(20)
-    for end in pair.a, pair.b:
-        end.move_to(State.IBV_QPS_RESET)
     verbs.gid, verbs.gid_index = other.gid, other.gid_index
-    pair.connect()
+    reconnect(pair)
     SWITCH.write_text("1")
     assert total(rows(device, "totals", "other_peers"), SENT) == 40
     pair.send(1)
@@ -179,9 +185,7 @@ def test_a_narrow_counter_is_left_alone_while_they_are_off(driver, open_verbs, m
     SWITCH.write_text("0")
     time.sleep(0.5)
     model.clear_activity()
-    for end in pair.a, pair.b:
-        end.move_to(State.IBV_QPS_RESET)
-    pair.connect()
+    reconnect(pair)
     time.sleep(1)
     assert commands(model, "qp_stats_vals") == 0
     SWITCH.write_text("1")
