@@ -110,7 +110,7 @@ impl Search {
     }
 
     /// Returns whether a QP may be asked now.
-    pub(super) fn may_ask(&self) -> bool {
+    fn may_ask(&self) -> bool {
         self.unexplained > 0 && self.budget > 0
     }
 

@@ -193,7 +193,7 @@ impl qp::Operations for Device {
             .map(|udata| udata.copy_in::<abi::QpReq>(abi::QpReq::MIN_LEN))
             .transpose()?;
         let firmware_flags = match request {
-            Some(request) => request.firmware_flags(&card.parent().log)?,
+            Some(request) => request.firmware_flags(card.log())?,
             None => 0,
         };
         let udma_mask = request.map_or(0, |request| request.udma_mask);

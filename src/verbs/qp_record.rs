@@ -168,8 +168,7 @@ impl QpRecord {
         let is_recovery = change.cur_qp_state() == Some(QpState::Sqe);
         if !after.is_running() || is_recovery {
             if let Some(evidence) = self.check_at_end(monitor, &state) {
-                monitor.stats.refresh_qp(self.qp_num);
-                self.record(monitor, &mut state, evidence);
+                self.refresh_and_record(monitor, &mut state, evidence);
             }
         }
 
@@ -250,6 +249,12 @@ impl QpRecord {
         Evidence { completion, event }
     }
 
+    /// Records a failure with the counts that the card has now.
+    fn refresh_and_record(&self, monitor: &Monitor, state: &mut State, evidence: Evidence) {
+        monitor.stats.refresh_qp(self.qp_num);
+        self.record(monitor, state, evidence);
+    }
+
     fn record(&self, monitor: &Monitor, state: &mut State, evidence: Evidence) {
         if let Some(run) = state.run.take() {
             monitor.record(self.label(), evidence, run.number == 0);
@@ -306,8 +311,7 @@ impl Watched<Monitor> for QpRecord {
         };
         let evidence = self.evidence(&state, run);
         if evidence.shows_failure() {
-            monitor.stats.refresh_qp(self.qp_num);
-            self.record(monitor, &mut state, evidence);
+            self.refresh_and_record(monitor, &mut state, evidence);
         }
     }
 
@@ -329,8 +333,7 @@ impl Watched<Monitor> for QpRecord {
         }
         if has_failed == Some(true) {
             let evidence = self.evidence(&state, run);
-            monitor.stats.refresh_qp(self.qp_num);
-            self.record(monitor, &mut state, evidence);
+            self.refresh_and_record(monitor, &mut state, evidence);
         } else if has_failed == Some(false) {
             state.run = Some(Run {
                 cleared: errors,
