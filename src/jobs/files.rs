@@ -58,8 +58,8 @@ pub(crate) fn create_files(jobs: &Arc<Jobs>, device: Log) -> Result<SnapshotDir>
 }
 
 fn names(jobs: &Jobs, text: &mut Text) -> Result {
-    let names = jobs.stats.qp_names().iter();
-    let counters = names.map(|name| (name.as_c_str(), name.meaning()));
+    let columns = jobs.stats.qp_columns().iter();
+    let counters = columns.map(|column| (column.name.as_c_str(), column.meaning));
     legend(text, "counters", counters)?;
     text.put(fmt!("\n"))
 }
@@ -155,7 +155,7 @@ fn failures(jobs: &Jobs, text: &mut Text) -> Result {
             u8::from(report.has_link),
             report.qp.timeout,
             report.qp.retry_cnt,
-            Rises(jobs.stats.qp_names(), report)
+            Rises(jobs.stats.qp_columns(), report)
         ))?;
         counts(text, report.totals.iter().copied())?;
     }

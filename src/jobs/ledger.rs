@@ -81,7 +81,7 @@ impl<M> Ledger<M> {
         let no_peer = stats.reader.lock().no_peer.clone();
         Ok(Self {
             qps: RBTree::new(),
-            jobs: Rows::new(Sum::new(stats.qp_names().len())?),
+            jobs: Rows::new(Sum::new(stats.qp_columns().len())?),
             subtrees: Subtrees::default(),
             peers: Rows::new(no_peer),
             stats,

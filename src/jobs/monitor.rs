@@ -178,11 +178,11 @@ impl Monitor {
         earlier: KVec<u64>,
     ) -> Cause {
         self.search.lock().explain_one();
-        let names = self.stats.qp_names();
+        let columns = self.stats.qp_columns();
         let totals = self.stats.qp_totals(qp.qp_num).unwrap_or_default();
         let cause = evidence.cause(|wanted| {
-            let mut counters = names.iter().zip(totals.iter());
-            first_run && counters.any(|(name, &n)| n != 0 && name.meaning() == Some(wanted))
+            let mut counters = columns.iter().zip(totals.iter());
+            first_run && counters.any(|(column, &n)| n != 0 && column.meaning == Some(wanted))
         });
         self.keep(qp, cause, totals, earlier);
         cause
@@ -254,7 +254,7 @@ impl Monitor {
         failures.count_cause(cause);
         let may_log = failures.may_log(process.job());
         // Without memory the failure is still logged and counted.
-        let _ = report.announce(&self.card, self.stats.qp_names(), may_log);
+        let _ = report.announce(&self.card, self.stats.qp_columns(), may_log);
         let _ = failures.push(process.job(), process, report);
     }
 

@@ -25,8 +25,8 @@ use crate::{
     },
     rdma::log::Level,
     stats::{
-        Meaning,
-        Name, //
+        Column,
+        Meaning, //
     },
     trace, //
 };
@@ -55,15 +55,15 @@ pub(super) struct Ended {
 }
 
 /// `name:rise` for each counter of a report that rose between its two reads, with commas.
-pub(super) struct Rises<'a>(pub(super) &'a [Name], pub(super) &'a Report);
+pub(super) struct Rises<'a>(pub(super) &'a [Column], pub(super) &'a Report);
 
 impl fmt::Display for Rises<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self(names, report) = self;
+        let Self(columns, report) = self;
         let values = report.totals.iter().zip(report.earlier.iter());
         let mut comma = "";
-        for (name, (total, earlier)) in names.iter().zip(values) {
-            if total > earlier && name.meaning() != Some(Meaning::Gauge) {
+        for (Column { name, meaning }, (total, earlier)) in columns.iter().zip(values) {
+            if total > earlier && *meaning != Some(Meaning::Gauge) {
                 out.write_fmt(fmt!("{}{}:{}", comma, name.as_c_str(), total - earlier))?;
                 comma = ",";
             }
@@ -73,9 +73,9 @@ impl fmt::Display for Rises<'_> {
 }
 
 impl Report {
-    pub(super) fn announce(&self, card: &Card, names: &[Name], may_log: bool) -> Result {
+    pub(super) fn announce(&self, card: &Card, columns: &[Column], may_log: bool) -> Result {
         let qp = &self.qp;
-        let errors = ErrorValues(names, &self.totals);
+        let errors = ErrorValues(columns, &self.totals);
         if may_log {
             card.log().print(
                 Level::Notice,

@@ -12,8 +12,8 @@ use kernel::{
 use crate::{
     os::Text,
     stats::{
-        Meaning,
-        Name, //
+        Column,
+        Meaning, //
     },
 };
 
@@ -28,15 +28,18 @@ impl fmt::Display for Address {
 }
 
 /// ` name=value` for each counter that is not 0, unless it is known to count no trouble.
-pub(super) struct ErrorValues<'a>(pub(super) &'a [Name], pub(super) &'a [u64]);
+pub(super) struct ErrorValues<'a>(pub(super) &'a [Column], pub(super) &'a [u64]);
 
 impl fmt::Display for ErrorValues<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let counters = self.0.iter().zip(self.1);
-        let mut shown = counters
-            .filter(|(name, &value)| value != 0 && name.meaning().is_none_or(Meaning::is_trouble))
-            .take(16);
-        shown.try_for_each(|(name, value)| out.write_fmt(fmt!(" {}={}", name.as_c_str(), value)))
+        let shown = counters.filter(|(column, &value)| {
+            value != 0 && column.meaning.is_none_or(Meaning::is_trouble)
+        });
+        for (column, value) in shown.take(16) {
+            out.write_fmt(fmt!(" {}={}", column.name.as_c_str(), value))?;
+        }
+        Ok(())
     }
 }
 

@@ -7,6 +7,7 @@ use kernel::prelude::*;
 use super::{
     descriptors,
     engine::Field,
+    known::meaning_of,
     meaning::Meaning,
     name::{
         name_table,
@@ -32,10 +33,19 @@ use crate::{
 /// How many bad descriptors of a table get a log line of their own.
 const NAMED_IN_LOG: usize = 16;
 
-/// The name and the field of each good descriptor, in the firmware's order.
+/// A counter of the firmware.
+#[derive(Clone, Copy)]
+pub(crate) struct Column {
+    /// Unique in its table.
+    pub(crate) name: Name,
+    /// `None` if the name is not a known one.
+    pub(crate) meaning: Option<Meaning>,
+}
+
+/// The column and the field of each good descriptor, in the firmware's order.
 #[derive(Default)]
 pub(super) struct Columns {
-    names: KVec<Name>,
+    columns: KVec<Column>,
     fields: KVec<Field>,
 }
 
@@ -102,40 +112,47 @@ impl Columns {
         let mut names = KVec::from_elem(Name::EMPTY, fields.len(), GFP_KERNEL)?;
         let good = described.filter(|counter| counter.field.is_ok());
         name_table(good.map(|counter| counter.text), &mut names);
-        for (name, field) in names.iter().zip(fields.iter_mut()) {
-            field.is_gauge = name.meaning() == Some(Meaning::Gauge);
+        let mut columns = KVec::with_capacity(names.len(), GFP_KERNEL)?;
+        for (&name, field) in names.iter().zip(fields.iter_mut()) {
+            let meaning = meaning_of(name.as_bytes());
+            field.is_gauge = meaning == Some(Meaning::Gauge);
+            columns.push(Column { name, meaning }, GFP_KERNEL)?;
         }
-        Ok(Self { names, fields })
+        Ok(Self { columns, fields })
     }
 
     /// Returns the columns whose name `keep` accepts.
     pub(super) fn filter(&self, mut keep: impl FnMut(&Name) -> bool) -> Result<Self> {
         let mut kept = Self::default();
-        for (name, field) in self.names.iter().zip(self.fields.iter()) {
-            if keep(name) {
-                kept.names.push(*name, GFP_KERNEL)?;
+        for (column, field) in self.columns.iter().zip(self.fields.iter()) {
+            if keep(&column.name) {
+                kept.columns.push(*column, GFP_KERNEL)?;
                 kept.fields.push(*field, GFP_KERNEL)?;
             }
         }
         Ok(kept)
     }
 
-    pub(super) fn names(&self) -> &[Name] {
-        &self.names
+    pub(super) fn all(&self) -> &[Column] {
+        &self.columns
     }
 
-    /// Moves the fields out, and leaves the names.
+    pub(super) fn has(&self, name: &Name) -> bool {
+        self.columns.iter().any(|column| column.name == *name)
+    }
+
+    /// Moves the fields out, and leaves the columns.
     pub(super) fn take_fields(&mut self) -> KVec<Field> {
         core::mem::take(&mut self.fields)
     }
 
     /// Selects the columns that have one of `meanings`.
     pub(super) fn select(&self, meanings: &[Meaning]) -> Selection {
-        Selection::new(self.names.iter().map(Name::meaning), meanings)
+        Selection::new(self.columns.iter().map(|column| column.meaning), meanings)
     }
 
     /// Returns `wanted` as the name of a counter of ours, numbered if the firmware has taken it.
     pub(super) fn free_name(&self, wanted: Name) -> Name {
-        wanted.or_numbered(2, |name| self.names.contains(name))
+        wanted.or_numbered(2, |name| self.has(name))
     }
 }

@@ -10,6 +10,7 @@ use super::{
         Derived, //
     },
     columns::Columns,
+    known::meaning_of,
     meaning::Meaning,
     name::Name,
     netlink::Netlink,
@@ -54,9 +55,9 @@ impl Source {
         matches!(self, Self::Optional(..) | Self::Switched(_))
     }
 
-    fn meaning(self, name: &Name) -> Option<Meaning> {
+    fn meaning(self, name: &CStr) -> Option<Meaning> {
         match self {
-            Self::Firmware(_) => name.meaning(),
+            Self::Firmware(_) => meaning_of(name.to_bytes()),
             Self::Age | Self::Members | Self::Gauge(_) => Some(Meaning::Gauge),
             // A reader that sums by meaning must not get the firmware's counts twice.
             _ => Some(Meaning::Activity),
@@ -69,13 +70,11 @@ impl Source {
 pub(super) struct Listing {
     table: Table,
     sources: KVec<Source>,
-    meanings: KVec<Option<Meaning>>,
 }
 
 impl Listing {
     fn push(&mut self, name: &Name, source: Source, optional: bool) -> Result {
         self.table.push(name.as_c_str(), optional)?;
-        self.meanings.push(source.meaning(name), GFP_KERNEL)?;
         Ok(self.sources.push(source, GFP_KERNEL)?)
     }
 
@@ -88,10 +87,9 @@ impl Listing {
     }
 
     pub(super) fn files(&self) -> impl Iterator<Item = (&CStr, Option<Meaning>)> + Clone {
-        let counters = self.table.names().zip(self.meanings.iter().copied());
-        let with_sources = counters.zip(self.sources.iter());
-        let files = with_sources.filter(|(_, source)| !source.is_optional());
-        files.map(|(counter, _)| counter)
+        let counters = self.table.names().zip(self.sources.iter());
+        let files = counters.filter(|(_, source)| !source.is_optional());
+        files.map(|(name, source)| (name, source.meaning(name)))
     }
 }
 
@@ -112,7 +110,7 @@ fn derive<'a>(
         .enumerate()
         .filter_map(|(index, (name, meanings))| {
             let name = Name::new(name.as_bytes());
-            if columns.names().contains(&name) || columns.select(meanings.get(..1)?).is_empty() {
+            if columns.has(&name) || columns.select(meanings.get(..1)?).is_empty() {
                 return None;
             }
             Some((index, name, columns.select(meanings)))
@@ -149,8 +147,8 @@ impl PortLayout {
             }
             Ok::<_, Error>(())
         };
-        for (index, name) in columns.names().iter().enumerate() {
-            place(*name, Source::Firmware(index))?;
+        for (index, column) in columns.all().iter().enumerate() {
+            place(column.name, Source::Firmware(index))?;
         }
         let (failures, read_failures) = software::REFRESH_FAILURES;
         place(own(failures), Source::Software(read_failures))?;
@@ -210,7 +208,7 @@ impl SetLayout {
     pub(super) fn new(card: &Card, offered: &Columns) -> Result<Self> {
         let mut room = netlink().set_room();
         let columns = offered.filter(|name| room.claim(name))?;
-        if let Some(missing @ 1..) = offered.names().len().checked_sub(columns.names().len()) {
+        if let Some(missing @ 1..) = offered.all().len().checked_sub(columns.all().len()) {
             card.log().print(
                 Level::Notice,
                 fmt!(
@@ -221,8 +219,8 @@ impl SetLayout {
         }
 
         let mut listing = Listing::default();
-        for (index, name) in columns.names().iter().enumerate() {
-            listing.push(name, Source::Firmware(index), false)?;
+        for (index, column) in columns.all().iter().enumerate() {
+            listing.push(&column.name, Source::Firmware(index), false)?;
         }
         let age = offered.free_name(Name::new(catalog::AGE.as_bytes()));
         if !listing.sources.is_empty() && room.claim(&age) {

@@ -31,6 +31,7 @@ mod reader;
 mod selection;
 mod software;
 
+pub(crate) use columns::Column;
 pub(crate) use counters::{
     probe,
     Stats, //
@@ -43,5 +44,4 @@ pub(crate) use engine::{
     View, //
 };
 pub(crate) use meaning::Meaning;
-pub(crate) use name::Name;
 pub(crate) use port_sums::PortSum;

@@ -10,11 +10,6 @@ use core::{
     },
 };
 
-use super::{
-    known::meaning_of,
-    meaning::Meaning, //
-};
-
 /// The file that the RDMA core adds to every directory of counters.
 const RESERVED: &[u8] = b"lifespan";
 
@@ -22,21 +17,18 @@ const RESERVED: &[u8] = b"lifespan";
 const STEM_MAX: usize = 41;
 
 /// A name made of `[A-Za-z0-9_]`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Name {
+    len: u8,
     /// Padded with NULs, of which there is always one.
     bytes: [u8; STEM_MAX + 7],
-    len: u8,
-    /// Only [`name_table`] looks it up, as that goes through every known name.
-    meaning: Option<Meaning>,
 }
 
 impl Name {
     /// The name with no characters, which stands for one that is not chosen yet.
     pub(crate) const EMPTY: Self = Self {
-        bytes: [0; STEM_MAX + 7],
         len: 0,
-        meaning: None,
+        bytes: [0; STEM_MAX + 7],
     };
 
     /// Makes a name of `text`, with `_` in place of each byte that a name cannot hold.
@@ -92,20 +84,9 @@ impl Name {
         self.bytes.get(..self.len.into()).unwrap_or_default()
     }
 
-    /// Returns what the counter means, if the name is from the firmware's table and is known.
-    pub(crate) fn meaning(&self) -> Option<Meaning> {
-        self.meaning
-    }
-
     /// Returns the name as a C string.
     pub(crate) fn as_c_str(&self) -> &CStr {
         CStr::from_bytes_until_nul(&self.bytes).unwrap_or_default()
-    }
-}
-
-impl PartialEq for Name {
-    fn eq(&self, other: &Self) -> bool {
-        self.as_bytes() == other.as_bytes()
     }
 }
 
@@ -122,7 +103,7 @@ impl fmt::Debug for Name {
     }
 }
 
-/// Gives each of `texts` a unique name with its meaning, at the same position in `names`.
+/// Gives each of `texts` a unique name, at the same position in `names`.
 ///
 /// The first text of each well-formed spelling keeps it, wherever in the table it stands. The
 /// others are repaired, and numbered by their position if that is not enough.
@@ -144,8 +125,5 @@ pub(crate) fn name_table<'a>(texts: impl Iterator<Item = &'a [u8]> + Clone, name
                 *slot = name;
             }
         }
-    }
-    for name in names {
-        name.meaning = meaning_of(name.as_bytes());
     }
 }

@@ -34,6 +34,7 @@ pub(super) struct Pushed {
     #[pin]
     record: Mutex<Record>,
     fields: KVec<Field>,
+    /// Looked up once, as a probe selects many times and each lookup reads every known name.
     meanings: [Option<Meaning>; PUSHED.len()],
 }
 

@@ -7,6 +7,7 @@ use core::time::Duration;
 use kernel::prelude::*;
 
 use super::{
+    columns::Column,
     counters::Stats,
     engine::{
         Engine,
@@ -18,8 +19,7 @@ use super::{
         View,
         EVERY_QP, //
     },
-    layout::Source,
-    name::Name, //
+    layout::Source, //
 };
 use crate::{
     rdma::stats::IbQp,
@@ -27,9 +27,9 @@ use crate::{
 };
 
 impl Stats {
-    /// Returns the names of a QP's counters, in the order of their values.
-    pub(crate) fn qp_names(&self) -> &[Name] {
-        self.sets.columns.names()
+    /// Returns a QP's counters, in the order of their values.
+    pub(crate) fn qp_columns(&self) -> &[Column] {
+        self.sets.columns.all()
     }
 
     /// Reads those of `qps` that may have counted something since their last read.
@@ -48,7 +48,7 @@ impl Stats {
 
     /// Returns what a QP has counted from its creation to its last read, and its gauges then.
     pub(crate) fn qp_totals(&self, qp: u32) -> Result<KVec<u64>> {
-        let mut totals = KVec::from_elem(0, self.qp_names().len(), GFP_KERNEL)?;
+        let mut totals = KVec::from_elem(0, self.qp_columns().len(), GFP_KERNEL)?;
         if let Some(qp) = self.reader.lock().sets.qps.get(&qp) {
             for (index, total) in totals.iter_mut().enumerate() {
                 *total = qp.record.value(index, View::Total);
@@ -59,9 +59,10 @@ impl Stats {
 
     /// Gives the tracepoint what a QP has counted in the set that it has left.
     pub(crate) fn trace_counts(&self, qp: &IbQp, left: &Membership) {
-        for (name, &count) in self.qp_names().iter().zip(left.counts.iter()) {
+        for (column, &count) in self.qp_columns().iter().zip(left.counts.iter()) {
             if count != 0 {
-                trace::rdma_qp_counter(qp, left.set, name.as_c_str(), count, left.is_exact);
+                let name = column.name.as_c_str();
+                trace::rdma_qp_counter(qp, left.set, name, count, left.is_exact);
             }
         }
     }

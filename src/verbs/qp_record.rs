@@ -373,18 +373,16 @@ impl QpRecord {
             }
         }
         let totals = monitor.stats.qp_totals(self.qp_num)?;
-        let counters = monitor.stats.qp_names().iter().zip(totals.iter());
+        let counters = monitor.stats.qp_columns().iter().zip(totals.iter());
         for (key, meaning) in LISTED_SUMS {
-            let parts = counters
-                .clone()
-                .filter(|it| it.0.meaning() == Some(meaning));
+            let parts = counters.clone().filter(|it| it.0.meaning == Some(meaning));
             let sum = parts.fold(0, |sum, (_, &total)| total.saturating_add(sum));
             if sum != 0 {
                 attrs.put_u64(key, sum)?;
             }
         }
-        for (name, &total) in counters.filter(|it| *it.1 != 0).take(LISTED_COUNTERS) {
-            attrs.put_u64(name.as_c_str(), total)?;
+        for (column, &total) in counters.filter(|it| *it.1 != 0).take(LISTED_COUNTERS) {
+            attrs.put_u64(column.name.as_c_str(), total)?;
         }
         Ok(())
     }
