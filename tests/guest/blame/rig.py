@@ -146,8 +146,8 @@ class Job:
             with suppress(ProcessLookupError):
                 os.kill(pid, number)
 
-    def between_rounds(self):
-        """A context in which a link may begin to drop."""
+    def ready_for_a_drop(self):
+        """A context in which a link may begin to drop. For most jobs, any moment will do."""
         return nullcontext()
 
 
@@ -191,8 +191,8 @@ class OpenMpi(Job):
             self.pids[host] = int(pid)
 
     @contextmanager
-    def between_rounds(self):
-        """A drop within a round may catch only one connection, which gives two candidates."""
+    def ready_for_a_drop(self):
+        """Between rounds, as a drop within one may catch one connection and give two candidates."""
         states = [Path(f"/proc/{pid}/status") for pid in self.pids.values()]
         os.kill(self.pids["host1"], signal.SIGUSR1)
         wait_until(lambda: all("(stopped)" in it.read_text() for it in states), "a round's end")

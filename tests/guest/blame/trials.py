@@ -34,7 +34,7 @@ def inject(rig, job, node, fault):
     if fault in SIGNALS:
         os.kill(job.pids[node.name], SIGNALS[fault])
     elif fault in LOSSES:
-        with job.between_rounds():
+        with job.ready_for_a_drop():
             rig.lose(node, **LOSSES[fault], seed=node.number)
     elif fault == "link_down":
         node.model.set_link(False)
