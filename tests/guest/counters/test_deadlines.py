@@ -132,7 +132,9 @@ def test_a_preempted_reader_does_not_blame_the_firmware(device, verbs, model, ne
                 netlink.ask_sets()
         return task.returncode
 
-    bind_all(netlink, ud_pairs(verbs, 80))
+    # One set cannot list all 160 QPs.
+    bind_all(netlink, ud_pairs(verbs, 40))
+    bind_all(netlink, ud_pairs(verbs, 40))
     lifespan.write_text("0")
     model.configure(overlap=True, command_us=3000)
     before = port_file(device, "stats_refresh_failures")
