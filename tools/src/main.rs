@@ -6,6 +6,7 @@
 //! `commands` has one file for each view, which puts those together.
 
 mod account;
+mod blame;
 mod cli;
 mod commands;
 mod host;

@@ -11,6 +11,7 @@ use crate::model::{
     counts::{Key, Keys},
     file::{File, Row},
     job::Job,
+    name::Name,
     sample::{is_running, ListedQp, Sample, Sums, Threads},
     snapshot::{Foreign, Process, ProcessState, Qp, Snapshot, Stall},
 };
@@ -79,16 +80,16 @@ fn stall_of(history: &[&ListedQp]) -> Stall {
 fn listed_qp(card: &str, last: &ListedQp, history: &[&ListedQp], process: usize) -> Qp {
     let first = history.first().unwrap_or(&last);
     Qp {
-        card: card.to_owned(),
+        card: Name::new(card),
         qpn: last.qpn,
         process,
-        addr: last.addr.clone(),
-        peer: last.peer.clone(),
+        addr: Name::new(&last.addr),
+        peer: Name::new(&last.peer),
         peer_qpn: last.peer_qpn,
         udp_sport: last.udp_sport,
         timeout: last.timeout,
         retry_cnt: last.retry_cnt,
-        state: last.state,
+        state: Name::new(last.state),
         sq_psn: last.sq_psn,
         rq_psn: last.rq_psn,
         tx_packets: last.sums.tx_packets,
@@ -100,18 +101,18 @@ fn listed_qp(card: &str, last: &ListedQp, history: &[&ListedQp], process: usize)
         new_rx_rnr_naks: rise(first, last, |it| it.rx_rnr_naks),
         new_tx_sequence_naks: rise(first, last, |it| it.tx_sequence_naks),
         stall: stall_of(history),
-        cause: last.cause.clone(),
+        cause: Name::new(&last.cause),
         ..Qp::default()
     }
 }
 
 fn recorded_qp(card: &str, row: &Row, keys: &Keys, process: usize) -> Qp {
     Qp {
-        card: card.to_owned(),
+        card: Name::new(card),
         qpn: row.number("qpn"),
         process,
-        addr: row.text("addr").into_owned(),
-        peer: row.text("peer").into_owned(),
+        addr: Name::new(&row.text("addr")),
+        peer: Name::new(&row.text("peer")),
         peer_qpn: row.number("peer_qpn"),
         udp_sport: row.number("udp_sport"),
         timeout: row.number("timeout"),
@@ -185,13 +186,14 @@ impl<'a, 'n> Builder<'a, 'n> {
                 number: self.processes.len(),
                 pid,
                 name: name.to_owned(),
-                manager: job.job.manager.word(),
+                manager: Name::new(job.job.manager.word()),
                 job: id.chars().skip(excess).collect(),
                 state: ProcessState::Left,
                 signal: 0,
                 exit_code: 0,
                 spins: false,
-                named_job: (*job).clone(),
+                ended_at: 0,
+                named_job: Some((*job).clone()),
             };
             self.processes.insert(key.clone(), process);
         }
@@ -210,7 +212,7 @@ impl<'a, 'n> Builder<'a, 'n> {
             let Some(process) = process else {
                 if is_running(last.state) {
                     self.foreign.push(Foreign {
-                        card,
+                        card: Name::new(&card),
                         qpn,
                         peer_qpn,
                     });
@@ -265,7 +267,7 @@ impl<'a, 'n> Builder<'a, 'n> {
             *qp = new();
         }
         if row.kind == "failure" {
-            qp.cause = row.text("cause").into_owned();
+            qp.cause = Name::new(&row.text("cause"));
             qp.failed_at = row.number("time_ms");
             qp.failed_without_link = row.number("link") == 0;
         } else {

@@ -25,6 +25,7 @@ use crate::{
     model::{
         card::Source,
         file::File,
+        name::Name,
         sample::Sample,
         snapshot::{Address, Card, Host, Snapshot},
     },
@@ -98,13 +99,14 @@ pub(super) fn watch(context: &mut Context) -> Result<Snapshot> {
             Ok(port) => {
                 let addresses = port.addresses.into_iter();
                 snapshot.addresses.extend(addresses.map(|address| Address {
-                    card: name.clone(),
-                    address,
+                    card: Name::new(&name),
+                    address: Name::new(&address),
                 }));
                 snapshot.cards.push(Card {
-                    name,
+                    name: Name::new(&name),
                     guid: port.guid,
                     has_link: port.has_link,
+                    ..Card::default()
                 });
                 functions.push(device.function.clone());
             }
@@ -138,7 +140,7 @@ pub(super) fn watch(context: &mut Context) -> Result<Snapshot> {
     builder.add_listed(&samples);
     for (card, failures) in snapshot.cards.iter().zip(&records) {
         if let Some(failures) = failures {
-            builder.add_records(&card.name, failures, snapshot.host.end);
+            builder.add_records(card.name.as_str(), failures, snapshot.host.end);
         }
     }
     builder.finish(&mut snapshot);

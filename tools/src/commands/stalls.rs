@@ -10,7 +10,10 @@ use serde_json::{json, Value};
 use super::{snapshot::watch, Context, Report, View};
 use crate::{
     host::state,
-    model::snapshot::{Process, ProcessState, Qp, Snapshot, Stall},
+    model::{
+        job::NamedJob,
+        snapshot::{Process, ProcessState, Qp, Snapshot, Stall},
+    },
     output::{
         json::{object, Object},
         lines::job_names,
@@ -44,7 +47,11 @@ fn stall_key(qp: &Qp) -> String {
 }
 
 fn owner_fields(process: &Process) -> Object {
-    let mut fields = job_names(&process.named_job);
+    let mut fields = process
+        .named_job
+        .as_ref()
+        .map(job_names)
+        .unwrap_or_default();
     fields.insert("process".to_owned(), json!(process.name));
     fields.insert("pid".to_owned(), json!(process.pid));
     fields
@@ -53,7 +60,11 @@ fn owner_fields(process: &Process) -> Object {
 fn table(rows: &[(&Process, Object)], labels: &[&str]) -> String {
     let column = |&label: &&str| {
         let text = |(process, fields): &(&Process, Object)| match label {
-            "job" => process.named_job.title(),
+            "job" => process
+                .named_job
+                .as_ref()
+                .map(NamedJob::title)
+                .unwrap_or_default(),
             "for" => format!(">{} s", fields["seconds"]),
             _ => match &fields[label] {
                 Value::String(text) => text.clone(),

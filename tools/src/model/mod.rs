@@ -6,5 +6,6 @@ pub mod card;
 pub mod counts;
 pub mod file;
 pub mod job;
+pub mod name;
 pub mod sample;
 pub mod snapshot;

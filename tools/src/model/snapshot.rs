@@ -4,11 +4,11 @@
 //!
 //! Times are in milliseconds since 1970, by that host's clock.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::{job::NamedJob, sample::is_running};
+use super::{job::NamedJob, name::Name, sample::is_running};
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Snapshot {
     pub host: Host,
     pub cards: Vec<Card>,
@@ -16,9 +16,11 @@ pub struct Snapshot {
     pub processes: Vec<Process>,
     pub qps: Vec<Qp>,
     pub foreign: Vec<Foreign>,
+    pub unconnected: Vec<Unconnected>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Host {
     pub name: String,
     /// The moment of the first sample.
@@ -29,51 +31,60 @@ pub struct Host {
     pub has_records: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Card {
-    pub name: String,
+    pub name: Name,
     pub guid: String,
     pub has_link: bool,
+    pub speed_mbps: u64,
+    /// When it last lost its link, oldest first.
+    pub link_lost_at: Vec<u64>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Address {
-    pub card: String,
-    pub address: String,
+    pub card: Name,
+    pub address: Name,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ProcessState {
+    #[default]
     Running,
     /// It was stopped in every sample.
     Stopped,
     /// One of its threads was in the same wait in every sample.
     Blocked,
-    /// It has no QP any more.
+    /// It has ended, or has no QP any more.
     Left,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Process {
     /// What this snapshot's QPs call it.
     pub number: usize,
     pub pid: u64,
     pub name: String,
-    pub manager: &'static str,
+    pub manager: Name,
     /// The end of its job's id.
     pub job: String,
     pub state: ProcessState,
     pub signal: u64,
     pub exit_code: u64,
+    /// When the process has ended, if that is known.
+    pub ended_at: u64,
     /// Whether one of its threads was busy in every sample.
     pub spins: bool,
     /// Its job in full, for the views of this host.
     #[serde(skip)]
-    pub named_job: NamedJob,
+    pub named_job: Option<NamedJob>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stall {
     #[default]
@@ -84,34 +95,48 @@ pub enum Stall {
     NoBuffer,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Qp {
-    pub card: String,
+    pub card: Name,
     pub qpn: u64,
     pub process: usize,
-    pub addr: String,
-    pub peer: String,
+    pub addr: Name,
+    pub peer: Name,
     pub peer_qpn: u64,
     pub udp_sport: u64,
     pub timeout: u64,
     pub retry_cnt: u64,
+    /// The path MTU in bytes.
+    pub mtu: u64,
+    pub created_at: u64,
+    /// When it moved to RTR.
+    pub connected_at: u64,
+    /// How many requests its owner has posted since then, modulo `posted_modulus`.
+    pub posted: u64,
+    /// It is 0 if the send queue cannot be read.
+    pub posted_modulus: u64,
+    /// A time since which it has received nothing.
+    pub quiet_since: u64,
     /// As `rdma` has it. A QP that is gone has no state and no PSNs.
-    pub state: &'static str,
+    pub state: Name,
     pub sq_psn: u64,
     pub rq_psn: u64,
     /// The packets since its creation, with acknowledgements. Both are 0 if they are not known.
     pub tx_packets: u64,
     pub rx_packets: u64,
+    pub timeouts: u64,
     /// How far the PSNs and the counters rose from the first sample to the last.
     pub sent: u64,
     pub received: u64,
+    pub new_tx_packets: u64,
     pub new_rx_packets: u64,
     pub new_timeouts: u64,
     pub new_rx_rnr_naks: u64,
     pub new_tx_sequence_naks: u64,
     pub stall: Stall,
     /// Why and when it failed, and when it was destroyed.
-    pub cause: String,
+    pub cause: Name,
     pub failed_at: u64,
     pub failed_without_link: bool,
     pub ended_at: u64,
@@ -119,14 +144,24 @@ pub struct Qp {
 
 impl Qp {
     pub fn is_running(&self) -> bool {
-        is_running(self.state) && self.cause.is_empty()
+        is_running(self.state.as_str()) && self.cause.is_empty()
     }
 }
 
 /// A running QP of another user or job, of which nothing more is said.
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Foreign {
-    pub card: String,
+    pub card: Name,
     pub qpn: u64,
     pub peer_qpn: u64,
+}
+
+/// QPs of a process that are in INIT and have no peer, as after a move to RTR that has failed.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Unconnected {
+    pub card: Name,
+    pub process: usize,
+    pub qps: u64,
 }

@@ -17,7 +17,7 @@ const ESCAPED_IN_HOST: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').r
 fn body(kind: &str, record: &impl Serialize) -> String {
     let mut value = json!(record);
     if let Value::Object(fields) = &mut value {
-        fields.retain(|_, it| *it != 0 && *it != false && *it != "");
+        fields.retain(|_, it| *it != 0 && *it != false && *it != "" && *it != json!([]));
     }
     format!("{kind} {}", to_text(&value))
 }
@@ -31,6 +31,8 @@ pub fn to_lines(snapshot: &Snapshot, id: u32) -> String {
     bodies.extend(snapshot.processes.iter().map(|it| body("process", it)));
     bodies.extend(snapshot.qps.iter().map(|it| body("qp", it)));
     bodies.extend(snapshot.foreign.iter().map(|it| body("foreign", it)));
+    let unconnected = snapshot.unconnected.iter();
+    bodies.extend(unconnected.map(|it| body("unconnected", it)));
     let mut crc = Crc::new();
     for body in &bodies {
         crc.update(body.as_bytes());
