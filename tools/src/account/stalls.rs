@@ -11,7 +11,8 @@ use crate::model::{
     counts::{Key, Keys},
     file::{File, Row},
     job::Job,
-    name::Name,
+    name::{Name, Word},
+    narrow::capped,
     sample::{is_running, ListedQp, Sample, Sums, Threads},
     snapshot::{Foreign, Process, ProcessState, Qp, Snapshot, Stall},
 };
@@ -77,46 +78,46 @@ fn stall_of(history: &[&ListedQp]) -> Stall {
 }
 
 /// `history` has the QP in each sample in which it was connected, and ends with `last`.
-fn listed_qp(card: &str, last: &ListedQp, history: &[&ListedQp], process: usize) -> Qp {
+fn listed_qp(card: &str, last: &ListedQp, history: &[&ListedQp], process: u32) -> Qp {
     let first = history.first().unwrap_or(&last);
     Qp {
         card: Name::new(card),
-        qpn: last.qpn,
+        qpn: capped(last.qpn),
         process,
         addr: Name::new(&last.addr),
         peer: Name::new(&last.peer),
-        peer_qpn: last.peer_qpn,
-        udp_sport: last.udp_sport,
-        timeout: last.timeout,
-        retry_cnt: last.retry_cnt,
-        state: Name::new(last.state),
-        sq_psn: last.sq_psn,
-        rq_psn: last.rq_psn,
+        peer_qpn: capped(last.peer_qpn),
+        udp_sport: capped(last.udp_sport),
+        timeout: capped(last.timeout),
+        retry_cnt: capped(last.retry_cnt),
+        state: Word::new(last.state),
+        sq_psn: capped(last.sq_psn),
+        rq_psn: capped(last.rq_psn),
         tx_packets: last.sums.tx_packets,
         rx_packets: last.sums.rx_packets,
-        sent: last.sq_psn.wrapping_sub(first.sq_psn) & PSN_MASK,
-        received: last.rq_psn.wrapping_sub(first.rq_psn) & PSN_MASK,
-        new_rx_packets: rise(first, last, |it| it.rx_packets),
-        new_timeouts: rise(first, last, |it| it.timeouts),
-        new_rx_rnr_naks: rise(first, last, |it| it.rx_rnr_naks),
-        new_tx_sequence_naks: rise(first, last, |it| it.tx_sequence_naks),
+        sent: capped(last.sq_psn.wrapping_sub(first.sq_psn) & PSN_MASK),
+        received: capped(last.rq_psn.wrapping_sub(first.rq_psn) & PSN_MASK),
+        new_rx_packets: capped(rise(first, last, |it| it.rx_packets)),
+        new_timeouts: capped(rise(first, last, |it| it.timeouts)),
+        new_rx_rnr_naks: capped(rise(first, last, |it| it.rx_rnr_naks)),
+        new_tx_sequence_naks: capped(rise(first, last, |it| it.tx_sequence_naks)),
         stall: stall_of(history),
-        cause: Name::new(&last.cause),
+        cause: Word::new(&last.cause),
         ..Qp::default()
     }
 }
 
-fn recorded_qp(card: &str, row: &Row, keys: &Keys, process: usize) -> Qp {
+fn recorded_qp(card: &str, row: &Row, keys: &Keys, process: u32) -> Qp {
     Qp {
         card: Name::new(card),
-        qpn: row.number("qpn"),
+        qpn: capped(row.number("qpn")),
         process,
         addr: Name::new(&row.text("addr")),
         peer: Name::new(&row.text("peer")),
-        peer_qpn: row.number("peer_qpn"),
-        udp_sport: row.number("udp_sport"),
-        timeout: row.number("timeout"),
-        retry_cnt: row.number("retry_cnt"),
+        peer_qpn: capped(row.number("peer_qpn")),
+        udp_sport: capped(row.number("udp_sport")),
+        timeout: capped(row.number("timeout")),
+        retry_cnt: capped(row.number("retry_cnt")),
         tx_packets: keys.value(&Key::sum("tx_packets"), &row.counts),
         rx_packets: keys.value(&Key::sum("rx_packets"), &row.counts),
         ..Qp::default()
@@ -183,7 +184,7 @@ impl<'a, 'n> Builder<'a, 'n> {
             let id = job.id();
             let excess = id.chars().count().saturating_sub(JOB_LENGTH);
             let process = Process {
-                number: self.processes.len(),
+                number: self.processes.len() as u32,
                 pid,
                 name: name.to_owned(),
                 manager: Name::new(job.job.manager.word()),
@@ -213,8 +214,8 @@ impl<'a, 'n> Builder<'a, 'n> {
                 if is_running(last.state) {
                     self.foreign.push(Foreign {
                         card: Name::new(&card),
-                        qpn,
-                        peer_qpn,
+                        qpn: capped(qpn),
+                        peer_qpn: capped(peer_qpn),
                     });
                 }
                 continue;
@@ -267,16 +268,16 @@ impl<'a, 'n> Builder<'a, 'n> {
             *qp = new();
         }
         if row.kind == "failure" {
-            qp.cause = Name::new(&row.text("cause"));
-            qp.failed_at = row.number("time_ms");
+            qp.cause = Word::new(&row.text("cause"));
+            qp.failed_at = row.number("time_ms").into();
             qp.failed_without_link = row.number("link") == 0;
         } else {
-            qp.ended_at = row.number("time_ms");
+            qp.ended_at = row.number("time_ms").into();
         }
     }
 
     pub fn finish(self, snapshot: &mut Snapshot) {
-        let owners: HashSet<usize> = self.qps.values().map(|qp| qp.process).collect();
+        let owners: HashSet<u32> = self.qps.values().map(|qp| qp.process).collect();
         let processes = self.processes.into_values();
         snapshot.processes = processes.filter(|it| owners.contains(&it.number)).collect();
         snapshot.qps = self.qps.into_values().collect();
@@ -394,7 +395,10 @@ mod tests {
         let ([qp], [process], [foreign]) = (&*found.qps, &*found.processes, &*found.foreign) else {
             panic!("there is not one of each");
         };
-        assert_eq!((qp.qpn, qp.failed_at, qp.ended_at), (5, 100_001, 100_002));
+        assert_eq!(
+            (qp.qpn, qp.failed_at.ms(), qp.ended_at.ms()),
+            (5, 100_001, 100_002)
+        );
         assert_eq!((process.state, process.signal), (ProcessState::Left, 9));
         assert_eq!((foreign.qpn, foreign.peer_qpn), (0, 9));
     }

@@ -7,5 +7,6 @@ pub mod counts;
 pub mod file;
 pub mod job;
 pub mod name;
+pub mod narrow;
 pub mod sample;
 pub mod snapshot;

@@ -3,51 +3,114 @@
 //! Short texts that millions of QPs share, such as addresses. Each is stored once.
 
 use std::{
-    borrow::Cow,
     fmt,
-    sync::{LazyLock, RwLock},
+    sync::{LazyLock, OnceLock, RwLock},
 };
 
+use foldhash::fast::RandomState;
 use indexmap::IndexSet;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{de, Deserialize, Deserializer, Serialize, Serializer};
 
 /// Every name that has been made. The first is the empty one.
-static ALL: LazyLock<RwLock<IndexSet<&'static str>>> = LazyLock::new(|| RwLock::new([""].into()));
+static NAMES: LazyLock<RwLock<IndexSet<&'static str, RandomState>>> =
+    LazyLock::new(|| RwLock::new(IndexSet::from_iter([""])));
+
+/// Every word that has been made, but for the empty one and `unknown`.
+static WORDS: [OnceLock<String>; 254] = [const { OnceLock::new() }; 254];
 
 /// A text that is as cheap to copy and to compare as a number. Names sort in no useful order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name(u32);
 
 impl Name {
     pub fn new(text: &str) -> Self {
-        let known = ALL.read().unwrap().get_index_of(text);
-        let add = || ALL.write().unwrap().insert_full(text.to_owned().leak()).0;
+        let known = NAMES.read().unwrap().get_index_of(text);
+        let add = || NAMES.write().unwrap().insert_full(text.to_owned().leak()).0;
         Self(known.unwrap_or_else(add) as u32)
     }
 
     pub fn as_str(self) -> &'static str {
-        ALL.read().unwrap()[self.0 as usize]
-    }
-
-    pub fn is_empty(self) -> bool {
-        self.0 == 0
+        NAMES.read().unwrap()[self.0 as usize]
     }
 }
 
-impl fmt::Display for Name {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(self.as_str())
+/// A name in one byte, for a state or a cause, of which there are few.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Word(u8);
+
+impl Word {
+    const UNKNOWN: Self = Self(u8::MAX);
+
+    /// A word for which there is no room becomes `unknown`.
+    pub fn new(text: &str) -> Self {
+        match text {
+            "" => Self(0),
+            "unknown" => Self::UNKNOWN,
+            _ => WORDS
+                .iter()
+                .position(|word| word.get_or_init(|| text.to_owned()) == text)
+                .map_or(Self::UNKNOWN, |place| Self(place as u8 + 1)),
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        let Some(place) = usize::from(self.0).checked_sub(1) else {
+            return "";
+        };
+        let word = WORDS.get(place).and_then(OnceLock::get);
+        word.map_or("unknown", String::as_str)
     }
 }
 
-impl Serialize for Name {
-    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.serialize_str(self.as_str())
+/// Makes a name or a word of a text that is only borrowed.
+struct Visitor<T>(fn(&str) -> T);
+
+impl<T> de::Visitor<'_> for Visitor<T> {
+    type Value = T;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("a string")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<T, E> {
+        Ok(self.0(text))
     }
 }
 
-impl<'de> Deserialize<'de> for Name {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        Ok(Self::new(&Cow::<str>::deserialize(input)?))
-    }
+macro_rules! impl_text {
+    ($type:ty) => {
+        impl $type {
+            #[allow(dead_code)]
+            pub fn is_empty(self) -> bool {
+                self.0 == 0
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.as_str().fmt(out)
+            }
+        }
+
+        impl fmt::Debug for $type {
+            fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.as_str().fmt(out)
+            }
+        }
+
+        impl Serialize for $type {
+            fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+                out.serialize_str(self.as_str())
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $type {
+            fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                input.deserialize_str(Visitor(Self::new))
+            }
+        }
+    };
 }
+
+impl_text!(Name);
+impl_text!(Word);

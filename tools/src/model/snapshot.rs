@@ -6,7 +6,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{job::NamedJob, name::Name, sample::is_running};
+use super::{
+    job::NamedJob,
+    name::{Name, Word},
+    narrow::{read_capped, Time},
+    sample::is_running,
+};
 
 #[derive(Clone, Default, Serialize)]
 pub struct Snapshot {
@@ -66,7 +71,7 @@ pub enum ProcessState {
 #[serde(default)]
 pub struct Process {
     /// What this snapshot's QPs call it.
-    pub number: usize,
+    pub number: u32,
     pub pid: u64,
     pub name: String,
     pub manager: Name,
@@ -95,52 +100,62 @@ pub enum Stall {
     NoBuffer,
 }
 
+/// A counter that is narrower than 64 bits stays at its greatest value.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Qp {
     pub card: Name,
-    pub qpn: u64,
-    pub process: usize,
+    pub qpn: u32,
+    pub process: u32,
     pub addr: Name,
     pub peer: Name,
-    pub peer_qpn: u64,
-    pub udp_sport: u64,
-    pub timeout: u64,
-    pub retry_cnt: u64,
+    pub peer_qpn: u32,
+    pub udp_sport: u16,
+    pub timeout: u8,
+    pub retry_cnt: u8,
     /// The path MTU in bytes.
-    pub mtu: u64,
-    pub created_at: u64,
+    pub mtu: u16,
+    pub created_at: Time,
     /// When it moved to RTR.
-    pub connected_at: u64,
+    pub connected_at: Time,
     /// How many requests its owner has posted since then, modulo `posted_modulus`.
-    pub posted: u64,
+    pub posted: u32,
     /// It is 0 if the send queue cannot be read.
-    pub posted_modulus: u64,
+    pub posted_modulus: u32,
     /// A time since which it has received nothing.
-    pub quiet_since: u64,
+    pub quiet_since: Time,
     /// As `rdma` has it. A QP that is gone has no state and no PSNs.
-    pub state: Name,
-    pub sq_psn: u64,
-    pub rq_psn: u64,
+    pub state: Word,
+    pub sq_psn: u32,
+    pub rq_psn: u32,
     /// The packets since its creation, with acknowledgements. Both are 0 if they are not known.
     pub tx_packets: u64,
     pub rx_packets: u64,
-    pub timeouts: u64,
+    #[serde(deserialize_with = "read_capped")]
+    pub timeouts: u16,
     /// How far the PSNs and the counters rose from the first sample to the last.
-    pub sent: u64,
-    pub received: u64,
-    pub new_tx_packets: u64,
-    pub new_rx_packets: u64,
-    pub new_timeouts: u64,
-    pub new_rx_rnr_naks: u64,
-    pub new_tx_sequence_naks: u64,
+    pub sent: u32,
+    pub received: u32,
+    #[serde(deserialize_with = "read_capped")]
+    pub new_tx_packets: u32,
+    #[serde(deserialize_with = "read_capped")]
+    pub new_rx_packets: u32,
+    #[serde(deserialize_with = "read_capped")]
+    pub new_timeouts: u16,
+    #[serde(deserialize_with = "read_capped")]
+    pub new_rx_rnr_naks: u16,
+    #[serde(deserialize_with = "read_capped")]
+    pub new_tx_sequence_naks: u16,
     pub stall: Stall,
     /// Why and when it failed, and when it was destroyed.
-    pub cause: Name,
-    pub failed_at: u64,
+    pub cause: Word,
+    pub failed_at: Time,
     pub failed_without_link: bool,
-    pub ended_at: u64,
+    pub ended_at: Time,
 }
+
+// 1,024 hosts of 2,048 QPs must fit in 300 MiB, together with their verdict.
+const _: () = assert!(size_of::<Qp>() <= 120);
 
 impl Qp {
     pub fn is_running(&self) -> bool {
@@ -153,8 +168,8 @@ impl Qp {
 #[serde(default)]
 pub struct Foreign {
     pub card: Name,
-    pub qpn: u64,
-    pub peer_qpn: u64,
+    pub qpn: u32,
+    pub peer_qpn: u32,
 }
 
 /// QPs of a process that are in INIT and have no peer, as after a move to RTR that has failed.
@@ -162,6 +177,6 @@ pub struct Foreign {
 #[serde(default)]
 pub struct Unconnected {
     pub card: Name,
-    pub process: usize,
+    pub process: u32,
     pub qps: u64,
 }
