@@ -7,8 +7,6 @@ from pathlib import Path
 
 import pytest
 
-# Collecting this file then writes the bytecode that a guest would make again at each run.
-import ionic_rdma_jobs.cli  # noqa: F401
 from counters.jobs import (
     CGROUPS,
     ODD_NAME,
