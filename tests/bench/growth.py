@@ -4,8 +4,8 @@
 import re
 from pathlib import Path
 
-from counters.jobs import rows, total
 from harness import Device, sh
+from harness.jobs import rows, total
 
 from .bench import FIRMWARES, apply_rule, repeat
 from .rig import FIRST_BOUND, SENT, call

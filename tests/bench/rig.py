@@ -8,8 +8,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from counters.netlink import Netlink, messages
 from harness.driver import FRESH_SECONDS
+from harness.netlink import Netlink, messages
 
 SENT = "tx_rdma_ucast_pkts"
 # Well below what netlink can list with either driver's names.

@@ -6,11 +6,11 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from counters.exporter import JobsExporter
-from counters.jobs import folder, refuse_a_write
-from counters.prometheus import samples
-from faults.children import Child
 from harness import Device
+from harness.children import Child
+from harness.exporter import JobsExporter
+from harness.jobs import folder, refuse_a_write
+from harness.prometheus import samples
 from harness.verbs import Verbs
 from model import Model
 

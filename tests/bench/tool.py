@@ -17,9 +17,9 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from counters.prometheus import TOKEN, free_port, make_token, samples
-from counters.rust_tool import fetch, serving
 from harness import Device, sh
+from harness.jobs_tool import fetch, serving
+from harness.prometheus import TOKEN, free_port, make_token, samples
 from harness.verbs import Verbs
 from model import Model
 

@@ -11,10 +11,15 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from guests.rigs import RIGS  # noqa: E402
-from harness import Device, Driver, Host  # noqa: E402
+from harness import Device, Driver, Host, sh  # noqa: E402
+from harness.audit import is_lockdep_on, unreferenced_memory  # noqa: E402
 from harness.driver import MODULES, enforce_corrections  # noqa: E402
 from harness.hosts import Channel, local  # noqa: E402
+from harness.jobs import CGROUPS  # noqa: E402
 from harness.kernel_log import KernelLog  # noqa: E402
+from harness.netlink import Netlink  # noqa: E402
+from harness.reading import SENT, need_sets  # noqa: E402
+from harness.sizes import DEBUG_KERNEL  # noqa: E402
 from harness.verbs import Verbs  # noqa: E402
 from model import FIRMWARES, Model  # noqa: E402
 
@@ -37,6 +42,15 @@ def rig_of(item):
     return rig
 
 
+def may_end_lockdep(item):
+    return item.get_closest_marker("may_end_lockdep") is not None
+
+
+def place_in_run(item):
+    # The twin test makes the largest kernel CQs, so it runs before the faults fragment memory.
+    return may_end_lockdep(item), item.path.parent.name != "twin"
+
+
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         suite, is_c = item.path.parent.name, os.environ.get("DRIVER") == "c"
@@ -47,8 +61,7 @@ def pytest_collection_modifyitems(config, items):
         return has_rig and (config.option.long or not is_long)
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
-    # The twin test makes the largest kernel CQs, so it runs before the faults fragment memory.
-    items[:] = sorted(filter(is_wanted, items), key=lambda item: item.path.parent.name != "twin")
+    items[:] = sorted(filter(is_wanted, items), key=place_in_run)
 
 
 def pytest_collection_finish(session):
@@ -62,6 +75,15 @@ def pytest_collection_finish(session):
 def pytest_runtest_setup(item):
     if (mark := item.get_closest_marker("rust_only")) and os.environ["DRIVER"] != "rust":
         pytest.skip(f"not for the C driver: {mark.args[0]}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item, nextitem):
+    """Lockdep never comes back on, so one look after the last test that needs it covers all."""
+    yield
+    is_last = not may_end_lockdep(item) and (nextitem is None or may_end_lockdep(nextitem))
+    if DEBUG_KERNEL and is_last and not is_lockdep_on():
+        pytest.fail("lockdep has turned itself off; the guest's log says when", pytrace=False)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -113,6 +135,15 @@ def _watch(request, model, driver, kernel_log):
         pytest.fail("\n".join(complaints[:80]), pytrace=False)
 
 
+@pytest.fixture(scope="session", autouse=DEBUG_KERNEL)
+def _kmemleak(driver):
+    """Covers all that ran since the boot."""
+    yield
+    driver.unload()
+    if report := unreferenced_memory():
+        pytest.fail(f"kmemleak:\n{report[:8000]}", pytrace=False)
+
+
 @pytest.fixture
 def record(request, record_testsuite_property):
     """Puts a figure of this test into the results file."""
@@ -154,6 +185,67 @@ def open_verbs():
 def verbs(device, open_verbs):
     """A context that makes connected pairs, whose traffic has its payload checked."""
     return open_verbs(device)
+
+
+@pytest.fixture
+def sent(firmware):
+    """The per-QP counter that each datagram raises by one."""
+    return {"reported": "sq_req_tx_num_packet", "emulator": "wqes_processed"}.get(firmware, SENT)
+
+
+@pytest.fixture
+def auto_mode(driver):
+    """Turns on automatic binding. The next test gets a device without it."""
+
+    def turn_on(device, criteria="type"):
+        need_sets()
+        driver.mark_changed()
+        sh(f"rdma statistic qp set link {device.name}/1 auto {criteria} on")
+
+    return turn_on
+
+
+@pytest.fixture
+def netlink(device):
+    with Netlink(device.name) as socket:
+        yield socket
+
+
+@pytest.fixture
+def lifespan(device):
+    """The port's file, which gets its value back after the test."""
+    file = device.port / "hw_counters/lifespan"
+    before = file.read_text()
+    yield file
+    file.write_text(before)
+
+
+@pytest.fixture
+def trace():
+    """Records the driver's tracepoint, and returns a function that gives the lines so far."""
+    tracing = Path("/sys/kernel/tracing")
+    switch = tracing / "events/ionic_rdma_rs/rdma_qp_counter/enable"
+    (tracing / "trace").write_text("")
+    switch.write_text("1")
+    yield lambda: [
+        dict(word.split("=") for word in line.partition("rdma_qp_counter: ")[2].split())
+        for line in (tracing / "trace").read_text().splitlines()
+        if "rdma_qp_counter: " in line
+    ]
+    switch.write_text("0")
+    switch.with_name("filter").write_text("0")
+
+
+@pytest.fixture(scope="session")
+def cgroups():
+    if not os.path.ismount(CGROUPS):
+        sh(f"mount -t cgroup2 cgroup2 {CGROUPS}")
+
+
+@pytest.fixture
+def totals(driver, cgroups):
+    """A new device that keeps totals by job."""
+    return driver.reload({"job_totals": 1})
 
 
 @pytest.fixture(scope="session")

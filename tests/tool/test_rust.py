@@ -14,8 +14,8 @@ import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from counters.prometheus import TOKEN, TOP, Prometheus, free_port, make_token
-from counters.rust_tool import BUILD, PROGRAM, fetch, serving
+from harness.jobs_tool import BUILD, PROGRAM, fetch, serving
+from harness.prometheus import TOKEN, TOP, Prometheus, free_port, make_token
 from ionic_rdma_jobs.exporter import Exporter
 from ionic_rdma_jobs.server import Families
 

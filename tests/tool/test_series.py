@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 
-from counters.prometheus import (
+from harness.prometheus import (
     Prometheus,
     free_port,
     increase,

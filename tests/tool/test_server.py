@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from counters.prometheus import TOKEN, increase, make_token, samples
+from harness.prometheus import TOKEN, increase, make_token, samples
 from ionic_rdma_jobs import server
 from ionic_rdma_jobs.exporter import Exporter
 

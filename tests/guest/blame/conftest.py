@@ -4,7 +4,7 @@
 import pytest
 
 from blame.rig import Rig
-from faults.audit import STOPPING
+from harness.audit import STOPPING
 
 
 @pytest.fixture(scope="session")

@@ -12,8 +12,8 @@ import tempfile
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from pathlib import Path
 
-from faults.children import Child
 from harness import sh, wait_until
+from harness.children import Child
 from harness.driver import gid_of
 from harness.pod import set_mode
 from ionic_rdma_jobs import cli

@@ -10,9 +10,9 @@ import pytest
 
 from blame.rig import Collective
 from blame.trials import inject
-from counters.exporter import JOBS_PORT
-from counters.prometheus import TOKEN, make_token, samples
 from harness import wait_until
+from harness.exporter import JOBS_PORT
+from harness.prometheus import TOKEN, make_token, samples
 
 pytestmark = [pytest.mark.rig("four-hosts"), pytest.mark.long]
 RULES_TEST = Path("/src/build/stall-test.yml")

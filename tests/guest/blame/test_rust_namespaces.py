@@ -8,8 +8,8 @@ import signal
 import pytest
 
 from blame.rig import USER, Collective, blame
-from counters.rust_tool import BUILD, BUILD_SECONDS, PROGRAM, records
 from harness import sh
+from harness.jobs_tool import BUILD, BUILD_SECONDS, PROGRAM, records
 
 pytestmark = pytest.mark.rig("four-hosts")
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from counters.jobs import rows, total
-from counters.netlink import Netlink
-from counters.reading import SENT, SENT_BYTES, fresh, port_file
+from harness.jobs import rows, total
+from harness.netlink import Netlink
+from harness.reading import SENT, SENT_BYTES, fresh, port_file
 from model import StatType
 
 pytestmark = pytest.mark.rust_only("it shows whatever the firmware has written")

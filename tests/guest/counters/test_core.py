@@ -8,8 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from counters.netlink import Netlink
-from counters.reading import (
+from harness import wait_until
+from harness.netlink import Netlink
+from harness.raw import Verb, open_context
+from harness.reading import (
     SENT,
     bind,
     bind_all,
@@ -23,8 +25,6 @@ from counters.reading import (
     ud_pairs,
     unbind,
 )
-from faults.raw import Verb, open_context
-from harness import wait_until
 from harness.verbs import State
 from model import descriptors
 

@@ -5,8 +5,9 @@ import time
 
 import pytest
 
-from counters.netlink import Netlink
-from counters.reading import (
+from harness import wait_until
+from harness.netlink import Netlink
+from harness.reading import (
     SENT,
     SENT_BYTES,
     bind_all,
@@ -17,7 +18,6 @@ from counters.reading import (
     port_files,
     ud_pairs,
 )
-from harness import wait_until
 from model import Descriptor, StatType
 
 rust_only = pytest.mark.rust_only("it has no timer, pushed block or pipeline")

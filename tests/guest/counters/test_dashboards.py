@@ -5,7 +5,8 @@ import pytest
 from pyverbs.libibverbs_enums import ibv_wc_status as Status
 from pyverbs.libibverbs_enums import ibv_wr_opcode as Opcode
 
-from counters.reading import (
+from harness import wait_until
+from harness.reading import (
     ACK,
     HEADERS,
     RECEIVED,
@@ -17,7 +18,6 @@ from counters.reading import (
     rise,
     standard_files,
 )
-from harness import wait_until
 from harness.tools import perftest
 from harness.verbs import poll
 

@@ -13,10 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from counters.netlink import Netlink
-from counters.reading import SENT, bind_all, commands, fresh, port_file, ud_pairs
-from faults.raw import errno_of
 from harness import wait_until
+from harness.netlink import Netlink
+from harness.raw import errno_of
+from harness.reading import SENT, bind_all, commands, fresh, port_file, ud_pairs
 from model import Descriptor, StatType
 
 pytestmark = pytest.mark.rust_only("it asks the card under the core's locks")

@@ -3,11 +3,12 @@
 
 import re
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
-from counters.reading import (
+from harness import sh, wait_until
+from harness.counter_manual import DRIVER, FIRMWARE, MANUAL, OPTIONAL, STANDARD, TOP, names
+from harness.reading import (
     device_files,
     only_set,
     port_files,
@@ -17,32 +18,8 @@ from counters.reading import (
     switch_on,
     ud_pairs,
 )
-from harness import sh, wait_until
 
 pytestmark = pytest.mark.rust_only("the manual is not about it")
-TOP = Path(__file__).parents[3]
-MANUAL = (TOP / "docs/counters.md").read_text()
-
-
-def section(title):
-    return MANUAL.partition(f"\n## {title}\n")[2].partition("\n## ")[0]
-
-
-def rows(title):
-    """The rows of a section's table of counters, as cells by heading."""
-    lines = [line for line in section(title).splitlines() if line.startswith("|")]
-    headings, _, *cells = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
-    table = [dict(zip(headings, row, strict=True)) for row in cells]
-    assert all(row["Unit"] and row.get("Meaning", row.get("Source")) for row in table)
-    return table
-
-
-def names(*cells):
-    return [name for cell in cells for name in re.findall(r"`(\w+)`", cell)]
-
-
-FIRMWARE, DRIVER = rows("The firmware's counters"), rows("The driver's counters")
-OPTIONAL, STANDARD = rows("Optional counters"), rows("Standard counters")
 
 
 def test_every_counter_is_listed_in_its_place(device):

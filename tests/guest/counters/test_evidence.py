@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from counters.jobs import refuse_a_write, rows
-from faults.children import Child
 from harness import sh, wait_until
+from harness.children import Child
+from harness.jobs import refuse_a_write, rows
 from harness.verbs import Verbs
 
 pytestmark = pytest.mark.rust_only("it keeps no record")

@@ -10,7 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from counters.jobs import (
+from harness import sh, wait_until
+from harness.audit import IMPATIENT_MS, device_counter
+from harness.children import Child
+from harness.jobs import (
     SLURM,
     enter,
     pull_the_cable,
@@ -21,11 +24,8 @@ from counters.jobs import (
     run_job,
     tool,
 )
-from counters.reading import commands, quick_on
-from faults.audit import IMPATIENT_MS, device_counter
-from faults.children import Child
-from faults.raw import PAGE, Verb, open_context
-from harness import sh, wait_until
+from harness.raw import PAGE, Verb, open_context
+from harness.reading import commands, quick_on
 from harness.verbs import Opcode, State, Status, Verbs, poll, poll_status
 
 pytestmark = pytest.mark.rust_only("it keeps no record")

@@ -7,8 +7,8 @@ from collections import Counter
 
 import pytest
 
-from counters.jobs import folder, pull_the_cable, refuse_a_write, rows
-from counters.reading import only_set, rise, show, standard_files
+from harness.jobs import folder, pull_the_cable, refuse_a_write, rows
+from harness.reading import only_set, rise, show, standard_files
 from harness.verbs import Status, poll_good, poll_status
 from model import descriptors
 

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from counters.jobs import SWITCH, pull_the_cable, refuse_a_write, rows
-from counters.prometheus import MANUAL
-from faults.audit import (
+from harness import sh, wait_until
+from harness.audit import (
     IMPATIENT_MS,
     PARAMETERS,
     STOPPING,
@@ -20,7 +19,8 @@ from faults.audit import (
     wait_for_successor,
     wait_until_back,
 )
-from harness import sh, wait_until
+from harness.jobs import SWITCH, pull_the_cable, refuse_a_write, rows
+from harness.prometheus import MANUAL
 
 pytestmark = pytest.mark.rust_only("the tool is for ours")
 RULES_TEST = Path("/src/build/alerts-test.yml")

@@ -10,7 +10,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from counters.jobs import (
+from harness import kverbs, sh, wait_until
+from harness.children import Child
+from harness.driver import rise
+from harness.jobs import (
     ODD_ESCAPED,
     ODD_NAME,
     SLURM,
@@ -24,12 +27,9 @@ from counters.jobs import (
     run_job,
     total,
 )
-from counters.netlink import Netlink
-from counters.reading import SENT, commands, only_set
-from faults.children import Child
-from faults.raw import open_context
-from harness import kverbs, sh, wait_until
-from harness.driver import rise
+from harness.netlink import Netlink
+from harness.raw import open_context
+from harness.reading import SENT, commands, only_set
 from harness.verbs import State, Verbs
 from model import StatType, descriptors
 

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from counters.jobs import rows
-from counters.netlink import Netlink
-from counters.reading import OPTIONAL, fresh
+from harness.jobs import rows
+from harness.netlink import Netlink
+from harness.reading import OPTIONAL, fresh
 from harness.verbs import State, poll_good
 
 pytestmark = pytest.mark.rust_only("its sets count from a QP's creation")

@@ -3,8 +3,10 @@
 
 import pytest
 
-from counters.netlink import Netlink
-from counters.reading import (
+from harness import sh
+from harness.netlink import Netlink
+from harness.raw import Verb, open_context
+from harness.reading import (
     SENT,
     cost,
     device_files,
@@ -14,8 +16,6 @@ from counters.reading import (
     sets,
     ud_pairs,
 )
-from faults.raw import Verb, open_context
-from harness import sh
 from harness.verbs import State
 
 pytestmark = pytest.mark.rust_only("its dump of a large set never ends")

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from counters.reading import SENT, commands, cost, fresh, port_files
+from harness.reading import SENT, commands, cost, fresh, port_files
 
 pytestmark = pytest.mark.rust_only("its `lifespan` governs sysfs alone")
 

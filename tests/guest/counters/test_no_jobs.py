@@ -6,9 +6,9 @@ import os
 
 import pytest
 
-from counters.jobs import SWITCH, folder
-from counters.reading import SENT, fresh
 from harness import sh
+from harness.jobs import SWITCH, folder
+from harness.reading import SENT, fresh
 
 pytestmark = pytest.mark.rust_only("it has no such option")
 

@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from counters.reading import (
+from harness import kverbs, sh
+from harness.reading import (
     OPTIONAL,
     SENT,
     UD_HEADERS,
@@ -17,7 +18,6 @@ from counters.reading import (
     switch_off,
     switch_on,
 )
-from harness import kverbs, sh
 from model import descriptors
 
 pytestmark = pytest.mark.rust_only("it has no optional counters")

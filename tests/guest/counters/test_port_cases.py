@@ -6,7 +6,8 @@ import re
 import pytest
 from pyverbs.libibverbs_enums import ibv_qp_state as State
 
-from counters.reading import (
+from harness import Device, sh, wait_until
+from harness.reading import (
     IS_RUST,
     SENT,
     SENT_BYTES,
@@ -23,7 +24,6 @@ from counters.reading import (
     standard_files,
     wait_for_timer,
 )
-from harness import Device, sh, wait_until
 from model import Descriptor, StatType, descriptors
 
 ERROR = "resp_rx_outof_buf"

@@ -6,8 +6,8 @@ It calls one clean only if that has traffic, and no counter but those of volume 
 
 import time
 
-from counters.reading import SENT_BYTES, commands, port_files
 from harness.driver import rise
+from harness.reading import SENT_BYTES, commands, port_files
 
 VOLUME = "_ucast_bytes", "_ucast_pkts", "_cts_bytes", "_cts_pkts"
 

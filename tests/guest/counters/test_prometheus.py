@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from counters.exporter import JOBS_PORT
-from counters.jobs import ODD_NAME, SLURM, crowd_out_the_ended_rows, pull_the_cable, run_job
-from counters.prometheus import Prometheus, from_manual, increase, manuals_queries
-from counters.reading import SENT, SENT_BYTES, commands
-from faults.audit import STOPPING, stop_soon, wait_until_back
-from faults.children import Child
 from harness import sh, wait_until
+from harness.audit import STOPPING, stop_soon, wait_until_back
+from harness.children import Child
+from harness.exporter import JOBS_PORT
 from harness.hosts import local
+from harness.jobs import ODD_NAME, SLURM, crowd_out_the_ended_rows, pull_the_cable, run_job
+from harness.prometheus import Prometheus, from_manual, increase, manuals_queries
+from harness.reading import SENT, SENT_BYTES, commands
 from harness.tools import wait_listening
 
 pytestmark = [pytest.mark.rust_only("the tool is for ours"), pytest.mark.long]

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from counters.jobs import enter, pull_the_cable
-from counters.reading import fresh
-from faults.children import Child
 from harness import sh
+from harness.children import Child
+from harness.jobs import enter, pull_the_cable
+from harness.reading import fresh
 from harness.verbs import Verbs
 
 pytestmark = pytest.mark.rust_only("the manual is not about it")

@@ -5,10 +5,10 @@ import json
 
 import pytest
 
-from counters.jobs import refuse_a_write
-from counters.prometheus import free_port, make_token, samples
-from counters.rust_tool import BUILD, BUILD_SECONDS, PROGRAM, fetch, records, serving
 from harness import sh
+from harness.jobs import refuse_a_write
+from harness.jobs_tool import BUILD, BUILD_SECONDS, PROGRAM, fetch, records, serving
+from harness.prometheus import free_port, make_token, samples
 
 pytestmark = pytest.mark.rust_only("the tool reads our driver's files and fields")
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups"

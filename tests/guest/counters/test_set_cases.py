@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from counters.netlink import Netlink
-from counters.reading import (
+from harness import sh, wait_until
+from harness.netlink import Netlink
+from harness.reading import (
     IS_RUST,
     RECEIVED,
     RECEIVED_BYTES,
@@ -28,8 +29,7 @@ from counters.reading import (
     show,
     ud_pairs,
 )
-from faults.sizes import sizes
-from harness import sh, wait_until
+from harness.sizes import sizes
 from harness.verbs import Pair, Verbs
 from model import descriptors
 

@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 from pyverbs.libibverbs_enums import ibv_qp_state as State
 
-from counters.netlink import Netlink
-from counters.reading import (
+from harness import sh
+from harness.netlink import Netlink
+from harness.reading import (
     SENT,
     SENT_BYTES,
     UD_HEADERS,
@@ -28,7 +29,6 @@ from counters.reading import (
     unbind,
     wait_for_timer,
 )
-from harness import sh
 from harness.tools import pingpong
 from model import Descriptor, StatType, descriptors
 

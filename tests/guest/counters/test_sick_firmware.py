@@ -5,7 +5,9 @@ import time
 
 import pytest
 
-from counters.reading import (
+from harness import wait_until
+from harness.audit import PARAMETERS
+from harness.reading import (
     SENT,
     bind,
     commands,
@@ -19,8 +21,6 @@ from counters.reading import (
     standard_files,
     ud_pairs,
 )
-from faults.audit import PARAMETERS
-from harness import wait_until
 
 pytestmark = pytest.mark.rust_only("its reads fail, and a late answer lands in unmapped memory")
 FAULTS = {"fail": {}, "hold": {}, "delay": {"ms": 400}}

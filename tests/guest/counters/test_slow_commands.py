@@ -6,11 +6,11 @@ import time
 
 import pytest
 
-from counters.netlink import Netlink
-from counters.reading import SENT, commands, device_files
-from faults.children import Child
-from faults.raw import open_context
 from harness import sh, wait_until
+from harness.children import Child
+from harness.netlink import Netlink
+from harness.raw import open_context
+from harness.reading import SENT, commands, device_files
 
 pytestmark = pytest.mark.rust_only("it stops the device after 2 or 5 s")
 

@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 from blame.rig import BUILD_RANK, FOR_EVER, RANK
-from counters.jobs import CGROUPS, table, tool
-from counters.prometheus import from_manual
 from counters.rank import second_card
 from harness import sh, wait_until
 from harness.hosts import local
+from harness.jobs import CGROUPS, table, tool
+from harness.prometheus import from_manual
 
 pytestmark = [
     pytest.mark.rust_only("the tool is for ours"),

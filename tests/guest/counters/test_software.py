@@ -8,8 +8,8 @@ from pyverbs.mr import MW
 from pyverbs.pd import PD
 from pyverbs.pyverbs_error import PyverbsRDMAError
 
-from counters.reading import device_files, port_files, rise
 from harness import wait_until
+from harness.reading import device_files, port_files, rise
 
 pytestmark = pytest.mark.rust_only("it has no software counters")
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from counters.jobs import enter
-from faults.children import NOBODY, Child, become_nobody
 from harness import sh
+from harness.children import NOBODY, Child, become_nobody
+from harness.jobs import enter
 from harness.verbs import Verbs
 
 pytestmark = pytest.mark.rust_only("it has no fields of its own")

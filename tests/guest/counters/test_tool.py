@@ -7,7 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from counters.jobs import (
+from harness import sh, wait_until
+from harness.children import Child
+from harness.hosts import local
+from harness.jobs import (
     CGROUPS,
     ODD_NAME,
     SLURM,
@@ -21,11 +24,8 @@ from counters.jobs import (
     table,
     tool,
 )
-from counters.reading import SENT, quick_on
-from faults.children import Child
-from harness import sh, wait_until
-from harness.hosts import local
 from harness.pod import in_a_pod
+from harness.reading import SENT, quick_on
 from harness.verbs import Status, Verbs, poll, poll_status
 from model import descriptors
 

@@ -5,7 +5,9 @@ import os
 
 import pytest
 
-from counters.reading import (
+from harness import sh
+from harness.hosts import local, wait_until
+from harness.reading import (
     ACK,
     HEADERS,
     RECEIVED,
@@ -24,8 +26,6 @@ from counters.reading import (
     show_text,
     unbind,
 )
-from harness import sh
-from harness.hosts import local, wait_until
 from model import Descriptor, StatType, descriptors
 
 READERS = (show_text, show, port_files)

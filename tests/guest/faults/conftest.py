@@ -9,25 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from counters.conftest import cgroups  # noqa: F401
-from faults.audit import IMPATIENT_MS, holdings, unreferenced_memory
-from faults.children import NOBODY
-from faults.raw import open_context
-from faults.sizes import DEBUG_KERNEL
 from harness import wait_until
+from harness.audit import IMPATIENT_MS, holdings
+from harness.children import NOBODY
 from harness.hosts import local
+from harness.raw import open_context
 
 CROWD = "/src/build/crowd"
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _kmemleak(driver):
-    """Covers all that ran since the boot, other suites too."""
-    yield
-    if DEBUG_KERNEL:
-        driver.unload()
-        if report := unreferenced_memory():
-            pytest.fail(f"kmemleak:\n{report[:8000]}", pytrace=False)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -8,7 +8,7 @@ import struct
 from collections import Counter
 from contextlib import suppress
 
-from faults.raw import DESTROYERS, PAGE, Command, Context, Qp, Verb, word
+from harness.raw import DESTROYERS, PAGE, Command, Context, Qp, Verb, word
 from harness.verbs import State, Type
 
 MAX_OBJECTS = 12

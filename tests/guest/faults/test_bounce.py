@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from counters.netlink import Netlink
-from faults.audit import holdings
-from faults.raw import errno_of
 from harness import kverbs, sh
+from harness.audit import holdings
+from harness.netlink import Netlink
+from harness.raw import errno_of
 
 pytestmark = [pytest.mark.rig("bounce"), pytest.mark.long, pytest.mark.debug_kernel]
 SENT = "tx_rdma_ucast_pkts"

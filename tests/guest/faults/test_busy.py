@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from counters.netlink import Netlink
-from counters.reading import SENT, port_file
-from faults.audit import (
+from faults.hostile import Hostile
+from harness import kverbs, sh, wait_until
+from harness.audit import (
     PARAMETERS,
     STOPPING,
     assert_works,
@@ -20,12 +20,12 @@ from faults.audit import (
     stop_soon,
     wait_until_back,
 )
-from faults.children import Child
-from faults.hostile import Hostile
-from faults.raw import errno_of, open_context
-from faults.sizes import long, scaled
-from harness import kverbs, sh, wait_until
+from harness.children import Child
 from harness.hosts import local
+from harness.netlink import Netlink
+from harness.raw import errno_of, open_context
+from harness.reading import SENT, port_file
+from harness.sizes import long, scaled
 from harness.tools import load_kverbs, ports, wait_listening
 
 # The commands that one user can have in flight, and that all together can.

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from counters.jobs import rows, total
-from counters.reading import SENT, commands
-from faults.audit import STOPPING, device_counter, pinned_pages
-from faults.children import Child
-from faults.raw import State, Verb, open_context
 from harness import wait_until
+from harness.audit import STOPPING, device_counter, pinned_pages
+from harness.children import Child
+from harness.jobs import rows, total
+from harness.raw import State, Verb, open_context
+from harness.reading import SENT, commands
 
 COUNT = 20
 OPCODES = ["destroy_qp", "destroy_mr", "destroy_cq"]

@@ -10,11 +10,11 @@ from itertools import product
 
 import pytest
 
-from counters.netlink import Netlink
-from faults.audit import STOPPING, assert_works, bind_driver, device_counter, pinned_pages, stop
-from faults.raw import errno_of, open_context
-from faults.sizes import sample
 from harness import Device, kverbs, wait_until
+from harness.audit import STOPPING, assert_works, bind_driver, device_counter, pinned_pages, stop
+from harness.netlink import Netlink
+from harness.raw import errno_of, open_context
+from harness.sizes import sample
 from harness.verbs import Event, refused
 
 DESTROY_MEMORY = ["destroy_cq", "destroy_qp", "destroy_mr"]

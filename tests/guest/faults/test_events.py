@@ -10,10 +10,10 @@ from pyverbs.cq import CompChannel
 from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
 from pyverbs.wr import SGE, RecvWR, SendWR
 
-from faults.audit import device_counter
-from faults.children import Child
-from faults.raw import count_notifications, open_context
 from harness import kverbs
+from harness.audit import device_counter
+from harness.children import Child
+from harness.raw import count_notifications, open_context
 from harness.verbs import QKEY, Opcode, Send, Type, Verbs, poll_good
 
 SMALL_RING = 1024

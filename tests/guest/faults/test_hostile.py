@@ -12,9 +12,10 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from counters.netlink import Netlink
 from faults import workload
-from faults.audit import (
+from faults.hostile import Hostile
+from harness import wait_until
+from harness.audit import (
     LOG_LIMIT,
     STOPPING,
     assert_works,
@@ -23,9 +24,9 @@ from faults.audit import (
     log_budget,
     pinned_pages,
 )
-from faults.children import Child, as_nobody, shared_number
-from faults.hostile import Hostile
-from faults.raw import (
+from harness.children import Child, as_nobody, shared_number
+from harness.netlink import Netlink
+from harness.raw import (
     DESTROYERS,
     PAGE,
     UNWRITTEN,
@@ -36,8 +37,7 @@ from faults.raw import (
     open_context,
     word,
 )
-from faults.sizes import long, sizes
-from harness import wait_until
+from harness.sizes import long, sizes
 from harness.verbs import SGE, Opcode, State, Status, Verbs, poll_status
 
 ACTS = 500

@@ -12,13 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from counters.jobs import refuse_a_write, rows
-from counters.netlink import Netlink
-from counters.reading import SENT, commands, sets
-from faults.audit import PARAMETERS, STOPPING, device_counter
-from faults.children import Child
-from faults.raw import State, Verb, errno_of, open_context
 from harness import sh, wait_until
+from harness.audit import PARAMETERS, STOPPING, device_counter
+from harness.children import Child
+from harness.jobs import refuse_a_write, rows
+from harness.netlink import Netlink
+from harness.raw import State, Verb, errno_of, open_context
+from harness.reading import SENT, commands, sets
 
 AS_USER = "setpriv --reuid 1000 --regid 1000 --clear-groups"
 

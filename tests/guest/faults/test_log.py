@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from faults.audit import AUXILIARY, LOG_LIMIT
-from faults.raw import errno_of, open_context
 from harness import sh, wait_until
+from harness.audit import AUXILIARY, LOG_LIMIT
+from harness.raw import errno_of, open_context
 from harness.verbs import State
 
 REFUSAL = r"the firmware refused CREATE_CQ with status \d+ \([A-Z_]+\)$"

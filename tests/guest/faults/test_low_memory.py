@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from counters.netlink import Netlink
-from faults.audit import DEBUGFS, assert_works, bind_driver, holdings, pinned_pages, unbind_driver
-from faults.raw import DESTROYERS, DeviceFile, errno_of, word
-from faults.sizes import DEBUG_KERNEL, long, scaled
 from harness import Device, kverbs
+from harness.audit import DEBUGFS, assert_works, bind_driver, holdings, pinned_pages, unbind_driver
+from harness.netlink import Netlink
+from harness.raw import DESTROYERS, DeviceFile, errno_of, word
+from harness.sizes import DEBUG_KERNEL, long, scaled
 from harness.verbs import State, Type
 
 pytestmark = [

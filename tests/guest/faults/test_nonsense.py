@@ -10,11 +10,11 @@ from contextlib import suppress
 import pytest
 from pyverbs.cq import CompChannel
 
-from counters.netlink import Netlink
-from faults.audit import LOG_LIMIT, STOPPING, assert_works, device_counter, log_budget
-from faults.raw import errno_of, open_context
-from faults.sizes import sample, sizes
 from harness import kverbs, wait_until
+from harness.audit import LOG_LIMIT, STOPPING, assert_works, device_counter, log_budget
+from harness.netlink import Netlink
+from harness.raw import errno_of, open_context
+from harness.sizes import sample, sizes
 from harness.verbs import Verbs, poll_good
 from model import Descriptor
 

@@ -5,7 +5,7 @@ import ctypes
 import mmap
 import time
 
-from faults.raw import PAGE, Verb, address_of
+from harness.raw import PAGE, Verb, address_of
 
 
 def test_both_rings_of_a_cq_are_made_and_destroyed_at_once(context, model):

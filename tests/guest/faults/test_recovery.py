@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from faults.audit import (
+from harness import sh, wait_until
+from harness.audit import (
     DUMPS,
     IMPATIENT_MS,
     PARAMETERS,
@@ -26,10 +27,9 @@ from faults.audit import (
     wait_for_successor,
     wait_until_back,
 )
-from faults.children import Child
-from faults.raw import Verb, open_context, word
-from harness import sh, wait_until
+from harness.children import Child
 from harness.hosts import local
+from harness.raw import Verb, open_context, word
 from harness.tools import rping
 from harness.verbs import Event
 

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from pyverbs.cq import CompChannel
 
-from faults.audit import (
+from harness import wait_until
+from harness.audit import (
     PARAMETERS,
     STOPPING,
     stop_and_recover,
@@ -17,9 +18,8 @@ from faults.audit import (
     unbind_driver,
     wait_until_back,
 )
-from faults.sizes import long
-from harness import wait_until
 from harness.hosts import local
+from harness.sizes import long
 from harness.tools import ports, wait_listening
 from harness.verbs import Opcode, Status, poll
 

@@ -11,11 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from counters.jobs import CGROUPS, enter, pull_the_cable, rows, total
-from counters.netlink import Netlink
-from counters.reading import SENT, device_files
 from faults import echo, workload
-from faults.audit import (
+from harness import Device, nvme, sh, wait_until
+from harness.audit import (
     IMPATIENT_MS,
     PARAMETERS,
     STOPPING,
@@ -29,12 +27,14 @@ from faults.audit import (
     wait_for_successor,
     wait_until_back,
 )
-from faults.children import Child
-from faults.raw import Verb, errno_of, open_context
-from faults.sizes import DEBUG_KERNEL, long, scaled
-from harness import Device, nvme, sh, wait_until
+from harness.children import Child
 from harness.driver import rise
+from harness.jobs import CGROUPS, enter, pull_the_cable, rows, total
+from harness.netlink import Netlink
 from harness.pod import IN_POD, in_a_pod
+from harness.raw import Verb, errno_of, open_context
+from harness.reading import SENT, device_files
+from harness.sizes import DEBUG_KERNEL, long, scaled
 from harness.tools import rping
 from harness.verbs import Event, State, Verbs
 
@@ -223,6 +223,7 @@ def write_and_read_back(disk):
 
 @pytest.mark.long
 @pytest.mark.debug_kernel
+@pytest.mark.may_end_lockdep
 def test_recoveries_under_traffic_scrapes_and_nvme(driver, model, kernel_log, record, monkeypatch):
     """The card is both ends of the disk, so the target has to accept its client each time.
 

@@ -11,14 +11,14 @@ import pytest
 from pyverbs.qp import QP, QPCap, QPInitAttr
 
 from faults import echo
-from faults.audit import STOPPING, stop_and_recover
-from faults.raw import open_context
-from faults.sizes import long
 from harness import sh
+from harness.audit import STOPPING, stop_and_recover
 from harness.hosts import local
+from harness.kernel_pair import SIGNALED, Pair, Wr
+from harness.raw import open_context
+from harness.sizes import long
 from harness.tools import ports, wait_listening
 from harness.verbs import ALL_ACCESS, Opcode, State, Status, Type, poll_status, refused
-from twin.kernel import SIGNALED, Pair, Wr
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from faults import workload
-from faults.audit import (
+from harness import sh
+from harness.audit import (
     AUXILIARY,
     assert_works,
     bind_driver,
@@ -19,9 +20,8 @@ from faults.audit import (
     unbind_driver,
     wait_for_successor,
 )
-from faults.children import Child
-from faults.sizes import sizes
-from harness import sh
+from harness.children import Child
+from harness.sizes import sizes
 from harness.verbs import Event
 
 # The Ethernet driver's complaints about a card that is gone, and ours if a verb meets it first.

@@ -8,15 +8,15 @@ from contextlib import contextmanager
 
 import pytest
 
-from counters.netlink import Netlink
-from counters.reading import device_files
-from counters.test_docs import FIRMWARE, names
 from faults import workload
-from faults.audit import PARAMETERS, STOPPING, device_counter, stop, wait_until_back
-from faults.children import Child
-from faults.raw import count_notifications, errno_of, open_context
-from faults.sizes import long, scaled
 from harness import kverbs, wait_until
+from harness.audit import PARAMETERS, STOPPING, device_counter, stop, wait_until_back
+from harness.children import Child
+from harness.counter_manual import FIRMWARE, names
+from harness.netlink import Netlink
+from harness.raw import count_notifications, errno_of, open_context
+from harness.reading import device_files
+from harness.sizes import long, scaled
 from harness.verbs import Event, Verbs
 
 PAIRS_PER_SET = 50

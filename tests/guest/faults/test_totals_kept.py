@@ -6,13 +6,13 @@ import time
 
 import pytest
 
-from counters.jobs import SLURM, enter, refuse_a_write, rows, run_idle_qps, run_job, tool, total
-from counters.reading import SENT
-from faults.audit import STOPPING, registration, stop_soon, wait_for_successor, wait_until_back
-from faults.children import Child
-from faults.raw import open_context
 from faults.test_resets import GONE
 from harness import sh
+from harness.audit import STOPPING, registration, stop_soon, wait_for_successor, wait_until_back
+from harness.children import Child
+from harness.jobs import SLURM, enter, refuse_a_write, rows, run_idle_qps, run_job, tool, total
+from harness.raw import open_context
+from harness.reading import SENT
 from harness.verbs import Verbs
 
 

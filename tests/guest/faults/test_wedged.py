@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from faults.audit import (
+from harness.audit import (
     PARAMETERS,
     STOPPING,
     assert_works,
@@ -15,9 +15,9 @@ from faults.audit import (
     stop,
     wait_until_back,
 )
-from faults.raw import open_context
-from faults.sizes import DEBUG_KERNEL
-from twin.kernel import Pair
+from harness.kernel_pair import Pair
+from harness.raw import open_context
+from harness.sizes import DEBUG_KERNEL
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -6,9 +6,9 @@ import select
 import time
 from contextlib import suppress
 
-from counters.netlink import Netlink
-from faults.raw import open_context
 from harness import Device, kverbs
+from harness.netlink import Netlink
+from harness.raw import open_context
 from harness.verbs import Opcode, Status, Verbs
 
 # Leaves the emulator's processors to the test.

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from counters.jobs import rows
-from faults.audit import PARAMETERS, STOPPING, stop, wait_until_back
 from harness import Device, sh, wait_until
+from harness.audit import PARAMETERS, STOPPING, stop, wait_until_back
 from harness.driver import rise
+from harness.jobs import rows
 from harness.verbs import Verbs
 
 pytestmark = pytest.mark.rust_only("these files are for ours")

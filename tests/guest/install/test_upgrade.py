@@ -5,11 +5,11 @@ import shlex
 
 import pytest
 
-from counters.exporter import JOBS_PORT
-from counters.reading import only_set, switch_on
-from faults.audit import PARAMETERS
 from harness import sh, wait_until
+from harness.audit import PARAMETERS
+from harness.exporter import JOBS_PORT
 from harness.hosts import local
+from harness.reading import only_set, switch_on
 
 pytestmark = [pytest.mark.rust_only("the package is ours"), pytest.mark.long]
 UNIT = "ionic-rdma-jobs.service"

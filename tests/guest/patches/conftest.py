@@ -1,12 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 """Fixtures of the tests of patches/."""
 
-# ruff: noqa: F401
 from pathlib import Path
 
 import pytest
-
-from counters.conftest import auto_mode, cgroups, lifespan, netlink, sent, totals, trace
 
 
 @pytest.fixture(autouse=True)

@@ -13,11 +13,11 @@ from pathlib import Path
 
 import pytest
 
-from counters.netlink import Netlink, messages
-from counters.reading import SENT, commands, cost, only_set, sets
-from faults.raw import Verb, errno_of, open_context
 from harness import sh, wait_until
 from harness.driver import MODULES
+from harness.netlink import Netlink, messages
+from harness.raw import Verb, errno_of, open_context
+from harness.reading import SENT, commands, cost, only_set, sets
 from model import descriptors
 
 pytestmark = pytest.mark.long

@@ -5,8 +5,8 @@ import re
 from errno import EFAULT, EINVAL
 from pathlib import Path
 
-from faults.raw import UNWRITTEN
 from harness.driver import LINUX
+from harness.raw import UNWRITTEN
 
 DOCS = Path(__file__).parents[3] / "docs/compatibility.md"
 ONE_ENGINE = "`udma_shift` 0 before Linux 7.3"

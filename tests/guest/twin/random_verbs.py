@@ -3,7 +3,7 @@
 
 import random
 
-from faults.raw import Verb, word
+from harness.raw import Verb, word
 from harness.verbs import Mask, State, Type
 from twin.comparison import PAGE
 from twin.user import CQE, MAX_INLINE, MAX_SGES, MOVES, WQE, User, mask_of

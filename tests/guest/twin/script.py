@@ -11,9 +11,9 @@ from contextlib import contextmanager
 
 from pyverbs.mr import DmaBufMR
 
-from faults.raw import Verb, errno_of, word
 from harness import sh, wait_until
 from harness.driver import FRESH_SECONDS
+from harness.raw import Verb, errno_of, word
 from harness.verbs import ALL_ACCESS, Event, Mask, State, Type, Verbs
 from twin.comparison import PAGE
 from twin.user import CQE, MAX_INLINE, MOVES, WQE, Cmb, User, mask_of

@@ -3,8 +3,8 @@
 
 import pytest
 
-from faults.sizes import scaled
 from harness.driver import LINUX
+from harness.sizes import scaled
 from twin import kernel
 from twin.allowed import RULES, applicable, judge, table
 from twin.comparison import Step, differences, run_both

@@ -7,8 +7,8 @@ import struct
 from dataclasses import dataclass
 from enum import IntEnum
 
-from faults.raw import DESTROYERS, UNWRITTEN, Command, DeviceFile, Verb, word
 from harness.driver import gid_of
+from harness.raw import DESTROYERS, UNWRITTEN, Command, DeviceFile, Verb, word
 from harness.verbs import ALL_ACCESS, QKEY, Mask, State, Type
 from twin.card import KEY_TAGS
 from twin.comparison import PAGE

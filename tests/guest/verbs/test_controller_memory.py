@@ -9,8 +9,8 @@ from errno import EFAULT
 
 import pytest
 
-from faults.audit import holdings
-from faults.raw import PAGE, address_of, errno_of, open_context
+from harness.audit import holdings
+from harness.raw import PAGE, address_of, errno_of, open_context
 
 pytestmark = pytest.mark.rig("cmb")
 

@@ -15,9 +15,9 @@ from pyverbs.mr import DmaBufMR
 from pyverbs.pyverbs_error import PyverbsRDMAError
 from pyverbs.wr import SGE
 
-from faults.audit import STOPPING, wait_until_back
-from faults.children import Child
 from harness import sh, wait_until
+from harness.audit import STOPPING, wait_until_back
+from harness.children import Child
 from harness.verbs import ALL_ACCESS, REFUSAL, Access, Opcode, Status, Verbs, payload, poll_status
 
 pytestmark = [

@@ -6,7 +6,7 @@ from errno import EINVAL
 
 import pytest
 
-from faults.raw import errno_of, open_context
+from harness.raw import errno_of, open_context
 
 pytestmark = pytest.mark.rust_only("it has them only from Linux 7.4")
 RCCL, DATA, READ_FENCE, RECEIVE_OFFLOAD = (1 << bit for bit in (16, 17, 18, 19))

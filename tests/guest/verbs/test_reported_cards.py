@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 from pyverbs.qp import QPAttr
 
-from counters.reading import SENT, bind, device_files, only_set
-from faults.audit import LOG_LIMIT, log_budget
-from faults.raw import PAGE, Command, Verb, address_of, errno_of, open_context, word
 from harness import kverbs
+from harness.audit import LOG_LIMIT, log_budget
 from harness.hosts import huge_pages
+from harness.raw import PAGE, Command, Verb, address_of, errno_of, open_context, word
+from harness.reading import SENT, bind, device_files, only_set
 from harness.verbs import ALL_ACCESS, REFUSAL, State, Type, refused
 
 HUGE_PAGE = 2 << 20

@@ -10,9 +10,9 @@ import pytest
 from pyverbs.cq import CQEX, CqInitAttrEx, PollCqAttr
 from pyverbs.libibverbs_enums import ibv_create_cq_wc_flags as Field
 
-from faults.raw import PAGE, Command, DeviceFile, Verb, errno_of
 from harness import kverbs, wait_until
 from harness.driver import LINUX
+from harness.raw import PAGE, Command, DeviceFile, Verb, errno_of
 from harness.verbs import refused
 
 FIELDS = (

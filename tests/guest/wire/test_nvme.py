@@ -5,10 +5,10 @@ import json
 
 import pytest
 
-from counters.reading import need_sets
 from harness import nvme, sh
 from harness.driver import rise
 from harness.nvme import MIB
+from harness.reading import need_sets
 
 pytestmark = pytest.mark.rig("two-cards")
 

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from faults.audit import PARAMETERS, STOPPING, stop_soon, wait_until_back
 from harness import nfs, nvme, wait_until
+from harness.audit import PARAMETERS, STOPPING, stop_soon, wait_until_back
 
 pytestmark = [
     pytest.mark.rig("two-cards"),

@@ -8,10 +8,11 @@ import time
 import pytest
 from pyverbs.libibverbs_enums import ibv_qp_type as Type
 
-from harness import sh, wait_until
-from harness.driver import NO_SETS, sets_would_crash
-from harness.verbs import Pair
 from model import FIRMWARES
+
+from .driver import NO_SETS, sets_would_crash
+from .hosts import sh, wait_until
+from .verbs import Pair
 
 IS_RUST = os.environ.get("DRIVER") == "rust"
 # The longest that either driver gives the same values again.

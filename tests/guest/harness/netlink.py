@@ -5,7 +5,7 @@ import os
 import socket
 import struct
 
-from counters.reading import need_sets
+from .reading import need_sets
 
 NETLINK_RDMA, NLDEV = 20, 5
 GET, STAT_SET, STAT_GET, STAT_DEL = 1, 16, 17, 18

@@ -5,12 +5,10 @@ import re
 import urllib.request
 from contextlib import suppress
 
-from harness import sh, wait_until
-from harness.hosts import local
-from harness.tools import wait_listening
-
+from .hosts import local, sh, wait_until
 from .prometheus import TOKEN, make_token, samples
 from .reading import fresh
+from .tools import wait_listening
 
 PORT = 9100
 JOBS_PORT = 24791

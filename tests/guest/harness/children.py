@@ -10,7 +10,7 @@ import select
 import signal
 import traceback
 
-from harness import wait_until
+from .hosts import wait_until
 
 NOBODY = 65534
 LOCKED_BYTES = 256 << 20

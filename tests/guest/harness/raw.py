@@ -10,7 +10,7 @@ from contextlib import suppress
 from enum import IntEnum
 from typing import NamedTuple
 
-from harness.verbs import ALL_ACCESS, QKEY, Access, Event, Mask, State, Type
+from .verbs import ALL_ACCESS, QKEY, Access, Event, Mask, State, Type
 
 PAGE = 4096
 UNWRITTEN = b"\xa5"

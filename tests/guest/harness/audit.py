@@ -1,15 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0
 """What the driver holds of the kernel's and the card's, and what it has logged."""
 
+import re
 import time
 from collections import Counter
 from errno import ENODEV
 from pathlib import Path
 
-from faults.raw import errno_of, open_context
-from faults.sizes import DEBUG_KERNEL
-from harness import Device, kverbs, wait_until
-from harness.verbs import Verbs
+from .driver import Device
+from .hosts import wait_until
+from .raw import errno_of, open_context
+from .sizes import DEBUG_KERNEL
+from .tools import kverbs
+from .verbs import Verbs
 
 DEBUGFS = Path("/sys/kernel/debug")
 AUXILIARY = Path("/sys/bus/auxiliary/devices/ionic.rdma.0")
@@ -68,6 +71,11 @@ def unreferenced_memory():
     report = control.read_text()
     control.write_text("clear")
     return report
+
+
+def is_lockdep_on():
+    (state,) = re.findall(r"debug_locks: +(\d)", Path("/proc/lockdep_stats").read_text())
+    return state == "1"
 
 
 def device_counter(device, name):

@@ -8,10 +8,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from faults.children import Child
-from harness import sh
-from harness.driver import FRESH_SECONDS
-from harness.verbs import Opcode, State, Status, Type, Verbs, poll, poll_status
+from .children import Child
+from .driver import FRESH_SECONDS
+from .hosts import sh
+from .verbs import Opcode, State, Status, Type, Verbs, poll, poll_status
 
 SWITCH = Path("/sys/module/ionic_rdma_rs/parameters/job_totals")
 CGROUPS = Path("/sys/fs/cgroup")
