@@ -53,6 +53,6 @@ def records(*snapshots):
         pids = {it["number"]: it["pid"] for it in snapshot["processes"]}
         for kind in "cards", "addresses", "processes", "qps", "foreign":
             for record in snapshot[kind]:
-                fields = tuple(it for it in record.items() if it[0] not in MOMENTARY)
+                fields = tuple(str(it) for it in record.items() if it[0] not in MOMENTARY)
                 found.add((kind, pids.get(record.get("process")), *fields))
     return found
