@@ -1,46 +1,101 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Picks the snapshots out of text.
+//! Picks the snapshots out of any text.
+//!
+//! `lines` finds their lines, `gather` puts each snapshot together and checks it, and `latest`
+//! drops those that later ones supersede.
 
-use std::{collections::BTreeMap, fs, path::PathBuf};
+mod gather;
+mod latest;
+mod lines;
 
-use anyhow::Result;
-use serde_json::from_str;
+use std::path::{Path, PathBuf};
 
-use crate::model::snapshot::Snapshot;
+use anyhow::{bail, Result};
+use indexmap::IndexSet;
+
+use self::{gather::Gatherer, latest::Latest, lines::Blocks};
+use crate::{
+    host::{
+        cause,
+        input::{self, STANDARD_INPUT},
+        memory::Allowance,
+        Root,
+    },
+    model::snapshot::Snapshot,
+};
+
+/// Enough for 16,000 hosts of 2,048 QPs.
+const MOST_BYTES: u64 = 4 << 30;
 
 pub struct Input {
+    /// By their host's name. With a `job`, a host can have several, which share no process.
     pub snapshots: Vec<Snapshot>,
     pub problems: Vec<String>,
 }
 
-pub fn read(files: &[PathBuf], _job: Option<&str>) -> Result<Input> {
-    let mut hosts = BTreeMap::<String, Snapshot>::new();
-    let standard_input = [PathBuf::from("/dev/stdin")];
-    for file in if files.is_empty() {
-        &standard_input
-    } else {
-        files
-    } {
-        for line in fs::read_to_string(file)?.lines() {
-            let [_, tag, kind, text] = line.splitn(4, ' ').collect::<Vec<_>>()[..] else {
-                continue;
-            };
-            let snapshot = hosts.entry(tag.to_owned()).or_default();
-            match kind {
-                "host" => snapshot.host = from_str(text)?,
-                "card" => snapshot.cards.push(from_str(text)?),
-                "address" => snapshot.addresses.push(from_str(text)?),
-                "process" => snapshot.processes.push(from_str(text)?),
-                "qp" => snapshot.qps.push(from_str(text)?),
-                "foreign" => snapshot.foreign.push(from_str(text)?),
-                "unconnected" => snapshot.unconnected.push(from_str(text)?),
-                _ => {}
+struct Reader<'a> {
+    allowance: Allowance,
+    latest: Latest<'a>,
+    problems: IndexSet<String>,
+}
+
+impl Reader<'_> {
+    fn read(&mut self, path: &Path) -> Result<()> {
+        let source = match path == Path::new(STANDARD_INPUT) {
+            true => "the input".into(),
+            false => path.to_string_lossy(),
+        };
+        let mut gatherer = Gatherer::new(&mut self.latest);
+        let outcome = match input::open(path) {
+            Ok(file) => {
+                let mut blocks = Blocks::new(file);
+                while let Some(block) = blocks.next() {
+                    lines::find(block, &mut |line| gatherer.take(line));
+                    if let Some(limit) = self.allowance.passed() {
+                        bail!(
+                            "the snapshots need more than the {} MiB of memory that blame may use \
+                             here; give it only the hosts of one job",
+                            limit >> 20
+                        );
+                    }
+                }
+                blocks.finish()
             }
+            Err(error) => Err(error),
+        };
+        if let Err(error) = outcome {
+            let cause = cause(&error);
+            self.problems
+                .insert(format!("cannot read {source}: {cause}"));
+        } else if gatherer.is_empty() {
+            self.problems.insert(format!("{source} has no snapshot"));
         }
+        for (host, damage) in gatherer.finish() {
+            let problem = format!("the snapshot of {host} in {source} {damage}");
+            self.problems.insert(problem);
+        }
+        Ok(())
+    }
+}
+
+/// Reads the files, or standard input if there are none, and keeps each host's latest snapshot.
+///
+/// With `job`, an id or a shell pattern, it keeps for each job that matches the latest that has it.
+pub fn read(files: &[PathBuf], job: Option<&str>) -> Result<Input> {
+    let mut reader = Reader {
+        allowance: Allowance::new(Root("/".into()), MOST_BYTES),
+        latest: Latest::new(job),
+        problems: IndexSet::new(),
+    };
+    if files.is_empty() {
+        reader.read(Path::new(STANDARD_INPUT))?;
+    }
+    for file in files {
+        reader.read(file)?;
     }
     Ok(Input {
-        snapshots: hosts.into_values().collect(),
-        problems: Vec::new(),
+        snapshots: reader.latest.finish(),
+        problems: reader.problems.into_iter().collect(),
     })
 }

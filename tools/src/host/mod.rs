@@ -5,6 +5,8 @@
 pub mod background;
 pub mod cards;
 pub mod devices;
+pub mod input;
+pub mod memory;
 pub mod names;
 mod nldev;
 pub mod procfs;

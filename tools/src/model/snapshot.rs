@@ -89,7 +89,7 @@ pub struct Process {
     pub named_job: Option<NamedJob>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stall {
     #[default]
@@ -101,7 +101,7 @@ pub enum Stall {
 }
 
 /// A counter that is narrower than 64 bits stays at its greatest value.
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Qp {
     pub card: Name,
@@ -179,4 +179,15 @@ pub struct Unconnected {
     pub card: Name,
     pub process: u32,
     pub qps: u64,
+}
+
+/// The last line. It checks the others' bodies, each of which is a kind, a space and an object.
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct End {
+    /// The CRC-32 of all bodies in a row.
+    pub crc: u32,
+    /// The sum of the different CRC-32s of the single bodies, which no order of the lines changes.
+    /// 0.3.0 does not write it.
+    pub sum: u64,
 }

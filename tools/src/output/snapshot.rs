@@ -2,15 +2,16 @@
 
 //! The text that a snapshot travels as. `docs/blame.md` describes it.
 
-use flate2::Crc;
+use crc32fast::Hasher;
 use percent_encoding::{utf8_percent_encode, AsciiSet, NON_ALPHANUMERIC};
 use serde::Serialize;
 use serde_json::{json, Value};
 
 use super::json::to_text;
-use crate::model::snapshot::Snapshot;
+use crate::model::snapshot::{End, Snapshot};
 
-const MARK: &str = "ionic-snapshot/1";
+pub const MARK: &str = "ionic-snapshot/";
+pub const VERSION: &str = "1";
 const ESCAPED_IN_HOST: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// Writes a record's kind and its object, without zeros and empty texts.
@@ -22,9 +23,7 @@ fn body(kind: &str, record: &impl Serialize) -> String {
     format!("{kind} {}", to_text(&value))
 }
 
-/// Each line says whose it is, since `srun` and `pdsh` mix the lines of all hosts. The last has the
-/// CRC-32 of the kinds and objects of those before it.
-pub fn to_lines(snapshot: &Snapshot, id: u32) -> String {
+fn bodies(snapshot: &Snapshot) -> Vec<String> {
     let mut bodies = vec![body("host", &snapshot.host)];
     bodies.extend(snapshot.cards.iter().map(|it| body("card", it)));
     bodies.extend(snapshot.addresses.iter().map(|it| body("address", it)));
@@ -33,13 +32,39 @@ pub fn to_lines(snapshot: &Snapshot, id: u32) -> String {
     bodies.extend(snapshot.foreign.iter().map(|it| body("foreign", it)));
     let unconnected = snapshot.unconnected.iter();
     bodies.extend(unconnected.map(|it| body("unconnected", it)));
-    let mut crc = Crc::new();
-    for body in &bodies {
+    bodies
+}
+
+/// Drops the CRCs that come twice, and returns the sum of the rest.
+pub fn distinct_sum(crcs: &mut Vec<u32>) -> u64 {
+    crcs.sort_unstable();
+    crcs.dedup();
+    crcs.iter().copied().map(u64::from).sum()
+}
+
+fn end_after(bodies: &[String]) -> End {
+    let mut crc = Hasher::new();
+    let mut crcs = Vec::new();
+    for body in bodies {
         crc.update(body.as_bytes());
+        crcs.push(crc32fast::hash(body.as_bytes()));
     }
-    bodies.push(body("end", &json!({"crc": crc.sum()})));
+    End {
+        crc: crc.finalize(),
+        sum: distinct_sum(&mut crcs),
+    }
+}
+
+pub fn end_of(snapshot: &Snapshot) -> End {
+    end_after(&bodies(snapshot))
+}
+
+/// Each line says whose it is, since `srun` and `pdsh` mix the lines of all hosts.
+pub fn to_lines(snapshot: &Snapshot, id: u32) -> String {
+    let mut bodies = bodies(snapshot);
+    bodies.push(body("end", &end_after(&bodies)));
 
     let host = utf8_percent_encode(&snapshot.host.name, ESCAPED_IN_HOST);
-    let line = |body| format!("{MARK} {host}/{id:08x} {body}");
+    let line = |body| format!("{MARK}{VERSION} {host}/{id:08x} {body}");
     bodies.iter().map(line).collect::<Vec<_>>().join("\n")
 }
