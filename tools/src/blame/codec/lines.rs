@@ -110,7 +110,7 @@ pub struct Line<'a> {
 fn word(text: &str, is_part: impl Fn(u8) -> bool) -> Option<(&str, &str)> {
     let length = text.bytes().position(|byte| !is_part(byte))?;
     let (word, rest) = text.split_at(length);
-    Some((word, rest.strip_prefix(' ')?)).filter(|_| length > 0)
+    (length > 0).then_some((word, rest.strip_prefix(' ')?))
 }
 
 /// Returns the version, the tag and the kind that follow a mark, and the text from the kind on.
