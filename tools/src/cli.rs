@@ -44,6 +44,8 @@ pub enum ViewName {
     Stalls,
     /// What this host knows of its connections, for finding the host that hangs a job
     Snapshot,
+    /// What holds a job up, from the snapshots of its hosts in files or on standard input
+    Blame,
     /// Serves Prometheus
     Serve,
 }
@@ -53,11 +55,17 @@ impl ViewName {
     fn heeds(self, option: &str) -> bool {
         use ViewName::*;
         match option {
-            "job" => matches!(self, Jobs | Qps | Failures | Summary | Stalls | Snapshot),
+            "job" => matches!(
+                self,
+                Jobs | Qps | Failures | Summary | Stalls | Snapshot | Blame
+            ),
             "by" => self == Jobs,
             "sort" => matches!(self, Jobs | Peers | Qps),
             "counter" => matches!(self, Jobs | Peers | Qps | Failures),
-            "interval" | "watch" | "json" => self != Serve,
+            "files" | "exit_status" => self == Blame,
+            "device" | "root" => self != Blame,
+            "interval" | "watch" => !matches!(self, Serve | Blame),
+            "json" => self != Serve,
             "address" | "port" | "token_file" | "tls_cert" | "tls_key" | "max_series" => {
                 self == Serve
             }
@@ -78,6 +86,9 @@ pub enum By {
 
 #[derive(Args)]
 pub struct Options {
+    /// The files that blame reads. - is standard input
+    #[arg(value_name = "FILE")]
+    pub files: Vec<PathBuf>,
     /// Show only this RDMA device or PCI function. It can be repeated
     #[arg(short, long, value_name = "NAME")]
     pub device: Vec<String>,
@@ -102,6 +113,9 @@ pub struct Options {
     /// Print one line of JSON, with every counter by name and their sums by meaning
     #[arg(short, long)]
     pub json: bool,
+    /// Have blame exit with 3 if it blames someone, and with 4 if it has only candidates
+    #[arg(long)]
+    pub exit_status: bool,
     /// Where to serve
     #[arg(long, default_value = "localhost")]
     pub address: String,
@@ -241,11 +255,17 @@ fn generate(what: Generated) -> io::Result<Vec<u8>> {
 
 /// Ends the program with the status 2 for an option whose lack would make the result a wrong one.
 fn check_filters(view: ViewName, options: &Options) {
-    for (option, is_given) in [("job", options.job.is_some()), ("by", options.by.is_some())] {
+    let filters = [
+        ("job", "--job", options.job.is_some()),
+        ("by", "--by", options.by.is_some()),
+        ("exit_status", "--exit-status", options.exit_status),
+        ("files", "a file", !options.files.is_empty()),
+    ];
+    for (option, title, is_given) in filters {
         if is_given && !view.heeds(option) {
             let views = ViewName::value_variants().iter().copied();
             let views: Vec<String> = views.filter(|it| it.heeds(option)).map(word_of).collect();
-            let message = format!("--{option} is only for {}", views.join(", "));
+            let message = format!("{title} is only for {}", views.join(", "));
             tree().error(ErrorKind::ArgumentConflict, message).exit();
         }
     }

@@ -2,6 +2,7 @@
 
 //! The views, and what they have in common.
 
+mod blame;
 mod check;
 mod failures;
 mod ports;
@@ -188,6 +189,7 @@ pub fn run(view: ViewName, options: Options) -> Result<ExitCode> {
         ViewName::Check => show(check::Check, context),
         ViewName::Stalls => show(stalls::Stalls::default(), context),
         ViewName::Snapshot => show(snapshot::TakeSnapshot, context),
+        ViewName::Blame => blame::run(&context.options),
         ViewName::Serve => serve::run(context.root, context.options),
     }
 }

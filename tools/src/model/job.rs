@@ -270,10 +270,14 @@ impl NamedJob {
         if self.job.outer.is_some() {
             names.extend([top.clone(), self.top_title()]);
         }
-        let compiled = glob::Pattern::new(pattern);
-        let is_match = |name: &String| compiled.as_ref().is_ok_and(|it| it.matches(name));
-        names.iter().any(|name| name == pattern || is_match(name))
+        names.iter().map(String::as_str).any(matcher(pattern))
     }
+}
+
+/// Returns a test of whether a name is `pattern`, or fits it as a shell would have it.
+pub fn matcher(pattern: &str) -> impl Fn(&str) -> bool + '_ {
+    let compiled = glob::Pattern::new(pattern);
+    move |name| name == pattern || compiled.as_ref().is_ok_and(|it| it.matches(name))
 }
 
 #[cfg(test)]

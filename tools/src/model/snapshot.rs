@@ -13,6 +13,18 @@ use super::{
     sample::is_running,
 };
 
+/// A PSN has 24 bits.
+pub const PSN_MASK: u32 = (1 << 24) - 1;
+
+/// Returns the nominal time of a QP's `timeout`, of which a card uses the low five bits. 0 stands for
+/// no timer.
+pub fn timer_ms(timeout: u8) -> i64 {
+    match timeout % 32 {
+        0 => 0,
+        exponent => (4096_i64 << exponent) / 1_000_000,
+    }
+}
+
 #[derive(Clone, Default, Serialize)]
 pub struct Snapshot {
     pub host: Host,

@@ -8,6 +8,7 @@ pub mod prometheus;
 pub mod snapshot;
 pub mod table;
 pub mod text;
+pub mod verdict;
 
 use std::io::{self, Write};
 

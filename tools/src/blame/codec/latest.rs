@@ -5,13 +5,11 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashSet;
-use glob::Pattern;
 
-use crate::model::snapshot::Snapshot;
+use crate::model::{job::matcher, snapshot::Snapshot};
 
 pub struct Latest<'a> {
     job: Option<&'a str>,
-    pattern: Option<Pattern>,
     /// Each host's snapshots, latest first. Containers can share a name, so the GUIDs follow it.
     hosts: BTreeMap<(String, Vec<String>), Vec<Snapshot>>,
 }
@@ -38,7 +36,6 @@ impl<'a> Latest<'a> {
     pub fn new(job: Option<&'a str>) -> Self {
         Self {
             job,
-            pattern: job.and_then(|job| Pattern::new(job).ok()),
             hosts: BTreeMap::new(),
         }
     }
@@ -51,9 +48,8 @@ impl<'a> Latest<'a> {
         let place = kept.partition_point(|it| it.host.start >= snapshot.host.start);
         kept.insert(place, snapshot);
 
-        let is_wanted = |job: &str| {
-            self.job == Some(job) || self.pattern.as_ref().is_some_and(|it| it.matches(job))
-        };
+        let is_match = self.job.map(matcher);
+        let is_wanted = |job: &str| is_match.as_ref().is_some_and(|it| it(job));
         let has_wanted =
             |snapshot: &Snapshot| snapshot.processes.iter().any(|it| is_wanted(&it.job));
         drop_repeated_jobs(kept, is_wanted);

@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The processes that run together once. A job that starts its ranks again has several attempts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::{HashMap, HashMapExt};
+use serde::Serialize;
+
+use super::{
+    clocks::NEVER,
+    cluster::{has_one_id_everywhere, time, Cluster, End, EndId, HostId, PortId, RankId},
+    sets::Sets,
+};
+use crate::model::snapshot::Stall;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Moves,
+    Silent,
+    Ended,
+}
+
+pub struct Attempt<'a> {
+    pub cluster: &'a Cluster<'a>,
+    /// Those of one host follow each other.
+    pub ranks: Vec<RankId>,
+    /// The ids of its job: one, or one for each pod.
+    pub jobs: Vec<&'a str>,
+    /// Its hosts that have sent a snapshot.
+    pub hosts: BTreeSet<HostId>,
+    /// Its cards whose hosts have not.
+    pub missing: BTreeSet<PortId>,
+    pub state: State,
+    /// When it began, fell silent at the latest, or ended.
+    pub since: i64,
+}
+
+impl<'a> Attempt<'a> {
+    /// Returns all attempts, the latest first.
+    pub fn all(cluster: &'a Cluster<'a>) -> Vec<Self> {
+        let mut sets = Sets::new(cluster.ranks.len());
+        let mut by_job: HashMap<_, Vec<RankId>> = HashMap::new();
+        for (id, rank) in (0..).zip(&cluster.ranks) {
+            for far in rank.ends.iter().filter_map(|&it| cluster.far_id(it)) {
+                sets.join(id, cluster[far].rank.0);
+            }
+            // Ranks wait for each other without a connection too: on one host, and on two rails.
+            let job = (rank.process.manager, &rank.process.job);
+            by_job
+                .entry((job, Some(rank.host)))
+                .or_default()
+                .push(RankId(id));
+            if rank.is_live() && has_one_id_everywhere(rank.process) {
+                by_job.entry((job, None)).or_default().push(RankId(id));
+            }
+        }
+        for mut ranks in by_job.into_values() {
+            ranks.sort_by_key(|&it| cluster[it].began_at);
+            let mut lasts_until = 0;
+            for pair in ranks.windows(2) {
+                lasts_until = cluster[pair[0]].left_at.max(lasts_until);
+                if cluster[pair[1]].began_at <= lasts_until {
+                    sets.join(pair[0].0, pair[1].0);
+                }
+            }
+        }
+
+        let mut members: BTreeMap<u32, Vec<RankId>> = BTreeMap::new();
+        for id in 0..cluster.ranks.len() as u32 {
+            members.entry(sets.root(id)).or_default().push(RankId(id));
+        }
+        let all = members.into_values().map(|ranks| Self::new(cluster, ranks));
+        let mut all: Vec<Self> = all.collect();
+        all.sort_by_key(|it| (it.state == State::Ended, -it.since));
+        all
+    }
+
+    fn new(cluster: &'a Cluster<'a>, ranks: Vec<RankId>) -> Self {
+        let members = || ranks.iter().map(|&it| &cluster[it]);
+        let jobs: BTreeSet<&str> = members().map(|it| it.process.job.as_str()).collect();
+        let mut missing = BTreeSet::new();
+        let mut has_moved = false;
+        let mut quiet_since = 0;
+        for rank in members() {
+            for end in rank.ends.iter().map(|&it| &cluster[it]) {
+                if cluster[end.far_port].is_missing() {
+                    missing.insert(end.far_port);
+                }
+                has_moved |= rank.is_live() && has_progress(end);
+                quiet_since = quiet_since.max(quiet_from(end, time(rank.snapshot.host.start)));
+            }
+        }
+        let left_at = members().map(|it| it.left_at).max().unwrap_or(0);
+        let (state, since) = if left_at != NEVER {
+            (State::Ended, left_at)
+        } else if has_moved {
+            (
+                State::Moves,
+                members().map(|it| it.began_at).min().unwrap_or(0),
+            )
+        } else {
+            let watched_from = members().map(|it| time(it.snapshot.host.start)).max();
+            (
+                State::Silent,
+                if quiet_since == 0 {
+                    watched_from.unwrap_or(0)
+                } else {
+                    quiet_since
+                },
+            )
+        };
+        Self {
+            cluster,
+            jobs: jobs.into_iter().collect(),
+            hosts: members().map(|it| it.host).collect(),
+            ranks,
+            missing,
+            state,
+            since,
+        }
+    }
+
+    /// Returns a time by which the attempt had stopped moving, which is [`NEVER`] if it has not.
+    pub fn silent_since(&self) -> i64 {
+        match self.state {
+            State::Moves => NEVER,
+            State::Silent | State::Ended => self.since,
+        }
+    }
+
+    fn end_ids(&self) -> impl Iterator<Item = EndId> + '_ {
+        let ranks = self.ranks.iter();
+        ranks.flat_map(|&it| self.cluster[it].ends.iter().copied())
+    }
+
+    pub fn ends(&self) -> impl Iterator<Item = &'a End<'a>> + '_ {
+        self.end_ids().map(|id| &self.cluster[id])
+    }
+
+    /// Returns the attempt's cards that have a snapshot.
+    pub fn ports(&self) -> BTreeSet<PortId> {
+        let mut ports: Vec<PortId> = Vec::new();
+        for end in self.ends() {
+            if ports.last() != Some(&end.port) {
+                ports.push(end.port);
+            }
+        }
+        ports.into_iter().collect()
+    }
+}
+
+fn has_progress(end: &End<'_>) -> bool {
+    end.qp.sent != 0 || end.qp.received != 0
+}
+
+/// Returns a time since which the QP has got nothing done, in a snapshot that began at `start`.
+fn quiet_from(end: &End<'_>, start: i64) -> i64 {
+    let quiet_since = time(end.qp.quiet_since);
+    if end.qp.stall != Stall::None || end.qp.new_rx_packets != 0 {
+        // Retries and refusals go on in a job that hangs, and say nothing of when it began to.
+        0
+    } else if quiet_since != 0 {
+        quiet_since.min(start)
+    } else {
+        end.stopped_at().min(start)
+    }
+}

@@ -1,0 +1,413 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The cards, processes and QPs of all snapshots, with the two ends of each connection joined.
+
+use std::ops::{Index, Range};
+
+use foldhash::{HashMap, HashMapExt};
+
+use super::clocks::{DEFAULT_OFFSET_MS, NEVER};
+use crate::model::{
+    name::Name,
+    snapshot::{Card, Process, ProcessState, Qp, Snapshot},
+};
+
+macro_rules! id {
+    ($id:ident, $list:ident, $type:ident) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $id(pub u32);
+
+        impl<'a> Index<$id> for Cluster<'a> {
+            type Output = $type<'a>;
+
+            fn index(&self, id: $id) -> &$type<'a> {
+                &self.$list[id.0 as usize]
+            }
+        }
+    };
+}
+
+id!(PortId, ports, Port);
+id!(RankId, ranks, Rank);
+id!(EndId, ends, End);
+
+/// A host, which can have several snapshots. One that sent none is known only by a card's address,
+/// so each such address is a host of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct HostId(pub u32);
+
+/// A card, as its host's latest snapshot has it.
+pub struct Port<'a> {
+    pub host: HostId,
+    /// It is `None` for a card whose host sent no snapshot.
+    pub seen: Option<(&'a Snapshot, &'a Card)>,
+    pub address: Name,
+    /// Its QPs, in the order of their numbers and then of their creation.
+    ends: Range<u32>,
+}
+
+impl Port<'_> {
+    pub fn is_missing(&self) -> bool {
+        self.seen.is_none()
+    }
+}
+
+/// A process that has had QPs.
+pub struct Rank<'a> {
+    pub host: HostId,
+    pub snapshot: &'a Snapshot,
+    pub process: &'a Process,
+    /// One of its cards.
+    pub port: PortId,
+    pub ends: Vec<EndId>,
+    /// Each card on which it has QPs without a peer, and their number.
+    pub unconnected: Vec<(PortId, u64)>,
+    /// When it made its first QP, which is 0 if that is not known.
+    pub began_at: i64,
+    /// When it stopped taking part, which is [`NEVER`] for one that still does.
+    pub left_at: i64,
+}
+
+impl Rank<'_> {
+    pub fn is_live(&self) -> bool {
+        self.process.state != ProcessState::Left
+    }
+
+    /// Returns the last moment at which it is known to have taken part.
+    pub fn last_seen_at(&self) -> i64 {
+        self.left_at.min(time(self.snapshot.host.end))
+    }
+}
+
+/// One end of a connection.
+pub struct End<'a> {
+    pub qp: &'a Qp,
+    pub rank: RankId,
+    pub port: PortId,
+    pub far_port: PortId,
+    /// The other end, or this one if no snapshot has that.
+    far: EndId,
+}
+
+impl End<'_> {
+    /// Returns when the QP stopped answering, which is [`NEVER`] if it has not.
+    pub fn stopped_at(&self) -> i64 {
+        let times = [self.qp.failed_at, self.qp.ended_at].map(time);
+        times.into_iter().find(|&it| it != 0).unwrap_or(NEVER)
+    }
+
+    fn numbers(&self) -> (u32, u32) {
+        (self.qp.qpn, self.qp.peer_qpn)
+    }
+}
+
+/// Returns a time as a signed number that is far from any overflow.
+pub fn time(ms: impl Into<u64>) -> i64 {
+    ms.into().min(NEVER as u64) as i64
+}
+
+#[derive(Default)]
+pub struct Cluster<'a> {
+    pub ports: Vec<Port<'a>>,
+    pub ranks: Vec<Rank<'a>>,
+    ends: Vec<End<'a>>,
+    /// The cards that have each address, or have had it. The likeliest owner is first.
+    owners: HashMap<Name, Vec<PortId>>,
+}
+
+impl<'a> Cluster<'a> {
+    pub fn new(snapshots: &'a [Snapshot]) -> Self {
+        let mut cluster = Self::default();
+        let qps = snapshots.iter().map(|it| it.qps.len()).sum();
+        cluster.ends.reserve_exact(qps);
+        let is_one_host = |a: &Snapshot, b: &Snapshot| {
+            let is_shared = |card: &Card| b.cards.iter().any(|it| it.guid == card.guid);
+            a.host.name == b.host.name && a.cards.iter().any(is_shared)
+        };
+        for (host, snapshots) in (0..).zip(snapshots.chunk_by(is_one_host)) {
+            cluster.add_host(HostId(host), snapshots);
+        }
+        cluster.add_addresses();
+        cluster.join_ends();
+        cluster
+    }
+
+    pub fn far(&self, end: &End<'a>) -> Option<&End<'a>> {
+        Some(&self[end.far]).filter(|far| !std::ptr::eq(*far, end))
+    }
+
+    pub fn far_id(&self, id: EndId) -> Option<EndId> {
+        Some(self[id].far).filter(|&far| far != id)
+    }
+
+    pub fn ends_of(&self, port: PortId) -> &[End<'a>] {
+        let Range { start, end } = self[port].ends;
+        &self.ends[start as usize..end as usize]
+    }
+
+    /// Returns when an end that has trouble had it at the latest.
+    pub fn troubled_by(&self, end: &End<'a>) -> i64 {
+        end.stopped_at().min(time(self[end.rank].snapshot.host.end))
+    }
+
+    /// Returns the cards that have `address` now.
+    pub fn holders(&self, address: Name) -> impl Iterator<Item = PortId> + '_ {
+        let owners = self.owners.get(&address).into_iter().flatten().copied();
+        owners.filter(move |&port| self.addresses_of(port).any(|it| it == address))
+    }
+
+    fn addresses_of(&self, port: PortId) -> impl Iterator<Item = Name> + '_ {
+        self[port].seen.into_iter().flat_map(|(snapshot, card)| {
+            let own = snapshot.addresses.iter().filter(|it| it.card == card.name);
+            own.map(|it| it.address)
+        })
+    }
+
+    /// Returns whether the far card runs a QP with these numbers for a user or job that is not shown.
+    pub fn has_foreign_peer(&self, end: &End<'a>) -> bool {
+        self[end.far_port].seen.is_some_and(|(snapshot, card)| {
+            let mut own = snapshot.foreign.iter().filter(|it| it.card == card.name);
+            own.any(|it| (it.peer_qpn, it.qpn) == end.numbers())
+        })
+    }
+
+    fn add_host(&mut self, host: HostId, snapshots: &'a [Snapshot]) {
+        let mut latest_first: Vec<&Snapshot> = snapshots.iter().collect();
+        latest_first.sort_by_key(|it| std::cmp::Reverse(it.host.start));
+        let first_port = self.ports.len();
+        let first_end = self.ends.len();
+        let mut ports = HashMap::new();
+        for snapshot in latest_first {
+            for card in &snapshot.cards {
+                let seen = Some((snapshot, card));
+                let port = || self.add_port(host, seen, Name::default());
+                ports.entry(card.name).or_insert_with(port);
+            }
+            self.add_processes(host, snapshot, &ports);
+        }
+
+        let key = |end: &End<'_>| (end.port, end.numbers(), end.qp.created_at);
+        self.ends[first_end..].sort_unstable_by_key(key);
+        for (id, end) in (first_end as u32..).zip(&mut self.ends[first_end..]) {
+            end.far = EndId(id);
+            let port = &mut self.ports[end.port.0 as usize];
+            if port.ends.is_empty() {
+                port.ends.start = id;
+            }
+            port.ends.end = id + 1;
+            if port.address.is_empty() || !end.qp.state.is_empty() {
+                port.address = end.qp.addr;
+            }
+            self.ranks[end.rank.0 as usize].ends.push(EndId(id));
+        }
+        for id in first_port..self.ports.len() {
+            if self.ports[id].address.is_empty() {
+                let first = self.addresses_of(PortId(id as u32)).next();
+                self.ports[id].address = first.unwrap_or_default();
+            }
+        }
+    }
+
+    fn add_port(
+        &mut self,
+        host: HostId,
+        seen: Option<(&'a Snapshot, &'a Card)>,
+        address: Name,
+    ) -> PortId {
+        self.ports.push(Port {
+            host,
+            seen,
+            address,
+            ends: 0..0,
+        });
+        PortId(self.ports.len() as u32 - 1)
+    }
+
+    /// The reader has made sure that each QP's card and process are in its snapshot.
+    fn add_processes(
+        &mut self,
+        host: HostId,
+        snapshot: &'a Snapshot,
+        ports: &HashMap<Name, PortId>,
+    ) {
+        let processes = snapshot.processes.iter();
+        let processes: HashMap<u32, &Process> = processes.map(|it| (it.number, it)).collect();
+        let mut ranks = HashMap::new();
+        let mut rank_of = |all: &mut Vec<Rank<'a>>, number: u32, port: PortId| {
+            let process = *processes.get(&number)?;
+            Some(*ranks.entry(number).or_insert_with(|| {
+                all.push(Rank {
+                    host,
+                    snapshot,
+                    process,
+                    port,
+                    ends: Vec::new(),
+                    unconnected: Vec::new(),
+                    began_at: time(snapshot.host.start),
+                    left_at: 0,
+                });
+                all.len() - 1
+            }))
+        };
+        let first_rank = self.ranks.len();
+        for qp in &snapshot.qps {
+            let Some(&port) = ports.get(&qp.card) else {
+                continue;
+            };
+            let Some(id) = rank_of(&mut self.ranks, qp.process, port) else {
+                continue;
+            };
+            let rank = &mut self.ranks[id];
+            rank.began_at = rank.began_at.min(time(qp.created_at));
+            let has_ended = qp.state.is_empty();
+            let last_seen = time(qp.ended_at.max(qp.failed_at));
+            rank.left_at = rank.left_at.max(if has_ended { last_seen } else { NEVER });
+            self.ends.push(End {
+                qp,
+                rank: RankId(id as u32),
+                port,
+                far_port: port,
+                far: EndId(0),
+            });
+        }
+        for unconnected in &snapshot.unconnected {
+            let Some(&port) = ports.get(&unconnected.card) else {
+                continue;
+            };
+            if let Some(id) = rank_of(&mut self.ranks, unconnected.process, port) {
+                self.ranks[id].unconnected.push((port, unconnected.qps));
+                self.ranks[id].left_at = NEVER;
+            }
+        }
+        for rank in &mut self.ranks[first_rank..] {
+            // A forked worker can keep the QPs of a process that has ended.
+            if rank.is_live() {
+                rank.left_at = NEVER;
+            } else if rank.process.ended_at != 0 {
+                rank.left_at = rank.left_at.min(time(rank.process.ended_at));
+            } else {
+                rank.left_at = rank.left_at.min(time(snapshot.host.start));
+            }
+        }
+    }
+
+    /// A card that has lost an address still has it in its QPs.
+    fn add_addresses(&mut self) {
+        let ports = (0..self.ports.len() as u32).map(PortId);
+        let mut found = Vec::new();
+        for port in ports.clone() {
+            found.extend(self.addresses_of(port).map(|address| (address, port)));
+        }
+        for port in ports {
+            let mut used: Vec<Name> = self.ends_of(port).iter().map(|it| it.qp.addr).collect();
+            used.dedup();
+            found.extend(used.into_iter().map(|address| (address, port)));
+        }
+        for (address, port) in found {
+            let owners = self.owners.entry(address).or_default();
+            if !owners.contains(&port) {
+                owners.push(port);
+            }
+        }
+    }
+
+    /// Returns the ends of `ports` that lead from one address and number to another.
+    fn find(&self, from: (Name, u32), to: (Name, u32), found: &mut Vec<EndId>) {
+        found.clear();
+        for &port in self.owners.get(&from.0).into_iter().flatten() {
+            let ends = self.ends_of(port);
+            let numbers = (from.1, to.1);
+            let first = ends.partition_point(|it| it.numbers() < numbers);
+            let ids = self[port].ends.start + first as u32..;
+            let same = ids.zip(&ends[first..]);
+            let same = same.take_while(|(_, it)| it.numbers() == numbers);
+            let same = same.filter(|(_, it)| (it.qp.addr, it.qp.peer) == (from.0, to.0));
+            found.extend(same.map(|(id, _)| EndId(id)));
+        }
+        found.sort_by_key(|&id| self[id].qp.created_at);
+    }
+
+    fn join_ends(&mut self) {
+        let mut near = Vec::new();
+        let mut far = Vec::new();
+        for id in (0..self.ends.len() as u32).map(EndId) {
+            if self.far_id(id).is_some() {
+                continue;
+            }
+            let qp = self[id].qp;
+            let own = (qp.addr, qp.qpn);
+            let peer = (qp.peer, qp.peer_qpn);
+            self.find(peer, own, &mut far);
+            self.find(own, peer, &mut near);
+            match self.choose(id, &near, &far) {
+                Some(other) => {
+                    for (from, to) in [(id, other), (other, id)] {
+                        self.ends[from.0 as usize].far = to;
+                        self.ends[from.0 as usize].far_port = self[to].port;
+                    }
+                }
+                None => self.ends[id.0 as usize].far_port = self.port_with(qp.peer),
+            }
+        }
+    }
+
+    /// Chooses the other end of `id`. Each attempt of a job gets the same numbers, so `near` and `far`
+    /// have the QPs of all attempts at either end, oldest first.
+    fn choose(&self, id: EndId, near: &[EndId], far: &[EndId]) -> Option<EndId> {
+        let distance = |a: EndId, b: EndId| {
+            let [a, b] = [a, b].map(|it| time(self[it].qp.connected_at));
+            a.abs_diff(b)
+        };
+        let is_free = |other: &EndId| self.far_id(*other).is_none();
+        let fits = |other: &EndId| self.can_be_one_connection(&self[id], &self[*other]);
+        // The order holds however far the clocks differ.
+        let place = near.iter().position(|&it| it == id)?;
+        let in_order = far.get(place).filter(|_| near.len() == far.len());
+        let nearest = || {
+            let other = far.iter().min_by_key(|&&it| distance(id, it))?;
+            let its_nearest = near.iter().min_by_key(|&&it| distance(*other, it))?;
+            (*its_nearest == id).then_some(other)
+        };
+        let in_order = in_order.copied().filter(fits);
+        let chosen = in_order.or_else(|| nearest().copied().filter(fits));
+        chosen.filter(is_free)
+    }
+
+    fn can_be_one_connection(&self, a: &End<'a>, b: &End<'a>) -> bool {
+        let [first, second] = [a, b].map(|it| self[it.rank].process);
+        let are_both_batch = [first, second].into_iter().all(has_one_id_everywhere);
+        let ends_before =
+            |a: &End<'_>, b: &End<'_>| a.stopped_at() + DEFAULT_OFFSET_MS < time(b.qp.created_at);
+        if !ends_before(a, b) && !ends_before(b, a) {
+            return true;
+        }
+        // Only clocks that differ widely leave the two without a moment in common.
+        let is_near = |sent: u64, got: u64| got != 0 && sent.abs_diff(got) <= got / 8;
+        let have_same_counts =
+            is_near(a.qp.tx_packets, b.qp.rx_packets) && is_near(b.qp.tx_packets, a.qp.rx_packets);
+        have_same_counts && (!are_both_batch || first.job == second.job)
+    }
+
+    /// Returns the card that has `address` now, which may be one without a snapshot.
+    fn port_with(&mut self, address: Name) -> PortId {
+        let is_owner = |&port: &PortId| {
+            let uses_it = |end: &End<'_>| end.qp.addr == address && !end.qp.state.is_empty();
+            self[port].is_missing()
+                || self.addresses_of(port).any(|it| it == address)
+                || self.ends_of(port).iter().any(uses_it)
+        };
+        let owners = self.owners.get(&address).into_iter().flatten();
+        if let Some(port) = owners.copied().find(is_owner) {
+            return port;
+        }
+        let host = HostId(self.ports.last().map_or(0, |it| it.host.0 + 1));
+        let port = self.add_port(host, None, address);
+        self.owners.entry(address).or_default().push(port);
+        port
+    }
+}
+
+/// Returns whether the process's job has the same id on every host. A pod's has not.
+pub fn has_one_id_everywhere(process: &Process) -> bool {
+    matches!(process.manager.as_str(), "slurm" | "pbs")
+}

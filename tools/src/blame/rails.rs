@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The rails of an attempt: the sets of cards that talk to each other.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{attempt::Attempt, cluster::PortId, sets::Sets};
+
+/// Returns the cards of each rail, in order.
+pub fn rails(attempt: &Attempt<'_>) -> Vec<Vec<PortId>> {
+    let ports: Vec<PortId> = attempt.ports().union(&attempt.missing).copied().collect();
+    let place = |port: PortId| ports.partition_point(|&it| it < port) as u32;
+    let mut sets = Sets::new(ports.len());
+    for end in attempt.ends() {
+        if ports.binary_search(&end.far_port).is_ok() {
+            sets.join(place(end.port), place(end.far_port));
+        }
+    }
+    let mut rails: BTreeMap<u32, Vec<PortId>> = BTreeMap::new();
+    for &port in &ports {
+        rails.entry(sets.root(place(port))).or_default().push(port);
+    }
+    rails.into_values().collect()
+}
+
+impl Attempt<'_> {
+    /// Returns whether the cards without a snapshot can all be those of one host, among several that
+    /// have one. A host has one card on each rail.
+    pub fn lacks_one_host(&self) -> bool {
+        if self.missing.is_empty() || self.hosts.len() < 2 {
+            return false;
+        }
+        rails(self).iter().all(|rail| {
+            let missing = rail.iter().filter(|it| self.missing.contains(it));
+            let hosts: BTreeSet<_> = rail.iter().map(|&it| self.cluster[it].host).collect();
+            let cards_of_a_host = rail.len().div_ceil(hosts.len());
+            missing.count() <= cards_of_a_host
+        })
+    }
+}

@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Judges each attempt, and then puts together what they show about a card.
+
+use std::collections::BTreeSet;
+
+use super::{
+    attempt::{Attempt, State},
+    cards,
+    cluster::{Cluster, PortId, RankId},
+    fabric::Fabric,
+    finding::{Fault, Finding, Suspect},
+    flows::{has_cause, troubles, Trouble},
+    processes::{self, Processes},
+};
+use crate::model::snapshot::ProcessState;
+
+/// The causes with which one end of a connection refuses a request of the other.
+const REFUSALS: [&str; 7] = [
+    "remote_access_error",
+    "remote_invalid_request",
+    "remote_operation_error",
+    "access_violation_by_peer",
+    "invalid_request_by_peer",
+    "receive_buffer_too_short",
+    "responder_error",
+];
+
+pub struct Verdict<'a> {
+    pub cluster: &'a Cluster<'a>,
+    pub attempts: Vec<Attempt<'a>>,
+    /// Those that blame someone are first.
+    pub findings: Vec<Finding>,
+}
+
+/// What one attempt shows by itself.
+#[derive(Default)]
+struct Judged<'a> {
+    findings: Vec<Finding>,
+    /// The troubles that the findings do not explain.
+    open: Vec<Trouble<'a>>,
+}
+
+impl<'a> Judged<'a> {
+    fn explain(&mut self, ports: &BTreeSet<PortId>) {
+        let is_explained = |it: &Trouble<'a>| it.ports().iter().any(|port| ports.contains(port));
+        self.open.retain(|it| !is_explained(it));
+    }
+}
+
+/// Returns what the attempt's cards and connections show.
+fn network<'a>(attempt: &Attempt<'a>) -> Judged<'a> {
+    let own = cards::faults(attempt);
+    let mut judged = Judged {
+        findings: own.findings,
+        open: troubles(attempt),
+    };
+    judged.explain(&own.explained);
+    while !judged.open.is_empty() {
+        let fabric = Fabric::new(attempt.cluster, &judged.open);
+        if let Some(finding) = fabric.dead_host(attempt) {
+            judged.findings.push(finding);
+            judged.open.clear();
+            break;
+        }
+        let ports = fabric.common_ends(true);
+        if ports.is_empty() {
+            break;
+        }
+        judged
+            .findings
+            .extend(ports.iter().map(|&it| fabric.card_finding(it)));
+        judged.explain(&ports.into_iter().collect());
+    }
+    judged
+}
+
+/// One card can be the common end of the troubles of several small jobs.
+fn across_attempts<'a>(cluster: &'a Cluster<'a>, all: &mut [Judged<'a>]) -> Vec<Finding> {
+    if all.iter().filter(|it| !it.open.is_empty()).count() < 2 {
+        return Vec::new();
+    }
+    let open: Vec<Trouble<'a>> = all.iter().flat_map(|it| &it.open).copied().collect();
+    let fabric = Fabric::new(cluster, &open);
+    let mut findings = Vec::new();
+    for port in fabric.common_ends(false) {
+        let mut finding = fabric.card_finding(port);
+        for (place, judged) in all.iter_mut().enumerate() {
+            let before = judged.open.len();
+            judged.explain(&[port].into());
+            if judged.open.len() < before {
+                finding.attempts.push(place);
+            }
+        }
+        findings.push(finding);
+    }
+    findings
+}
+
+/// A request that its peer refuses is a fault of the program at one of the two ends.
+fn refusal(attempt: &Attempt<'_>) -> Option<Finding> {
+    let cluster = attempt.cluster;
+    let refused = attempt.ends().filter(|it| has_cause(it.qp, &REFUSALS));
+    let end = refused.min_by_key(|it| it.stopped_at())?;
+    let far = cluster
+        .far(end)
+        .map_or(Suspect::Card(end.far_port, None), |it| {
+            Suspect::Process(it.rank)
+        });
+    let finding = Finding::undecided(
+        Fault::Refused,
+        "one end of a connection has refused a request of the other",
+        [Suspect::Process(end.rank), far],
+        "The logs of both processes would show whose key or length was wrong.",
+        cluster.troubled_by(end),
+    );
+    Some(finding.because([cluster.trouble_text(end)]))
+}
+
+/// Returns what the attempt's processes show. Any fault of the network can make them wait or end.
+fn processes(attempt: &Attempt<'_>, has_network_fault: bool) -> Vec<Finding> {
+    let mut findings = processes::stopped(attempt);
+    let is_kernel = |&rank: &RankId| attempt.cluster[rank].process.pid == 0;
+    if attempt.state == State::Moves || attempt.ranks.iter().all(is_kernel) {
+        return findings;
+    }
+    let processes = Processes::new(attempt);
+    if has_network_fault || !findings.is_empty() {
+        findings.extend(processes.beside_another_fault());
+        return findings;
+    }
+    let judged = processes.judge();
+    let is_killed = judged.as_ref().is_some_and(|it| it.fault == Fault::Killed);
+    let refused = refusal(attempt).filter(|_| !is_killed);
+    refused.or(judged).into_iter().collect()
+}
+
+impl<'a> Verdict<'a> {
+    /// Judges the attempts that have a job which `is_wanted`. The others can add to what those show.
+    pub fn new(cluster: &'a Cluster<'a>, is_wanted: impl Fn(&str) -> bool) -> Self {
+        let mut attempts = Attempt::all(cluster);
+        let has_wanted_job = |it: &Attempt<'a>| it.jobs.iter().any(|job| is_wanted(job));
+        attempts.sort_by_key(|it| !has_wanted_job(it));
+        let wanted = attempts.partition_point(has_wanted_job);
+
+        let mut all: Vec<Judged<'a>> = attempts.iter().map(network).collect();
+        let has_fault = |it: &Judged<'a>| !it.findings.is_empty() || !it.open.is_empty();
+        let has_network_fault: Vec<bool> = all.iter().map(has_fault).collect();
+        let mut findings = across_attempts(cluster, &mut all);
+        attempts.truncate(wanted);
+        for (place, (attempt, mut judged)) in attempts.iter().zip(all).enumerate() {
+            if !judged.open.is_empty() {
+                judged
+                    .findings
+                    .push(Fabric::new(cluster, &judged.open).rest(attempt));
+            }
+            judged
+                .findings
+                .extend(processes(attempt, has_network_fault[place]));
+            for mut finding in judged.findings {
+                finding.attempts = vec![place];
+                findings.push(finding);
+            }
+        }
+        for finding in &mut findings {
+            finding.attempts.retain(|&place| place < wanted);
+        }
+        findings.retain(|it| !it.attempts.is_empty());
+        findings.sort_by_key(|it| (it.doubt.is_some(), it.attempts[0]));
+        Self {
+            cluster,
+            attempts,
+            findings,
+        }
+    }
+
+    /// Says what the attempts without a finding leave open.
+    pub fn remarks(&self) -> Vec<String> {
+        let cluster = self.cluster;
+        let judged: BTreeSet<&usize> = self.findings.iter().flat_map(|it| &it.attempts).collect();
+        let mut remarks = Vec::new();
+        for (place, attempt) in self.attempts.iter().enumerate() {
+            if attempt.state != State::Silent || judged.contains(&place) {
+                continue;
+            }
+            let job = attempt.jobs[0];
+            let mut states = attempt.ranks.iter().map(|&it| cluster[it].process.state);
+            if states.all(|it| matches!(it, ProcessState::Stopped | ProcessState::Left)) {
+                remarks.push(format!("Every process of job {job} is stopped."));
+            } else if attempt.ends().any(|it| cluster.is_under_way(it)) {
+                remarks.push(format!(
+                    "Job {job} may have lost packets that have not timed out yet. Try again."
+                ));
+            } else if attempt.ends().any(|it| it.qp.posted_modulus == 0) {
+                remarks.push(format!(
+                    "Job {job} may hang: the snapshots lack what some of its QPs have posted."
+                ));
+            }
+        }
+        remarks
+    }
+}
