@@ -174,10 +174,10 @@ impl<'a> Writer<'a> {
                 format!("{job}: blame {}: {summary}.", suspect_text(cluster, blamed))
             }
             (doubt, candidates) => {
-                let candidate = |suspect| {
+                let candidate = |suspect: &Suspect| {
                     let direction = match suspect {
-                        &Suspect::Card(_, Some(Direction::Tx)) => ", sending",
-                        &Suspect::Card(_, Some(Direction::Rx)) => ", receiving",
+                        Suspect::Card(_, Some(Direction::Tx)) => ", sending",
+                        Suspect::Card(_, Some(Direction::Rx)) => ", receiving",
                         _ => "",
                     };
                     format!("Candidate: {}{direction}", suspect_text(cluster, suspect))

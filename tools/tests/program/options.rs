@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, process::Command};
 
 use crate::host::Host;
 
-const VIEWS: &str = "jobs peers qps failures summary ports check stalls snapshot serve";
+const VIEWS: &str = "jobs peers qps failures summary ports check stalls snapshot blame serve";
 
 fn long_options(text: &str) -> BTreeSet<String> {
     let words = text.split(|c: char| !c.is_ascii_lowercase() && c != '-');
