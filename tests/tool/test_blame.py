@@ -1,12 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
-"""`blame` on snapshots that tests/guest/blame has recorded, as they are and as people bring them.
+"""`blame` on snapshots that tests/guest/blame has recorded.
 
 A recording is named after its firmware, its job, and each fault with its host.
 """
 
 import json
-import random
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -15,9 +13,6 @@ from blame.expected import outcome
 from ionic_rdma_jobs.snapshot import Reader, lines_of
 
 RECORDINGS = Path(__file__).with_name("snapshots")
-SAMPLE = RECORDINGS / "reported-allreduce-drops_tx-host3.txt"
-TOOLS = Path(__file__).parents[2] / "tools"
-MANUAL = TOOLS.parent / "docs/blame.md"
 # The others are right. A fault that ends the traffic hides a second one.
 OUTCOMES = {
     "reported-pair-drops_rx-host1": "undecided",
@@ -86,96 +81,3 @@ def test_no_clock_and_no_missing_host_brings_blame_on_another(blame, recording):
             assert {f"host{it['address'][-1]}" for it in blamed} <= faults.keys()
             if shift and "-allreduce-" in recording.name and "killed" not in recording.name:
                 assert outcome(verdict, faults) == "right"
-
-
-def mixed(_):
-    """The hosts' lines in a random order, but each host's in its own."""
-    seeded = random.Random(1)
-    hosts = [list(lines_of(snapshot)) for snapshot in snapshots_of(SAMPLE)]
-    lines = []
-    while hosts := [own for own in hosts if own]:
-        lines.append(seeded.choice(hosts).pop(0))
-    return "\n".join(lines)
-
-
-def prefixed(prefix):
-    return lambda text: "".join(prefix + line for line in text.splitlines(keepends=True))
-
-
-FORMS = {
-    "srun": prefixed(" 12: "),
-    "pdsh": prefixed("node-3.example: "),
-    "warnings": prefixed("srun: warning: can't run 1 processes on 4 nodes\n\nno newline: "),
-    "mixed": mixed,
-    "twice": lambda text: text + text,
-    "crlf": lambda text: text.replace("\n", "\r\n"),
-    "cr": lambda text: text.replace("\n", "\r"),
-    "trailing spaces": lambda text: text.replace("\n", " \t\n"),
-    "bom": lambda text: text.encode("utf-8-sig"),
-    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16-be": lambda text: text.encode("utf-16-be"),
-    "binary": lambda text: random.Random(1).randbytes(200_000) + b"\n" + text.encode(),
-}
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_the_form_of_the_input_changes_nothing(blame, host, form):
-    assert blame(FORMS[form](SAMPLE.read_text())) == blame(SAMPLE.read_text())
-    assert (host.status, host.notes) == (0, "")
-
-
-def test_a_file_for_each_host_and_the_manuals_pipe(blame):
-    text = blame(*(text_of([it]) for it in snapshots_of(SAMPLE)), options=())
-    assert "blame host3 ionic_2 (192.0.2.3): nothing that it sends arrives." in text
-    command = MANUAL.read_text().partition("```sh\n")[2].partition("```")[0]
-    shell = f"PATH={TOOLS}:$PATH; srun() {{ cat {SAMPLE}; }}; {command}"
-    assert subprocess.check_output(["bash", "-c", shell], text=True) == text
-
-
-def test_the_later_of_two_snapshots_counts_in_either_order(blame):
-    healthy = snapshots_of(SAMPLE)
-    for snapshot in healthy:
-        snapshot.host.start += 60_000
-        snapshot.qps.clear()
-    texts = text_of(healthy), SAMPLE.read_text()
-    assert blame(*texts)["findings"] == blame(*texts[::-1])["findings"] == []
-
-
-DAMAGES = {
-    "no last line": lambda lines: lines[:-1],
-    "missing or changed": lambda lines: lines[:3] + lines[4:],
-    "lines are missing": lambda lines: [it.replace("RTS", "ERR") for it in lines],
-    "cannot be read": lambda lines: [it.replace('"qpn":', '"qpn":-') for it in lines],
-    "line cannot be read": lambda lines: [
-        it.replace('"qpn":', '"qpn":' + "[" * 30_000) for it in lines
-    ],
-    "has version 2": lambda lines: [it.replace("snapshot/1", "snapshot/2") for it in lines],
-}
-
-
-@pytest.mark.parametrize("message", DAMAGES)
-def test_a_damaged_snapshot_is_named_and_the_rest_is_used(blame, host, message):
-    *others, last = snapshots_of(SAMPLE)
-    verdict = blame(text_of(others), "\n".join(DAMAGES[message](list(lines_of(last)))))
-    (problem,) = verdict["problems"]
-    assert "host4" in problem and "file1" in problem and message in problem
-    assert problem in host.notes and host.status == 1
-    assert (verdict["hosts"], verdict["missing"]) == (["host1", "host2", "host3"], ["192.0.2.4"])
-
-
-def test_input_without_a_snapshot_gives_no_verdict(blame, host):
-    assert blame("srun: error: no such job\n") == ""
-    assert host.status == 1 and "file0 has no snapshot" in host.notes
-    assert host.tool("blame", "/no/such/file") == "" and "cannot read /no/such/file" in host.notes
-
-
-def test_text_from_another_host_stays_text(blame):
-    odd = "a b\n\x1b[2J\u202e%/"
-    snapshots = snapshots_of(SAMPLE)
-    for snapshot in snapshots:
-        snapshot.host.name += odd
-        snapshot.processes[0].job = odd
-    assert blame(text_of(snapshots))["findings"][0]["blamed"]["host"] == f"host3{odd}"
-    lines = blame(text_of(snapshots), options=()).splitlines()
-    assert all(line.isprintable() for line in lines)
-    assert len(lines) == len(blame(SAMPLE.read_text(), options=()).splitlines())

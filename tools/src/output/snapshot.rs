@@ -68,3 +68,26 @@ pub fn to_lines(snapshot: &Snapshot, id: u32) -> String {
     let line = |body| format!("{MARK}{VERSION} {host}/{id:08x} {body}");
     bodies.iter().map(line).collect::<Vec<_>>().join("\n")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{name::Name, snapshot::Address};
+
+    #[test]
+    fn the_last_line_has_the_crc_of_all_lines_and_the_sum_of_the_different_ones() {
+        let mut snapshot = Snapshot::default();
+        snapshot.host.name = "a b".to_owned();
+        let address = Address {
+            card: Name::new("c"),
+            ..Address::default()
+        };
+        snapshot.addresses = vec![address; 2];
+        // The figures are from Python's zlib.
+        let expected = r#"ionic-snapshot/1 a%20b/0000001f host {"name":"a b"}
+ionic-snapshot/1 a%20b/0000001f address {"card":"c"}
+ionic-snapshot/1 a%20b/0000001f address {"card":"c"}
+ionic-snapshot/1 a%20b/0000001f end {"crc":487555192,"sum":4771169725}"#;
+        assert_eq!(to_lines(&snapshot, 31), expected);
+    }
+}

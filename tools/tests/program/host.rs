@@ -24,6 +24,17 @@ pub struct Outcome {
     pub notes: String,
 }
 
+impl Outcome {
+    pub fn of(command: &mut Command) -> Self {
+        let done = command.output().unwrap();
+        Self {
+            status: done.status.code().unwrap(),
+            output: String::from_utf8(done.stdout).unwrap(),
+            notes: String::from_utf8(done.stderr).unwrap(),
+        }
+    }
+}
+
 impl Host {
     /// Makes a host with `cards` healthy and idle cards, in a folder that has the test's name.
     pub fn new(cards: usize) -> Self {
@@ -79,12 +90,7 @@ impl Host {
     }
 
     pub fn run(&self, arguments: &str) -> Outcome {
-        let done = self.command(arguments).output().unwrap();
-        Outcome {
-            status: done.status.code().unwrap(),
-            output: String::from_utf8(done.stdout).unwrap(),
-            notes: String::from_utf8(done.stderr).unwrap(),
-        }
+        Outcome::of(&mut self.command(arguments))
     }
 
     /// Returns the output of a run that must succeed.

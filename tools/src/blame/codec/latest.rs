@@ -68,3 +68,70 @@ impl<'a> Latest<'a> {
         self.hosts.into_values().flatten().collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::snapshot::{Card, Process, Qp};
+
+    /// Each letter of `jobs` is a job that has one process with one QP.
+    fn snapshot(start: u64, jobs: &str) -> Snapshot {
+        let mut snapshot = Snapshot::default();
+        snapshot.host.start = start;
+        for (number, job) in (0..).zip(jobs.chars()) {
+            snapshot.processes.push(Process {
+                number,
+                job: job.into(),
+                ..Process::default()
+            });
+            snapshot.qps.push(Qp {
+                process: number,
+                ..Qp::default()
+            });
+        }
+        snapshot
+    }
+
+    /// Returns each kept snapshot's start and the jobs of its QPs.
+    fn kept(job: Option<&str>, log: &[Snapshot]) -> Vec<String> {
+        let mut latest = Latest::new(job);
+        log.iter().for_each(|it| latest.add(it.clone()));
+        let describe = |snapshot: &Snapshot| {
+            assert_eq!(snapshot.qps.len(), snapshot.processes.len());
+            let owner = |qp: &Qp| snapshot.processes.iter().find(|it| it.number == qp.process);
+            let jobs: String = snapshot
+                .qps
+                .iter()
+                .map(|qp| &*owner(qp).unwrap().job)
+                .collect();
+            format!("{}{jobs}", snapshot.host.start)
+        };
+        latest.finish().iter().map(describe).collect()
+    }
+
+    #[test]
+    fn each_job_comes_once_from_the_latest_snapshot_that_has_it() {
+        let log = [(1, "a"), (2, "abxy"), (3, "bx"), (4, "bcy"), (5, "z")];
+        let mut log = log.map(|(start, jobs)| snapshot(start, jobs));
+        for seed in 0..50 {
+            fastrand::Rng::with_seed(seed).shuffle(&mut log);
+            assert_eq!(kept(None, &log), ["5z"]);
+            assert_eq!(kept(Some("q"), &log), ["5z"]);
+            assert_eq!(kept(Some("a"), &log), ["2abxy"]);
+            assert_eq!(kept(Some("[ab]"), &log), ["4bcy", "2ax"]);
+            assert_eq!(kept(Some("*"), &log), ["5z", "4bcy", "3x", "2a"]);
+        }
+    }
+
+    #[test]
+    fn hosts_of_one_name_differ_by_their_cards() {
+        let log = [(1, "left"), (2, "right"), (3, "left")].map(|(start, guid)| Snapshot {
+            cards: vec![Card {
+                guid: guid.to_owned(),
+                ..Card::default()
+            }],
+            ..snapshot(start, "a")
+        });
+        assert_eq!(kept(None, &log), ["3a", "2a"]);
+    }
+}
