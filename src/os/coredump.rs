@@ -1,18 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Text for `/sys/class/devcoredump`.
-//!
-//! # Examples
-//!
-//! ```
-//! use crate::os::Coredump;
-//!
-//! fn leave_dump(device: &kernel::device::Device, status: u32) -> Result {
-//!     let mut dump = Coredump::with_capacity(4096)?;
-//!     dump.line(fmt!("status: {:#x}", status));
-//!     dump.publish(device)
-//! }
-//! ```
 
 use core::fmt::Write;
 

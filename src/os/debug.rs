@@ -1,16 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Messages that dynamic debug switches on one by one, which the kernel crate's macros cannot be.
-//!
-//! # Examples
-//!
-//! ```
-//! use crate::{os::debug_fmt, rdma::log::Log};
-//!
-//! fn note_command(log: &Log, opcode: u8) {
-//!     log.debug(debug_fmt!("command {} has been sent", opcode));
-//! }
-//! ```
 
 use kernel::{
     fmt,

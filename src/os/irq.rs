@@ -1,33 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! An interrupt that another driver lends: `kernel::irq` takes only a device's own.
-//!
-//! # Examples
-//!
-//! ```
-//! use crate::os::irq::{Handler, Registration};
-//!
-//! struct Queue;
-//!
-//! impl Handler for Queue {
-//!     fn handle(&self) -> bool {
-//!         true
-//!     }
-//!
-//!     fn finish(&self) {
-//!         pr_info!("this may sleep\n");
-//!     }
-//! }
-//!
-//! /// # Safety
-//! ///
-//! /// The interrupt `number` is the caller's until the result is dropped.
-//! unsafe fn serve(number: u32) -> Result<Registration<Queue>> {
-//!     let queue = KBox::pin(Queue, GFP_KERNEL)?;
-//!     // SAFETY: The caller vouches for the interrupt.
-//!     unsafe { Registration::new(number, c"queue".try_into()?, queue) }
-//! }
-//! ```
 
 use core::ops::Deref;
 

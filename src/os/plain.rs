@@ -3,23 +3,6 @@
 //! Structs that are nothing but their bytes, so that a device or a process can supply them.
 //!
 //! `kernel::transmute` has the traits, but no safe way to implement them.
-//!
-//! # Examples
-//!
-//! ```
-//! use crate::os::plain::{plain_struct, FromBytes};
-//!
-//! plain_struct! {
-//!     struct Reply {
-//!         status: u8,
-//!         detail: [u8; 3],
-//!     }
-//! }
-//!
-//! fn status(bytes: &[u8]) -> Option<u8> {
-//!     Some(Reply::from_bytes(bytes)?.status)
-//! }
-//! ```
 
 pub(crate) use kernel::transmute::{
     AsBytes,

@@ -1,28 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Deferred work that ends when its owner is dropped.
-//!
-//! # Examples
-//!
-//! ```
-//! use crate::os::{Work, WorkHandler};
-//! use kernel::time::Delta;
-//!
-//! struct Heartbeat;
-//!
-//! impl WorkHandler for Heartbeat {
-//!     fn run(self: &Work<Self>) -> Option<Delta> {
-//!         pr_info!("alive\n");
-//!         Some(Delta::from_secs(1))
-//!     }
-//! }
-//!
-//! fn start() -> Result<Pin<KBox<Work<Heartbeat>>>> {
-//!     let work = KBox::pin_init(Work::new(None, Heartbeat), GFP_KERNEL)?;
-//!     work.schedule(Delta::ZERO);
-//!     Ok(work)
-//! }
-//! ```
 
 use core::{
     ops::Deref,

@@ -3,27 +3,6 @@
 //! Address handles, and the address attributes that they and connected QPs hold.
 //!
 //! Override [`Operations::create_ah`] if the device sends datagrams. Otherwise set `Ah` to `()`.
-//!
-//! # Examples
-//!
-//! ```
-//! use crate::rdma::{ah::{self, AhAttr}, ucontext::Udata};
-//!
-//! #[vtable]
-//! impl ah::Operations for Nic {
-//!     type Ah = AhAttr;
-//!
-//!     fn create_ah(
-//!         &self,
-//!         _pd: &Self::Pd,
-//!         attr: &AhAttr,
-//!         _may_sleep: bool,
-//!         _udata: Option<&Udata<'_, Self::Ucontext>>,
-//!     ) -> Result<AhAttr> {
-//!         Ok(*attr)
-//!     }
-//! }
-//! ```
 
 use core::net::Ipv6Addr;
 

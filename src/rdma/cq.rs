@@ -4,29 +4,6 @@
 //!
 //! Implement [`Operations`]. `create_cq` gets a [`CqEvents`], which the driver calls when an armed
 //! CQ has a completion. Only the kernel's CQs are polled and armed through these verbs.
-//!
-//! # Examples
-//!
-//! ```
-//! use crate::rdma::{cq::{self, CqInitAttr, Notify}, event::CqEvents, wc::WcArray};
-//!
-//! #[vtable]
-//! impl cq::Operations for Nic {
-//!     type Cq = CqEvents;
-//!
-//!     fn create_cq(&self, attr: CqInitAttr<'_, Self>) -> Result<impl PinInit<CqEvents, Error>> {
-//!         Ok(Ok(attr.events))
-//!     }
-//!
-//!     fn poll_cq(_cq: &CqEvents, _wc: &mut WcArray<'_>) -> Result {
-//!         Ok(())
-//!     }
-//!
-//!     fn req_notify_cq(_cq: &CqEvents, _notify: Notify) -> Result<bool> {
-//!         Ok(false)
-//!     }
-//! }
-//! ```
 
 use core::mem::MaybeUninit;
 

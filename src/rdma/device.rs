@@ -3,22 +3,6 @@
 //! An RDMA device as a whole.
 //!
 //! Implement [`Operations`] for the driver's type first. The traits of all other objects build on it.
-//!
-//! # Examples
-//!
-//! ```
-//! use crate::rdma::device::{self, DeviceAttr};
-//!
-//! #[vtable]
-//! impl device::Operations for Nic {
-//!     fn query_device(&self) -> DeviceAttr {
-//!         DeviceAttr {
-//!             max_qp: 1,
-//!             ..Default::default()
-//!         }
-//!     }
-//! }
-//! ```
 
 use kernel::{
     prelude::*,

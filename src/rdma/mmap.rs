@@ -4,19 +4,6 @@
 //!
 //! A verb gets an [`MmapEntry`] from `Udata::mmap_io` or `Udata::mmap_page`, tells the process its
 //! [`MmapEntry::offset`], and keeps it for as long as new mappings are allowed.
-//!
-//! # Examples
-//!
-//! ```
-//! use crate::os::dma::IoPages;
-//! use crate::rdma::{mmap::{Caching, MmapEntry}, ucontext::Udata};
-//!
-//! fn offer_doorbells(udata: &Udata<'_, ()>, doorbells: impl IoPages) -> Result<MmapEntry> {
-//!     let entry = udata.mmap_io(doorbells, Caching::Uncached)?;
-//!     udata.respond(&entry.offset())?;
-//!     Ok(entry)
-//! }
-//! ```
 
 use core::ptr::NonNull;
 

@@ -14,25 +14,6 @@
 //! The core does not serialise verbs, so they take shared references. They may sleep unless their
 //! documentation says otherwise.
 //!
-//! # Examples
-//!
-//! ```
-//! use crate::rdma::{cleanup, counter, Config, Registration};
-//!
-//! /// The driver's data for a device. The examples of the other modules give it its verbs.
-//! pub(crate) struct Nic;
-//!
-//! // The device counts only for its port, and leaves a process's objects to the core.
-//! #[vtable]
-//! impl counter::Operations for Nic {}
-//! #[vtable]
-//! impl cleanup::Operations for Nic {}
-//!
-//! fn register(config: Config<'_>) -> Result<Registration<Nic>> {
-//!     Registration::new(config, Ok(Nic))
-//! }
-//! ```
-//!
 //! # The core's contract
 //!
 //! The safety comments in this module use that name for these promises of the RDMA core:

@@ -5,25 +5,6 @@
 //! Implement [`Operations`]. Each verb that creates a region returns the driver's data and the key,
 //! which is both `lkey` and `rkey`. For fast registration, override `alloc_mr`, `clear_pages` and
 //! `set_page` together. For dma-bufs, override `reg_user_mr_dmabuf` and `revoke_mr`.
-//!
-//! # Examples
-//!
-//! ```
-//! use crate::rdma::{mr::{self, UserMr}, umem::Umem};
-//!
-//! #[vtable]
-//! impl mr::Operations for Nic {
-//!     type Mr = Option<Umem>;
-//!
-//!     fn get_dma_mr(&self, _pd: &Self::Pd) -> Result<(Self::Mr, u32)> {
-//!         Ok((None, 0))
-//!     }
-//!
-//!     fn reg_user_mr(&self, _pd: &Self::Pd, mr: UserMr) -> Result<(Self::Mr, u32)> {
-//!         Ok((Some(mr.umem), 0x100))
-//!     }
-//! }
-//! ```
 
 use core::mem::MaybeUninit;
 

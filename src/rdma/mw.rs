@@ -4,21 +4,6 @@
 //!
 //! Override [`Operations::alloc_mw`] if the device has them, and say which types it has in
 //! `DeviceAttr::device_cap_flags`. Otherwise set `Mw` to `()`.
-//!
-//! # Examples
-//!
-//! ```
-//! use crate::rdma::mw::{self, MwType};
-//!
-//! #[vtable]
-//! impl mw::Operations for Nic {
-//!     type Mw = MwType;
-//!
-//!     fn alloc_mw(&self, _pd: &Self::Pd, mw_type: MwType) -> Result<(MwType, u32)> {
-//!         Ok((mw_type, 0x200))
-//!     }
-//! }
-//! ```
 
 use kernel::{
     error::VTABLE_DEFAULT_ERROR,

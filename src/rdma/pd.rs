@@ -3,21 +3,6 @@
 //! Protection domains.
 //!
 //! Implement [`Operations`]. The verbs that create other objects get a reference to their PD's data.
-//!
-//! # Examples
-//!
-//! ```
-//! use crate::rdma::pd::{self, PdKind};
-//!
-//! #[vtable]
-//! impl pd::Operations for Nic {
-//!     type Pd = PdKind;
-//!
-//!     fn alloc_pd(&self, kind: PdKind, _context: Option<&Self::Ucontext>) -> Result<PdKind> {
-//!         Ok(kind)
-//!     }
-//! }
-//! ```
 
 use kernel::prelude::*;
 

@@ -4,22 +4,6 @@
 //!
 //! Implement [`Operations`]. If the port has a network device, `query_port` can return what
 //! [`Port::query_netdev`] finds.
-//!
-//! # Examples
-//!
-//! ```
-//! use crate::rdma::port::{self, Port, PortAttr};
-//!
-//! #[vtable]
-//! impl port::Operations for Nic {
-//!     const GID_TBL_LEN: u16 = 16;
-//!     const MAX_MSG_SZ: u32 = 1 << 31;
-//!
-//!     fn query_port(&self, port: &Port<'_>) -> Result<PortAttr> {
-//!         port.query_netdev()
-//!     }
-//! }
-//! ```
 
 use kernel::{
     error::to_result,

@@ -4,29 +4,6 @@
 //!
 //! Implement [`Operations`]. In `modify_qp`, check the change with [`QpChange::transition`] before
 //! acting on it. Only the kernel's QPs are posted to through these verbs.
-//!
-//! # Examples
-//!
-//! ```
-//! use crate::rdma::qp::{self, QpInitAttr};
-//! use crate::rdma::qp_attr::{QpCap, QpChange};
-//! use crate::rdma::wr::{RecvWrList, SendWrList};
-//!
-//! #[vtable]
-//! impl qp::Operations for Nic {
-//!     type Qp = QpCap;
-//!
-//!     fn create_qp(&self, attr: QpInitAttr<'_, Self>) -> Result<impl PinInit<QpCap, Error>> {
-//!         Ok(Ok(attr.cap))
-//!     }
-//!
-//!     fn qp_num(_qp: &QpCap) -> u32 { 2 }
-//!     fn qp_cap(qp: &QpCap) -> QpCap { *qp }
-//!     fn modify_qp(&self, _qp: &QpCap, _change: &QpChange) -> Result { Ok(()) }
-//!     fn post_send(_qp: &QpCap, _wrs: &mut SendWrList<'_, Self>) -> Result { Err(ENODEV) }
-//!     fn post_recv(_qp: &QpCap, _wrs: &mut RecvWrList<'_>) -> Result { Err(ENODEV) }
-//! }
-//! ```
 
 use core::{
     ops::Deref,

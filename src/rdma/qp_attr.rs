@@ -3,20 +3,6 @@
 //! The types, states and attributes of a queue pair.
 //!
 //! `modify_qp` gets a [`QpChange`], and `query_qp` returns a [`QpStatus`]. Both hold a [`QpAttr`].
-//!
-//! # Examples
-//!
-//! ```
-//! use crate::rdma::qp_attr::{QpChange, QpState};
-//!
-//! fn modify(state: &mut QpState, peer: &mut u32, change: &QpChange) -> Result {
-//!     *state = change.transition(*state).map_err(|_| EINVAL)?;
-//!     if let Some(dest_qp_num) = change.dest_qp_num() {
-//!         *peer = dest_qp_num;
-//!     }
-//!     Ok(())
-//! }
-//! ```
 
 use kernel::prelude::*;
 

@@ -4,24 +4,6 @@
 //!
 //! A driver that serves processes overrides [`Operations::alloc_ucontext`]. Its create verbs then
 //! get a [`Udata`], through which they read the provider's request, pin its memory and respond.
-//!
-//! # Examples
-//!
-//! ```
-//! use crate::rdma::ucontext::{self, Udata};
-//!
-//! #[vtable]
-//! impl ucontext::Operations for Nic {
-//!     type Ucontext = u32;
-//!
-//!     fn alloc_ucontext(&self, udata: &Udata<'_, ()>) -> Result<u32> {
-//!         let wanted: u32 = udata.copy_in(size_of::<u32>())?;
-//!         let granted = wanted & 0xff;
-//!         udata.respond(&granted)?;
-//!         Ok(granted)
-//!     }
-//! }
-//! ```
 
 use kernel::{
     error::VTABLE_DEFAULT_ERROR,

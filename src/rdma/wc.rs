@@ -4,24 +4,6 @@
 //!
 //! Name the QP with [`WcArray::set_qp`], and then push its completions until the array is full.
 //! Nothing here sleeps.
-//!
-//! # Examples
-//!
-//! ```
-//! use crate::rdma::{event::QpEvents, wc::{WcArray, WcStatus}, wr::WrId};
-//!
-//! /// # Safety
-//! ///
-//! /// `posted` has requests that `qp` has taken since its last reset, for the CQ of `wc`.
-//! unsafe fn flush(qp: &QpEvents, mut posted: impl Iterator<Item = WrId>, wc: &mut WcArray<'_>) {
-//!     // SAFETY: The caller vouches for the ids, and each is reported as failed.
-//!     unsafe { wc.set_qp(qp) };
-//!     while !wc.is_full() {
-//!         let Some(id) = posted.next() else { break };
-//!         wc.push_error(id, WcStatus::WrFlushErr, 0);
-//!     }
-//! }
-//! ```
 
 use core::{
     mem::MaybeUninit,

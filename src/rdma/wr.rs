@@ -6,22 +6,6 @@
 //! `post_recv` iterates over a [`RecvWrList`]. The driver keeps each request's [`WrId`] until it
 //! reports the completion. Nothing here sleeps.
 //!
-//! # Examples
-//!
-//! ```
-//! use crate::rdma::wr::{SendWrList, WrId, WrOpcode};
-//!
-//! fn post_send(wrs: &mut SendWrList<'_, Nic>, posted: &mut KVec<WrId>) -> Result {
-//!     for request in wrs {
-//!         let WrOpcode::Send(None) = request.opcode()? else {
-//!             return Err(EINVAL);
-//!         };
-//!         posted.push_within_capacity(request.into_wr_id()).map_err(|_| ENOMEM)?;
-//!     }
-//!     Ok(())
-//! }
-//! ```
-//!
 //! # The caller's contract
 //!
 //! Only kernel code reaches these verbs: they are not in the device's `uverbs_cmd_mask`. A caller of

@@ -5,28 +5,6 @@
 //! Implement [`Counters`], and return [`PmaCounters`] from it if the device has those.
 //! Every method may sleep, and any user can cause a read. Where a method takes a `lifespan`, that
 //! says how old the values may be.
-//!
-//! # Examples
-//!
-//! ```
-//! use crate::rdma::stats::{Counters, Scope, Table};
-//! use core::time::Duration;
-//!
-//! struct Idle(Table);
-//!
-//! impl Counters for Idle {
-//!     fn table(&self, scope: Scope) -> Option<&Table> {
-//!         match scope {
-//!             Scope::Port => Some(&self.0),
-//!             Scope::Device | Scope::Set => None,
-//!         }
-//!     }
-//!
-//!     fn get_hw_stats(&self, _: Scope, _lifespan: Duration, _first: usize, values: &mut [u64]) {
-//!         values.fill(0);
-//!     }
-//! }
-//! ```
 
 use core::time::Duration;
 

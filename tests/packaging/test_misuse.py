@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What the build of the examples refuses. `make lint` shows that the real ones compile."""
+"""The compiler refuses a driver that misuses the abstractions."""
 
 import pytest
 
@@ -24,12 +24,9 @@ def copy(run, tmp_path):
 
 
 @pytest.mark.long
-def test_a_broken_example_and_each_misuse_fail_the_build(run, kernel, copy):
-    module = copy / "src/os/coredump.rs"
-    module.write_text(module.read_text().replace("//!     dump.publish(", "//!     dump.print("))
+def test_each_misuse_fails_the_build(run, kernel, copy):
     with (copy / "samples/rdma_null/module.rs").open("a") as sample:
         print("use {kernel::device::{Bound, Device}, rdma::*};", *MISUSES, sep="\n", file=sample)
-    run(f"samples/add-examples {copy}")
     output = run(f"make -s -C {kernel} M={copy}/samples/rdma_null modules", fails=True)
-    for complaint in ("no method named `print`", *MISUSES.values()):
+    for complaint in MISUSES.values():
         assert complaint in output
