@@ -766,7 +766,7 @@ struct ib_qp *rdma_rs_qp_get(struct ib_device *device, u32 number)
 	return IS_ERR(res) ? NULL : container_of(res, struct ib_qp, res);
 }
 
-bool rdma_rs_qp_is_lent(struct ib_qp *qp)
+bool rdma_rs_qp_has_restrack_ref(struct ib_qp *qp)
 {
 	return kref_read(&qp->res.kref) > 1;
 }

@@ -111,7 +111,7 @@ impl IbDevice {
         let mut dump = Coredump::with_capacity(DUMP_SIZE)?;
         dump.line(fmt!("driver: ionic_rdma_rs {}", params::version()));
         dump.line(fmt!("firmware: {:?}", parent.fw_version()));
-        dump.line(fmt!("device: {:?}", &*self.registration.name()?));
+        dump.line(fmt!("device: {:?}", &*self.registration.log().name()?));
         dump.line(fmt!("stops: {}", counts.stops.get()));
         dump.line(fmt!(
             "objects: {} QPs, {} CQs, {} MRs, {} MWs, {} AHs",

@@ -177,7 +177,7 @@ impl mw::Operations for Device {
 impl pd::Operations for Device {
     type Pd = ();
 
-    fn alloc_pd(&self, _: PdKind, _: Option<&()>) -> Result {
+    fn alloc_pd(&self, _: PdKind) -> Result {
         Ok(())
     }
 }

@@ -18,7 +18,7 @@ use kernel::{
 
 use super::{
     commands::{
-        Progress,
+        CommandStatus,
         Tag,
         SLEEPING,
         SPINNING, //
@@ -155,7 +155,7 @@ impl Card {
             wait => {
                 let result = self
                     .admission
-                    .in_turns(wait == Wait::Killable, 1, |_| run());
+                    .with_permits(wait == Wait::Killable, 1, |_| run());
                 // Whoever is stopping the card may not have reset it yet.
                 if matches!(result, Err(ENODEV)) {
                     self.lifecycle.wait_for_reset();
@@ -171,14 +171,13 @@ impl Card {
     /// The commands must not depend on each other. As many are in flight at once as there are turns
     /// that nobody waits for. `done` must free nothing, as a card that has stopped may not have been
     /// reset before this returns.
-    pub(super) fn exchange_all<T, R>(
+    pub(super) fn run_all<T>(
         &self,
         opcode: Opcode,
         killable: bool,
         mut items: &[(Generation, T)],
-        build: impl Fn(&T, &mut Buffer) -> Result<Encoded>,
-        read: impl Fn(&Buffer) -> Result<R>,
-        mut done: impl FnMut(&T, Result<R>),
+        encode: impl Fn(&T) -> Encoded,
+        mut done: impl FnMut(&T, Result),
     ) {
         let mut outcome = Ok(());
         if !self.supports(opcode) {
@@ -186,15 +185,17 @@ impl Card {
         }
         let mut has_stopped = false;
         while outcome.is_ok() && !items.is_empty() {
-            outcome = self.admission.in_turns(killable, items.len(), |turns| {
-                let (now, later) = items.split_at(turns);
-                items = later;
-                self.exchange_together(opcode, now, &build, &read, |item, result| {
-                    has_stopped |= matches!(result, Err(ENODEV));
-                    done(item, result);
+            outcome = self
+                .admission
+                .with_permits(killable, items.len(), |permits| {
+                    let (now, later) = items.split_at(permits);
+                    items = later;
+                    self.run_together(opcode, now, &encode, |item, result| {
+                        has_stopped |= matches!(result, Err(ENODEV));
+                        done(item, result);
+                    });
+                    Ok(())
                 });
-                Ok(())
-            });
         }
         if let Err(error) = outcome {
             items.iter().for_each(|(_, item)| done(item, Err(error)));
@@ -205,18 +206,17 @@ impl Card {
     }
 
     /// Runs the commands of a thread that has a turn for each.
-    fn exchange_together<T, R>(
+    fn run_together<T>(
         &self,
         opcode: Opcode,
         items: &[(Generation, T)],
-        build: impl Fn(&T, &mut Buffer) -> Result<Encoded>,
-        read: impl Fn(&Buffer) -> Result<R>,
-        mut done: impl FnMut(&T, Result<R>),
+        encode: impl Fn(&T) -> Encoded,
+        mut done: impl FnMut(&T, Result),
     ) {
         let start = Instant::now();
         let mut tags = [const { None }; BATCH];
         for ((generation, item), tag) in items.iter().zip(&mut tags) {
-            let build = |scratch: &mut Buffer| build(item, scratch);
+            let build = |_: &mut Buffer| Ok(encode(item));
             *tag = self.commands.submit(*generation, SLEEPING, build).ok();
             // A wait for room must come after the answers, or nobody would notice a lost command.
             if tag.is_none() {
@@ -227,9 +227,10 @@ impl Card {
             let wr = AdminWr::new(*generation, opcode, Wait::Sleep);
             let tag = match tag {
                 Some(tag) => Ok(tag),
-                None => self.send(wr, start, |scratch| build(item, scratch)),
+                None => self.send(wr, start, |_| Ok(encode(item))),
             };
-            done(item, tag.and_then(|tag| self.finish(wr, start, tag, &read)));
+            let result = tag.and_then(|tag| self.finish(wr, start, tag, |_| Ok(())));
+            done(item, result);
         }
     }
 
@@ -282,16 +283,18 @@ impl Card {
             }
             let limit = self.lif.command_timeout();
             match self.commands.poll(tag) {
-                Progress::Answered(Ok(())) => return Ok(()),
-                Progress::Answered(Err(status)) => return Err(self.refused(wr, status)),
-                Progress::Silent(_) if !self.lif.is_current(wr.generation) => return Err(ENODEV),
-                Progress::Silent(time) if time > limit && wr.wait != Wait::Spin => {
+                CommandStatus::Answered(Ok(())) => return Ok(()),
+                CommandStatus::Answered(Err(status)) => return Err(self.refused(wr, status)),
+                CommandStatus::Silent(_) if !self.lif.is_current(wr.generation) => {
+                    return Err(ENODEV)
+                }
+                CommandStatus::Silent(time) if time > limit && wr.wait != Wait::Spin => {
                     if let Some(cause) = self.commands.overdue(limit) {
                         self.lifecycle.fail(wr.generation, cause);
                         return Err(ENODEV);
                     }
                 }
-                Progress::Silent(_) => {}
+                CommandStatus::Silent(_) => {}
             }
         }
     }

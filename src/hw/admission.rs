@@ -25,9 +25,9 @@ use crate::os::{
     Semaphore, //
 };
 
-const TURNS: u8 = (SLEEPING.end - SLEEPING.start) as u8;
+const PERMITS: u8 = (SLEEPING.end - SLEEPING.start) as u8;
 /// Enough for a job that connects from eight threads. A third is always left for the others.
-const TURNS_OF_A_SHARE: u8 = 2 * TURNS / 3;
+const PERMITS_PER_SHARE: u8 = 2 * PERMITS / 3;
 
 /// Who has a share of the turns.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,7 +37,7 @@ enum Holder {
 }
 
 struct Share {
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     threads: usize,
 }
 
@@ -73,7 +73,7 @@ impl Shares {
 struct Joined<'a> {
     admission: &'a Admission,
     holder: Holder,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 impl Drop for Joined<'_> {
@@ -91,7 +91,7 @@ struct Queues<'a> {
 
 impl Queues<'_> {
     /// Takes a turn if nobody waits for it, and holds it until the drop.
-    fn try_turn(&self) -> Option<impl Sized + '_> {
+    fn try_permit(&self) -> Option<impl Sized + '_> {
         let in_process = self.process?.down_trylock()?;
         let in_user = match self.user {
             Some(user) => Some(user.down_trylock()?),
@@ -105,7 +105,7 @@ impl Queues<'_> {
 #[pin_data]
 pub(crate) struct Admission {
     #[pin]
-    turns: Semaphore,
+    permits: Semaphore,
     #[pin]
     shares: SpinLock<Shares>,
 }
@@ -114,7 +114,7 @@ impl Admission {
     /// Returns an initializer with every turn free.
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            turns <- Semaphore::new(TURNS),
+            permits <- Semaphore::new(PERMITS),
             shares <- new_spinlock!(Shares {
                 by_holder: RBTree::new(),
                 last_process: None,
@@ -126,7 +126,7 @@ impl Admission {
     /// Waits for the current thread's turn, takes further ones up to `wanted` if nobody waits for
     /// them, and calls `send` with their number. With `killable`, a fatal signal ends the wait with
     /// `EINTR`.
-    pub(crate) fn in_turns<R>(
+    pub(crate) fn with_permits<R>(
         &self,
         killable: bool,
         wanted: usize,
@@ -136,9 +136,9 @@ impl Admission {
         let process = self.join(Holder::Process(os::current_process())).ok();
         let user = os::current_user().and_then(|uid| self.join(Holder::User(uid)).ok());
         let queues = Queues {
-            process: process.as_ref().map(|it| &*it.turns),
-            user: user.as_ref().map(|it| &*it.turns),
-            all: &self.turns,
+            process: process.as_ref().map(|it| &*it.permits),
+            user: user.as_ref().map(|it| &*it.permits),
+            all: &self.permits,
         };
         let _in_process = queues.process.map(|it| it.down(killable)).transpose()?;
         let _in_user = queues.user.map(|it| it.down(killable)).transpose()?;
@@ -148,8 +148,8 @@ impl Admission {
         }
 
         let mut further = [const { None }; BATCH - 1];
-        for turn in further.iter_mut().take(wanted - 1) {
-            *turn = queues.try_turn();
+        for permit in further.iter_mut().take(wanted - 1) {
+            *permit = queues.try_permit();
         }
         send(1 + further.iter().flatten().count())
     }
@@ -158,7 +158,7 @@ impl Admission {
         let shares = &mut self.shares.lock().by_holder;
         if shares.get(&holder).is_none() {
             let share = Share {
-                turns: Arc::pin_init(Semaphore::new(TURNS_OF_A_SHARE), GFP_NOWAIT)?,
+                permits: Arc::pin_init(Semaphore::new(PERMITS_PER_SHARE), GFP_NOWAIT)?,
                 threads: 0,
             };
             shares.try_create_and_insert(holder, share, GFP_NOWAIT)?;
@@ -168,7 +168,7 @@ impl Admission {
         Ok(Joined {
             admission: self,
             holder,
-            turns: share.turns.clone(),
+            permits: share.permits.clone(),
         })
     }
 }

@@ -61,8 +61,7 @@ use crate::{
         Coredump,
         EventCount,
         IrqLock,
-        IrqLockGuard,
-        TimedCompletion, //
+        IrqLockGuard, //
     },
 };
 
@@ -88,7 +87,7 @@ pub(super) struct Tag {
 }
 
 /// How far a command has got.
-pub(super) enum Progress {
+pub(super) enum CommandStatus {
     Answered(Answer),
     /// For this long the firmware has answered neither it nor any command that was sent before it.
     Silent(Delta),
@@ -106,7 +105,6 @@ struct InFlight {
     /// How many answers the card owes: more than one if the command was repeated.
     owed: u32,
     answer: Option<Answer>,
-    sleeping: bool,
     abandoned: bool,
 }
 
@@ -119,7 +117,7 @@ struct AdminState {
     /// By the tag of a verb: what goes to or comes from the card with its command.
     scratch: KVec<Buffer>,
     /// By tag: what a background command lets the card write.
-    lent: KVec<Option<Arc<Allocation>>>,
+    buffers: KVec<Option<Arc<Allocation>>>,
     /// A bit for each background tag whose answer has yet to be taken, and for each refusal.
     background_answers: (u64, u64),
     /// How many answers may still come for background commands whose tags were used again.
@@ -171,7 +169,7 @@ pub(super) struct Commands {
     /// By queue. Each is locked before `state`, which is then free while a doorbell is rung.
     doorbells: KVec<Pin<KBox<IrqLock<AdminDoorbells>>>>,
     #[pin]
-    wakeups: [TimedCompletion; VERBS.end],
+    wakeups: [EventCount; VERBS.end],
     /// Rises with each answer to a background command, and when the card stops.
     #[pin]
     pub(super) background_events: EventCount,
@@ -203,7 +201,7 @@ impl Commands {
             queues,
             records,
             scratch,
-            lent: KVec::from_elem(None, TAGS, GFP_KERNEL)?,
+            buffers: KVec::from_elem(None, TAGS, GFP_KERNEL)?,
             background_answers: (0, 0),
             written_off: 0,
             to_wake: 0,
@@ -213,7 +211,7 @@ impl Commands {
         let commands = pin_init!(Self {
             state <- new_irq_lock!(state),
             doorbells,
-            wakeups <- pin_init::pin_init_array_from_fn(|_| TimedCompletion::new()),
+            wakeups <- pin_init::pin_init_array_from_fn(|_| EventCount::new()),
             background_events <- EventCount::new(),
             lif: lif.clone(),
         });
@@ -302,7 +300,7 @@ impl Commands {
         if self.lif.running.get().is_none() {
             return Err(ENODEV);
         }
-        _earlier = state.lent[tag].replace(buffer.allocation());
+        _earlier = state.buffers[tag].replace(buffer.allocation());
         if let Some(InFlight { summary, owed, .. }) = state.records[tag].take() {
             state.queues[summary.queue].free(summary.slot);
             state.written_off = state.written_off.saturating_add(owed);
@@ -348,7 +346,7 @@ impl Commands {
         drop(state);
         while tags != 0 {
             match self.wakeups.get(tags.trailing_zeros() as usize) {
-                Some(verb) => verb.complete(),
+                Some(verb) => verb.signal(),
                 None => self.background_events.signal(),
             }
             tags &= tags - 1;
@@ -429,21 +427,20 @@ impl Commands {
             is_rung: false,
             owed: 1,
             answer: None,
-            sleeping: false,
             abandoned: false,
         });
         Ok(())
     }
 
     /// Looks for the answer, in the rings too. Does not sleep.
-    pub(super) fn poll(&self, tag: &Tag) -> Progress {
+    pub(super) fn poll(&self, tag: &Tag) -> CommandStatus {
         self.after_reaping(|state, now| match &state.records[tag.index] {
             Some(InFlight {
                 answer: Some(answer),
                 ..
-            }) => Progress::Answered(*answer),
-            Some(record) => Progress::Silent(now - record.moved),
-            None => Progress::Silent(Delta::ZERO),
+            }) => CommandStatus::Answered(*answer),
+            Some(record) => CommandStatus::Silent(now - record.moved),
+            None => CommandStatus::Silent(Delta::ZERO),
         })
     }
 
@@ -462,12 +459,13 @@ impl Commands {
 
     /// Sleeps until the answer comes, the card stops or `limit` has passed, and sometimes less.
     pub(super) fn sleep(&self, tag: &Tag, limit: Delta) {
-        let mut state = self.state.lock();
-        let record = state.records[tag.index].as_mut();
-        if let Some(record) = record.filter(|it| it.answer.is_none() && self.lif.is_started()) {
-            record.sleeping = true;
+        let state = self.state.lock();
+        let wakeup = &self.wakeups[tag.index];
+        let seen = wakeup.count();
+        let record = state.records[tag.index].as_ref();
+        if record.is_some_and(|it| it.answer.is_none()) && self.lif.is_started() {
             drop(state);
-            self.wakeups[tag.index].wait_timeout(limit);
+            wakeup.wait(seen, limit);
         }
     }
 
@@ -540,7 +538,7 @@ impl Commands {
                 state.to_wake |= 1 << BACKGROUND.start;
             } else if record.abandoned {
                 state.records[tag] = None;
-            } else if record.sleeping {
+            } else {
                 state.to_wake |= 1 << tag;
             }
         }
@@ -609,11 +607,8 @@ impl EventHandler for AdminCqHandler {
         // Waits for a doorbell that is being rung.
         drop(self.commands.doorbells[self.queue].lock());
         self.commands.background_events.signal();
-        let state = self.commands.state.lock();
-        for (record, wakeup) in state.records.iter().zip(&self.commands.wakeups) {
-            if record.as_ref().is_some_and(|record| record.sleeping) {
-                wakeup.complete();
-            }
-        }
+        // Under the lock, so that a verb sees either the stop or the signal.
+        let _state = self.commands.state.lock();
+        self.commands.wakeups.iter().for_each(EventCount::signal);
     }
 }

@@ -161,10 +161,10 @@ impl Counts {
         let count = now.0.fetch_add(amount, Relaxed).wrapping_add(amount);
         let mut known = peak.get();
         while known < count {
-            known = peak
-                .0
-                .cmpxchg(known, count, Relaxed)
-                .map_or_else(|seen| seen, |_| count);
+            match peak.0.cmpxchg(known, count, Relaxed) {
+                Ok(_) => break,
+                Err(seen) => known = seen,
+            }
         }
         GaugeGuard {
             counts: self.clone(),

@@ -38,15 +38,15 @@ const SHARDS: usize = 32;
 /// a CQ.
 pub(super) type UserRings = [Arc<UserRing>; 2];
 
-struct Entry {
+struct HandlerEntry {
     handler: Arc<dyn EventHandler>,
     user_rings: Option<UserRings>,
 }
 
 // With the tree's links and key, an entry just fits an allocation of 64 bytes.
-static_assert!(size_of::<Entry>() <= 32);
+static_assert!(size_of::<HandlerEntry>() <= 32);
 
-type Shard = IrqLock<RBTree<u32, Entry>>;
+type Shard = IrqLock<RBTree<u32, HandlerEntry>>;
 
 /// The handlers of one type of queue, by queue id.
 #[pin_data]
@@ -72,7 +72,7 @@ impl HandlerTable {
         id: u32,
         handler: Arc<dyn EventHandler>,
     ) -> Result<HandlerRegistration> {
-        let entry = Entry {
+        let entry = HandlerEntry {
             handler,
             user_rings: None,
         };
@@ -114,7 +114,7 @@ impl HandlerTable {
         });
     }
 
-    fn for_each(&self, mut visit: impl FnMut(u32, &Entry)) {
+    fn for_each(&self, mut visit: impl FnMut(u32, &HandlerEntry)) {
         for shard in &self.shards {
             shard
                 .lock()

@@ -20,61 +20,38 @@
 //!
 //! An event queue's lock, and that of the threads that wait for their turn, are the last taken.
 
-#[deny(unsafe_code)]
+#![deny(unsafe_code)]
+
 mod admin;
-#[forbid(unsafe_code)]
 mod admin_queue;
-#[forbid(unsafe_code)]
 mod admission;
-#[forbid(unsafe_code)]
 mod ah;
-#[forbid(unsafe_code)]
 mod background;
-#[forbid(unsafe_code)]
 mod batch;
+#[expect(unsafe_code, reason = "it touches DMA memory")]
 mod buffer;
-#[forbid(unsafe_code)]
 mod card;
-#[forbid(unsafe_code)]
 mod commands;
-#[forbid(unsafe_code)]
 mod connection;
-#[forbid(unsafe_code)]
 pub(crate) mod counts;
-#[forbid(unsafe_code)]
 mod cq;
-#[forbid(unsafe_code)]
 mod cq_ring;
-#[forbid(unsafe_code)]
 mod event_queue;
-#[forbid(unsafe_code)]
 mod flusher;
-#[forbid(unsafe_code)]
 mod geometry;
-#[forbid(unsafe_code)]
 mod handlers;
-#[forbid(unsafe_code)]
 mod history;
-#[forbid(unsafe_code)]
 mod ids;
-#[forbid(unsafe_code)]
 mod lif;
-#[forbid(unsafe_code)]
 mod lifecycle;
-#[forbid(unsafe_code)]
 mod mr;
-#[forbid(unsafe_code)]
 mod object;
-#[deny(unsafe_code)]
 mod page_table;
+#[expect(unsafe_code, reason = "it calls the Ethernet driver")]
 mod parent;
-#[forbid(unsafe_code)]
 mod qp;
-#[forbid(unsafe_code)]
 mod queries;
-#[forbid(unsafe_code)]
 mod ring;
-#[forbid(unsafe_code)]
 mod user_ring;
 
 pub(crate) use admission::Admission;

@@ -69,12 +69,11 @@ impl<C: Command> CardObject<C> {
     pub(super) fn create_all<N: Command>(batch: &Batch<(Generation, (&Self, N))>) -> Result {
         let (generation, (first, _)) = batch[0];
         let mut outcome = Ok(());
-        first.card.exchange_all(
+        first.card.run_all(
             N::OPCODE,
             true,
             batch,
-            |(_, command), _| Ok(Encoded::new(command)),
-            |_| Ok(()),
+            |(_, command)| Encoded::new(command),
             |(object, _), result| outcome = outcome.and(object.note_create(generation, result)),
         );
         outcome
@@ -139,12 +138,11 @@ impl<C: Command> CardObject<C> {
         let mut outcome = Ok(());
         while let Some(batch) = Batch::take(&mut on_card) {
             let (_, first) = batch[0];
-            first.card.exchange_all(
+            first.card.run_all(
                 C::OPCODE,
                 false,
                 &batch,
-                |object, _| Ok(Encoded::new(&object.destroy)),
-                |_| Ok(()),
+                |object| Encoded::new(&object.destroy),
                 |object, result| outcome = outcome.and(object.note_destroy(result)),
             );
         }

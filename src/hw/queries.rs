@@ -91,8 +91,8 @@ impl Queries {
     pub(crate) fn ask(&self, mut qps: &[QpQuery], mut answered: impl FnMut(u32, QpAnswer)) {
         while !qps.is_empty() {
             // Only a wait that a signal may end can fail.
-            let _ = self.admission.in_turns(false, qps.len(), |turns| {
-                let (now, later) = qps.split_at(turns);
+            let _ = self.admission.with_permits(false, qps.len(), |permits| {
+                let (now, later) = qps.split_at(permits);
                 qps = later;
                 let (misses, last_miss) = *self.misses.lock();
                 if misses < MISSES || os::monotonic() >= last_miss + PAUSE {

@@ -39,7 +39,7 @@ use crate::{
 
 /// How far the driver has got with a ring that the card has let go of.
 #[derive(Clone, Copy, Default)]
-struct Progress {
+struct FlushProgress {
     /// How many entries the card had written, modulo two laps.
     start: u32,
     /// Where the next entry goes, modulo two laps.
@@ -116,7 +116,7 @@ pub(crate) struct UserRing {
     spare: u32,
     /// `None` while the card may write to the ring.
     #[pin]
-    progress: IrqLock<Option<Progress>>,
+    progress: IrqLock<Option<FlushProgress>>,
 }
 
 impl UserRing {
@@ -135,7 +135,7 @@ impl UserRing {
     pub(super) fn take_over(&self) {
         self.progress.lock().get_or_insert_with(|| {
             let position = self.slots.position();
-            Progress {
+            FlushProgress {
                 start: position,
                 position,
                 ..Default::default()

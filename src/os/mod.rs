@@ -3,7 +3,6 @@
 //! What the `kernel` crate lacks.
 
 mod cgroup;
-mod completion;
 mod coredump;
 mod debug;
 pub(crate) mod dma;
@@ -28,7 +27,6 @@ mod work;
 mod xarray;
 
 pub(crate) use cgroup::Cgroup;
-pub(crate) use completion::TimedCompletion;
 pub(crate) use coredump::Coredump;
 pub(crate) use debug::{
     debug_fmt,

@@ -35,7 +35,7 @@ use crate::bindings;
 pub(crate) trait Operations: qp::Operations {
     /// May have the device let go of any of `objects`. Whatever it returns, the core then destroys
     /// each as usual. It comes again if one of those destroys fails.
-    fn ufile_hw_cleanup(&self, _objects: &Objects<'_, Self>) -> Result {
+    fn ufile_hw_cleanup(&self, _objects: &UfileObjects<'_, Self>) -> Result {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 }
@@ -45,12 +45,12 @@ pub(crate) trait Operations: qp::Operations {
 /// # Invariants
 ///
 /// `ufile` is a file of a device of `T`, whose list of objects nobody changes during `'a`.
-pub(crate) struct Objects<'a, T: ?Sized> {
+pub(crate) struct UfileObjects<'a, T: ?Sized> {
     ufile: *mut bindings::ib_uverbs_file,
     _device: PhantomData<&'a T>,
 }
 
-impl<T: Operations> Objects<'_, T> {
+impl<T: Operations> UfileObjects<'_, T> {
     /// Returns the core's struct of each object with this `UVERBS_OBJECT_*`, which outlives `self`.
     fn of_kind(&self, kind: u32) -> impl Iterator<Item = *mut c_void> + '_ {
         let after = move |last| {
@@ -106,7 +106,7 @@ unsafe extern "C" fn ufile_hw_cleanup_callback<T: Operations>(
     // SAFETY: The file has a context during this call, and by the core's contract that is ours.
     let device = unsafe { Device::<T>::from_raw(bindings::rdma_rs_ufile_device(ufile)) };
     // INVARIANT: The core holds `hw_destroy_rwsem` for writing, which keeps out every verb.
-    let objects = Objects {
+    let objects = UfileObjects {
         ufile,
         _device: PhantomData,
     };

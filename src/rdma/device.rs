@@ -55,14 +55,6 @@ pub(crate) mod cap_flags {
     pub(crate) const MEM_MGT_EXTENSIONS: u64 = bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64;
 }
 
-core_enum! {
-    /// What an atomic operation is atomic against: this device's others, or all accesses.
-    AtomicCap {
-        Hca = IB_ATOMIC_HCA,
-        Glob = IB_ATOMIC_GLOB,
-    }
-}
-
 /// The identity, capabilities and limits of a device, as in `struct ib_device_attr`.
 ///
 /// The default is a device that has none of the optional features.
@@ -78,10 +70,8 @@ pub(crate) struct DeviceAttr {
     pub(crate) sys_image_guid: [u8; 8],
     /// The optional features, from [`cap_flags`].
     pub(crate) device_cap_flags: u64,
-    /// The guarantee of atomic operations, if the device has them.
-    pub(crate) atomic_cap: Option<AtomicCap>,
-    /// The guarantee of masked atomic operations, if the device has them.
-    pub(crate) masked_atomic_cap: Option<AtomicCap>,
+    /// Whether the device has plain and masked atomic operations, as `IB_ATOMIC_GLOB` promises.
+    pub(crate) has_atomics: bool,
     /// The page sizes of memory regions. Each set bit is one size.
     pub(crate) page_size_cap: u64,
     /// The most bytes in a memory region.
@@ -178,16 +168,22 @@ impl DmaDevice {
 }
 
 /// What this module keeps about a device.
-pub(super) struct State {
+pub(super) struct DeviceState {
     pub(super) fw_version: CString,
     pub(super) board_id: CString,
-    pub(super) stats: stats::State,
+    pub(super) stats: stats::CounterState,
     pub(super) dma_device: Arc<DmaDevice>,
 }
 
-pub(super) type Device<T> = Object<bindings::ib_device, T, State>;
+pub(super) type Device<T> = Object<bindings::ib_device, T, DeviceState>;
 
 impl<T> Device<T> {
+    /// Returns the device without its driver's data.
+    pub(super) fn untyped(&self) -> &Device<()> {
+        // SAFETY: Only callbacks get a `Device`, and the borrow ends before the device is freed.
+        unsafe { from_raw(self.as_raw()) }
+    }
+
     pub(super) fn log(&self) -> Log {
         // SAFETY: Only callbacks get a `Device`, and they run during or after the registration.
         unsafe { Log::from_raw(self.as_raw()) }
@@ -241,12 +237,10 @@ unsafe extern "C" fn query_device_callback<T: Operations>(
         out.vendor_part_id = attr.vendor_part_id.into();
         out.hw_ver = attr.hw_ver.into();
         out.device_cap_flags = attr.device_cap_flags;
-        out.atomic_cap = attr
-            .atomic_cap
-            .map_or(bindings::IB_ATOMIC_NONE, |cap| cap as u32);
-        out.masked_atomic_cap = attr
-            .masked_atomic_cap
-            .map_or(bindings::IB_ATOMIC_NONE, |cap| cap as u32);
+        if attr.has_atomics {
+            out.atomic_cap = bindings::IB_ATOMIC_GLOB;
+            out.masked_atomic_cap = bindings::IB_ATOMIC_GLOB;
+        }
         out.page_size_cap = attr.page_size_cap;
         out.max_mr_size = attr.max_mr_size;
         out.max_fast_reg_page_list_len = attr.max_fast_reg_page_list_len;

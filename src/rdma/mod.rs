@@ -81,7 +81,6 @@ mod sysfs;
 pub(crate) mod ucontext;
 mod udata;
 pub(crate) mod umem;
-mod umem_write;
 pub(crate) mod wc;
 pub(crate) mod wr;
 

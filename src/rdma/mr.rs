@@ -222,11 +222,10 @@ unsafe extern "C" fn reg_user_mr_callback<T: Operations>(
         return os::unsupported().to_ptr();
     }
     let verb = |device: &Device<T>, pd: &T::Pd| {
+        // SAFETY: By the core's contract `udata` is null or that of the current verb.
+        unsafe { udata::expect_no_data(udata) }?;
         // SAFETY: By the core's contract the current task is making this verb on the device.
-        let umem = unsafe {
-            udata::expect_no_data(udata)?;
-            Umem::get(device::from_raw(device.as_raw()), addr, length, flags)?
-        };
+        let umem = unsafe { Umem::get(device.untyped(), addr, length, flags) }?;
         let access = Access(flags as u32);
         device.reg_user_mr(
             pd,

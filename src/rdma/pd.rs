@@ -34,8 +34,8 @@ pub(crate) trait Operations: ucontext::Operations {
     /// The driver's data for a `struct ib_pd`. It is dropped after all objects in the PD.
     type Pd: Send + Sync;
 
-    /// Creates a PD in the `context` of a process, or else for the kernel.
-    fn alloc_pd(&self, kind: PdKind, context: Option<&Self::Ucontext>) -> Result<Self::Pd>;
+    /// Creates a PD.
+    fn alloc_pd(&self, kind: PdKind) -> Result<Self::Pd>;
 }
 
 type Pd<T> = Object<bindings::ib_pd, <T as Operations>::Pd>;
@@ -79,9 +79,7 @@ unsafe extern "C" fn alloc_pd_callback<T: Operations>(
     errno(|| {
         // SAFETY: By the core's contract `udata` is null or that of the current verb.
         unsafe { udata::expect_no_data(udata) }?;
-        // SAFETY: This is a create callback of that device.
-        let udata = unsafe { ucontext::Udata::from_raw(device.as_raw(), udata) };
-        let data = device.alloc_pd(kind, udata.map(|udata| udata.context));
+        let data = device.alloc_pd(kind);
         // SAFETY: By the core's contract `raw` is new, and is freed only after a failure or
         // `dealloc_pd_callback`.
         unsafe { Pd::<T>::init(raw, (), data) }

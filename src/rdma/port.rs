@@ -142,8 +142,7 @@ unsafe extern "C" fn query_port_callback<T: Operations>(
 ) -> c_int {
     // SAFETY: By the core's contract the device is ours.
     let driver = unsafe { Device::<T>::from_raw(raw) };
-    // SAFETY: As above.
-    let device = unsafe { device::from_raw(raw) };
+    let device = driver.untyped();
     // SAFETY: By the core's contract `out` is zeroed and lent to us.
     let out = unsafe { &mut *out };
     errno(|| {

@@ -103,11 +103,11 @@ pub(crate) struct Qps<'a, T>(&'a Device<T>);
 
 impl<T: Operations> Qps<'_, T> {
     /// Borrows a QP other than QP 1, unless it is being made or destroyed.
-    pub(crate) fn get(&self, qp_num: u32) -> Option<LentQp<'_, T>> {
+    pub(crate) fn get(&self, qp_num: u32) -> Option<QpRef<'_, T>> {
         // SAFETY: The device is borrowed.
         let raw = NonNull::new(unsafe { bindings::rdma_rs_qp_get(self.0.as_raw(), qp_num) })?;
         // INVARIANT: The call has taken a reference.
-        Some(LentQp {
+        Some(QpRef {
             raw,
             _device: self.0,
         })
@@ -119,12 +119,12 @@ impl<T: Operations> Qps<'_, T> {
 /// # Invariants
 ///
 /// This owns a reference to the QP's entry in restrack.
-pub(crate) struct LentQp<'a, T> {
+pub(crate) struct QpRef<'a, T> {
     raw: NonNull<bindings::ib_qp>,
     _device: &'a Device<T>,
 }
 
-impl<T: Operations> Deref for LentQp<'_, T> {
+impl<T: Operations> Deref for QpRef<'_, T> {
     type Target = T::Qp;
 
     fn deref(&self) -> &T::Qp {
@@ -133,7 +133,7 @@ impl<T: Operations> Deref for LentQp<'_, T> {
     }
 }
 
-impl<T> Drop for LentQp<'_, T> {
+impl<T> Drop for QpRef<'_, T> {
     fn drop(&mut self) {
         // SAFETY: By the type invariant the reference is ours.
         unsafe { bindings::rdma_rs_qp_put(self.raw.as_ptr()) }
@@ -194,7 +194,7 @@ pub(crate) trait Operations: ah::Operations + cq::Operations + mr::Operations {
 
 /// What this module keeps about a QP.
 #[pin_data]
-pub(super) struct State {
+pub(super) struct PerQpState {
     events: QpEvents,
     qp_type: QpType,
     sq_sig_all: bool,
@@ -204,7 +204,7 @@ pub(super) struct State {
     pub(super) changing: Mutex<()>,
 }
 
-pub(super) type Qp<T> = Object<bindings::ib_qp, <T as Operations>::Qp, State>;
+pub(super) type Qp<T> = Object<bindings::ib_qp, <T as Operations>::Qp, PerQpState>;
 
 pub(super) const fn add_operations<T: Operations>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_qp = Qp::<T>::SIZE;
@@ -277,7 +277,7 @@ unsafe extern "C" fn create_qp_callback<T: Operations>(
             events: events.clone(),
             udata,
         })?;
-        let state = pin_init!(State {
+        let state = pin_init!(PerQpState {
             events,
             qp_type,
             sq_sig_all,

@@ -146,7 +146,7 @@ impl<T: Driver> Registration<T> {
         }
         let name = CString::try_from_fmt(fmt!("{}%d", config.name_prefix))?;
         let events = DeviceEvents::new()?;
-        let stats = stats::State::new(config.counters)?;
+        let stats = stats::CounterState::new(config.counters)?;
         let parent = match &config.parent {
             // `kernel::device::Device` is a transparent wrapper.
             Some(parent) => ptr::from_ref(parent.device()).cast_mut().cast(),
@@ -183,7 +183,7 @@ impl<T: Driver> Registration<T> {
             bindings::ib_device_set_netdev(device, netdev, PORT)
         })?;
 
-        let state = device::State {
+        let state = device::DeviceState {
             fw_version: config.fw_version,
             board_id: config.board_id,
             stats,
@@ -208,13 +208,6 @@ impl<T: Driver> Registration<T> {
             events,
             _driver: PhantomData,
         })
-    }
-
-    /// Returns the name that the device has now, which udev or an operator may have changed.
-    ///
-    /// It may sleep, and fails only for lack of memory.
-    pub(crate) fn name(&self) -> Result<CString> {
-        self.log().name()
     }
 
     /// Returns the namespace that the device is in now.

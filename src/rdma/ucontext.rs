@@ -177,8 +177,7 @@ unsafe extern "C" fn alloc_ucontext_callback<T: Operations>(
     errno(|| {
         // SAFETY: The core sets `device` before this call, and by its contract that is ours.
         let driver = unsafe { Device::<T>::from_raw((*raw).device) };
-        // SAFETY: As above.
-        let device = unsafe { device::from_raw((*raw).device) };
+        let device = driver.untyped();
         // SAFETY: The context outlives this call, and after a success `dealloc_ucontext_callback`
         // closes the table.
         let table = unsafe { MmapTable::new(raw) }?;

@@ -42,7 +42,7 @@ pub(crate) struct Umem {
 
 // SAFETY: A umem keeps its own reference to the address space, so any task may release it.
 unsafe impl Send for Umem {}
-// SAFETY: Through a shared reference the pages are only copied from.
+// SAFETY: A shared reference only has C copy to and from the pages, and Rust never refers to them.
 unsafe impl Sync for Umem {}
 
 impl Umem {
@@ -122,6 +122,15 @@ impl Umem {
         // SAFETY: By the type invariant the umem is ours. The call checks the range, and writes no
         // more than the given length.
         to_result(unsafe { bindings::ib_umem_copy_from(start, self.raw, offset, out.len()) })
+    }
+
+    /// Copies `bytes` to `offset`. Fails past the end, and for memory that was pinned only for
+    /// reading. Does not sleep.
+    pub(crate) fn write(&self, offset: usize, bytes: &[u8]) -> Result {
+        let start = bytes.as_ptr().cast();
+        // SAFETY: By the type invariant the umem is ours. The call checks the range and the right
+        // to write, and reads no more than the given length. Rust has no reference to the pages.
+        to_result(unsafe { bindings::rdma_rs_umem_copy_to(self.raw, offset, start, bytes.len()) })
     }
 }
 

@@ -55,12 +55,6 @@ impl Column {
     }
 }
 
-impl AsRef<Field> for Column {
-    fn as_ref(&self) -> &Field {
-        &self.field
-    }
-}
-
 /// The counters of one table, in the firmware's order.
 #[derive(Default)]
 pub(super) struct Columns(pub(super) KVec<Column>);

@@ -26,18 +26,18 @@ use super::{
     },
     firmware::StatsQueue,
     layout::{
-        Listing,
+        CounterList,
         PortLayout,
         SetLayout, //
         Source,
     },
     meaning::Meaning,
     optional::Optional,
-    port_sums::Standard,
+    port::Standard,
     pushed::Pushed,
     reader::Reader,
     selection::Selection,
-    software::Shared, //
+    software::StatsContext, //
 };
 use crate::{
     fw::{
@@ -80,7 +80,7 @@ pub(crate) fn probe(card: &Arc<Card>) -> Result<Arc<Stats>> {
 
     let layout = PortLayout::new(card, &port)?;
     let sets = SetLayout::new(card, &qp)?;
-    let context = Shared::new(card.clone(), view);
+    let context = StatsContext::new(card.clone(), view);
     let reader = Reader::new(context, port.fields()?, sets.columns.fields()?)?;
     let stats = try_pin_init!(Stats {
         reader <- Work::new(None, reader),
@@ -129,11 +129,11 @@ impl Stats {
         self.reader.resume();
     }
 
-    fn listing(&self, scope: Scope) -> &Listing {
+    fn list(&self, scope: Scope) -> &CounterList {
         match scope {
             Scope::Device => &self.layout.device,
             Scope::Port => &self.layout.port,
-            Scope::Set => &self.sets.listing,
+            Scope::Set => &self.sets.list,
         }
     }
 
@@ -142,7 +142,7 @@ impl Stats {
         &self,
         scope: Scope,
     ) -> impl Iterator<Item = (&CStr, Option<Meaning>)> + Clone {
-        self.listing(scope).files()
+        self.list(scope).files()
     }
 
     fn optional_value(&self, engine: &Engine<StatsQueue>, index: usize, sum: Selection) -> u64 {
@@ -164,12 +164,12 @@ impl Stats {
 
 impl Counters for Stats {
     fn table(&self, scope: Scope) -> Option<&Table> {
-        Some(self.listing(scope).table())
+        Some(self.list(scope).table())
     }
 
     fn get_hw_stats(&self, scope: Scope, lifespan: Duration, first: usize, values: &mut [u64]) {
         let sources = self
-            .listing(scope)
+            .list(scope)
             .sources()
             .iter()
             .skip(first)

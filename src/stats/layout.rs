@@ -12,7 +12,10 @@ use super::{
     columns::Columns,
     meaning::Meaning,
     name::Name,
-    netlink::Netlink,
+    netlink::{
+        PortRoom,
+        SetRoom, //
+    },
     selection::Selection,
     software, //
 };
@@ -21,10 +24,7 @@ use crate::{
     hw::Card,
     rdma::{
         log::Level,
-        stats::{
-            self,
-            Table, //
-        },
+        stats::Table, //
     },
 };
 
@@ -66,12 +66,12 @@ impl Source {
 
 /// A table for the core, and the source of each of its counters.
 #[derive(Default)]
-pub(super) struct Listing {
+pub(super) struct CounterList {
     table: Table,
     sources: KVec<Source>,
 }
 
-impl Listing {
+impl CounterList {
     fn push(&mut self, name: &Name, source: Source, optional: bool) -> Result {
         self.table.push(name.as_c_str(), optional)?;
         Ok(self.sources.push(source, GFP_KERNEL)?)
@@ -89,13 +89,6 @@ impl Listing {
         let counters = self.table.names().zip(self.sources.iter());
         let files = counters.filter(|(_, source)| !source.is_optional());
         files.map(|(name, source)| (name, source.meaning()))
-    }
-}
-
-fn netlink() -> Netlink {
-    Netlink {
-        message_size: stats::netlink_message_size(),
-        pads_values: stats::netlink_pads_values(),
     }
 }
 
@@ -118,16 +111,16 @@ fn derive<'a>(
 
 /// The counters of the port and of the device.
 pub(super) struct PortLayout {
-    pub(super) port: Listing,
-    pub(super) device: Listing,
+    pub(super) port: CounterList,
+    pub(super) device: CounterList,
 }
 
 impl PortLayout {
     pub(super) fn new(card: &Card, columns: &Columns) -> Result<Self> {
         let own = |name: &str| columns.free_name(Name::new(name.as_bytes()));
-        let mut port = Listing::default();
-        let mut device = Listing::default();
-        let mut room = netlink().port_room();
+        let mut port = CounterList::default();
+        let mut device = CounterList::default();
+        let mut room = PortRoom::new();
         // The core wants optional counters last, but they claim room before the common names.
         let mut optional = KVec::new();
         let mut dropped = 0;
@@ -198,14 +191,14 @@ impl PortLayout {
 pub(super) struct SetLayout {
     /// Those of the firmware that are listed.
     pub(super) columns: Columns,
-    pub(super) listing: Listing,
+    pub(super) list: CounterList,
     capacity: usize,
     capacity_with_optional: usize,
 }
 
 impl SetLayout {
     pub(super) fn new(card: &Card, offered: &Columns) -> Result<Self> {
-        let mut room = netlink().set_room();
+        let mut room = SetRoom::new();
         let mut columns = Columns::default();
         for column in offered.all().iter().filter(|it| room.claim(&it.name)) {
             columns.0.push(*column, GFP_KERNEL)?;
@@ -220,34 +213,34 @@ impl SetLayout {
             );
         }
 
-        let mut listing = Listing::default();
+        let mut list = CounterList::default();
         for (index, column) in columns.all().iter().enumerate() {
-            listing.push(&column.name, Source::Firmware(index, column.meaning), false)?;
+            list.push(&column.name, Source::Firmware(index, column.meaning), false)?;
         }
         let age = offered.free_name(Name::new(catalog::AGE.as_bytes()));
-        if !listing.sources.is_empty() && room.claim(&age) {
-            listing.push(&age, Source::Age, false)?;
+        if !list.sources.is_empty() && room.claim(&age) {
+            list.push(&age, Source::Age, false)?;
         }
-        if !listing.sources.is_empty() {
+        if !list.sources.is_empty() {
             // It claims no room. With the longest device name it can take a full set past the
             // smallest reply, and the core then makes one of the size that the reader has offered.
             let members = offered.free_name(Name::new(catalog::MEMBERS.as_bytes()));
-            listing.push(&members, Source::Members, false)?;
+            list.push(&members, Source::Members, false)?;
         }
         for (_, name, sum) in derive(&columns, &catalog::COMMON) {
             if room.claim(&name) {
-                listing.push(&name, Source::Derived(sum), false)?;
+                list.push(&name, Source::Derived(sum), false)?;
             }
         }
         let capacity = room.qps();
         for (_, name, sum) in derive(&columns, &catalog::OPTIONAL) {
             if room.claim(&name) {
-                listing.push(&name, Source::Derived(sum), true)?;
+                list.push(&name, Source::Derived(sum), true)?;
             }
         }
         Ok(Self {
             columns,
-            listing,
+            list,
             capacity,
             capacity_with_optional: room.qps(),
         })

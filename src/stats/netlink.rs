@@ -7,6 +7,7 @@
 //! ever. The sizes follow `drivers/infiniband/core/nldev.c`.
 
 use super::name::Name;
+use crate::rdma::stats::NETLINK_MESSAGE_SIZE;
 
 const NEST: usize = attribute(0);
 const SCALAR: usize = attribute(4);
@@ -23,46 +24,17 @@ fn named_entry(name: &Name) -> usize {
     NEST + attribute(name.as_bytes().len() + 1)
 }
 
-/// The netlink of the running kernel.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Netlink {
-    /// The size of a reply in bytes, header included.
-    pub(crate) message_size: usize,
-    /// Whether a 64-bit value may get an empty attribute before it, to align it.
-    pub(crate) pads_values: bool,
-}
-
-impl Netlink {
-    fn value_entry(&self, name: &Name) -> usize {
-        named_entry(name) + attribute(8) + if self.pads_values { NEST } else { 0 }
+fn value_entry(name: &Name) -> usize {
+    let entry = named_entry(name) + attribute(8);
+    if cfg!(CONFIG_HAVE_EFFICIENT_UNALIGNED_ACCESS) {
+        return entry;
     }
-
-    /// Returns the room for a port's counters.
-    pub(crate) fn port_room(self) -> PortRoom {
-        // The port number, and the table.
-        let room = self.message_size.saturating_sub(PREAMBLE + SCALAR + NEST);
-        PortRoom {
-            netlink: self,
-            values: room,
-            status: room,
-        }
-    }
-
-    /// Returns the room for one set's counters and QPs.
-    pub(crate) fn set_room(self) -> SetRoom {
-        // Port, id, mode, QP type and process; the list of sets, this set, and its two tables.
-        let fixed = PREAMBLE + 5 * SCALAR + 4 * NEST;
-        SetRoom {
-            netlink: self,
-            left: self.message_size.saturating_sub(fixed),
-        }
-    }
+    // Netlink may put an empty attribute before a 64-bit value, to align the value.
+    entry + attribute(0)
 }
 
 /// What is left of the two replies that list a port's counters.
-#[derive(Clone, Copy, Debug)]
 pub(crate) struct PortRoom {
-    netlink: Netlink,
     /// In the reply to `rdma statistic show`, with every optional counter on.
     values: usize,
     /// In the reply to `rdma statistic mode`.
@@ -70,10 +42,20 @@ pub(crate) struct PortRoom {
 }
 
 impl PortRoom {
+    /// Returns the room in replies that list no counter yet.
+    pub(crate) fn new() -> Self {
+        // Each reply also has the port's number and the table's header.
+        let room = NETLINK_MESSAGE_SIZE - (PREAMBLE + SCALAR + NEST);
+        Self {
+            values: room,
+            status: room,
+        }
+    }
+
     /// Takes the room for a counter if there is enough, and returns whether there was.
     pub(crate) fn claim(&mut self, name: &Name, optional: bool) -> bool {
         let status = named_entry(name) + SCALAR + if optional { SCALAR } else { 0 };
-        let values = self.values.checked_sub(self.netlink.value_entry(name));
+        let values = self.values.checked_sub(value_entry(name));
         let Some(left) = values.zip(self.status.checked_sub(status)) else {
             return false;
         };
@@ -83,9 +65,7 @@ impl PortRoom {
 }
 
 /// What is left of the reply that lists one set.
-#[derive(Clone, Copy, Debug)]
 pub(crate) struct SetRoom {
-    netlink: Netlink,
     left: usize,
 }
 
@@ -95,9 +75,18 @@ impl SetRoom {
 
     const QP_ENTRY: usize = NEST + SCALAR;
 
+    /// Returns the room in a reply that lists no counter yet.
+    pub(crate) fn new() -> Self {
+        // Port, id, mode, QP type and process; the list of sets, this set, and its two tables.
+        let fixed = PREAMBLE + 5 * SCALAR + 4 * NEST;
+        Self {
+            left: NETLINK_MESSAGE_SIZE - fixed,
+        }
+    }
+
     /// Takes the room for a counter if there is enough, and returns whether there was.
     pub(crate) fn claim(&mut self, name: &Name) -> bool {
-        match self.left.checked_sub(self.netlink.value_entry(name)) {
+        match self.left.checked_sub(value_entry(name)) {
             Some(left) if left >= Self::MIN_QPS * Self::QP_ENTRY => {
                 self.left = left;
                 true

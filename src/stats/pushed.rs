@@ -24,7 +24,7 @@ use super::{
         Width, //
     },
     name::Name,
-    software::Shared, //
+    software::StatsContext, //
 };
 use crate::fw::stats::{
     PUSHED,
@@ -37,6 +37,7 @@ pub(super) struct Pushed {
     record: Mutex<Record>,
     /// In the order of [`PUSHED`].
     pub(super) columns: Columns,
+    fields: KVec<Field>,
 }
 
 impl Pushed {
@@ -48,11 +49,12 @@ impl Pushed {
             columns.0.push(column, GFP_KERNEL)?;
         }
         let record = Record::new(PUSHED.len())?;
-        Ok(pin_init!(Self { record <- new_mutex!(record), columns }))
+        let fields = columns.fields()?;
+        Ok(pin_init!(Self { record <- new_mutex!(record), columns, fields }))
     }
 
     /// Returns the totals, in the order of [`PUSHED`].
-    pub(super) fn refresh(&self, context: &Shared) -> MutexGuard<'_, Record> {
+    pub(super) fn refresh(&self, context: &StatsContext) -> MutexGuard<'_, Record> {
         let mut block = [0; PUSHED_SIZE];
         // Copied under the lock, or two readers could hand in their samples out of order.
         let mut record = self.record.lock();
@@ -63,7 +65,7 @@ impl Pushed {
             sequence: 1,
             reset_until: 0,
         };
-        let falls = record.add(self.columns.all(), &sample, |_| {});
+        let falls = record.add(&self.fields, &sample, |_| {});
         context.values_fell.add(falls);
         record
     }

@@ -34,7 +34,7 @@ use super::{
         since,
         StatsQueue, //
     },
-    software::Shared, //
+    software::StatsContext, //
 };
 use crate::{
     hw::Admission,
@@ -62,12 +62,12 @@ pub(super) struct Reader {
     start: Instant<Monotonic>,
     /// The second from which on a failure is logged again.
     next_log: Atomic<u64>,
-    pub(super) context: Shared,
+    pub(super) context: StatsContext,
 }
 
 impl Reader {
     pub(super) fn new(
-        context: Shared,
+        context: StatsContext,
         port: KVec<Field>,
         qp: KVec<Field>,
     ) -> Result<impl PinInit<Self>> {
@@ -118,10 +118,10 @@ impl Runtime for Work<Reader> {
         self.run_now();
     }
 
-    fn in_turns(&self, wanted: usize, read: impl FnOnce(usize)) {
+    fn with_permits(&self, wanted: usize, read: impl FnOnce(usize)) {
         // Only a wait that a signal may end can fail.
-        let _ = self.admission.in_turns(false, wanted, |turns| {
-            read(turns);
+        let _ = self.admission.with_permits(false, wanted, |permits| {
+            read(permits);
             Ok(())
         });
     }

@@ -55,7 +55,7 @@ impl Stats {
             return;
         };
         let shown = |index: usize| set.shown.get(index).copied().unwrap_or(0);
-        for (value, &source) in values.iter_mut().zip(self.sets.listing.sources()) {
+        for (value, &source) in values.iter_mut().zip(self.sets.list.sources()) {
             *value = match source {
                 Source::Firmware(index, _) => shown(index),
                 Source::Derived(sum) => sum.sum(shown),

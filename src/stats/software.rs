@@ -15,7 +15,7 @@ use crate::hw::{
 };
 
 /// What all the sources share: the card, and the counts of their own troubles.
-pub(super) struct Shared {
+pub(super) struct StatsContext {
     pub(super) card: Arc<Card>,
     pub(super) view: View,
     pub(super) refresh_failures: Count,
@@ -25,7 +25,7 @@ pub(super) struct Shared {
     carrier_losses_at_start: u32,
 }
 
-impl Shared {
+impl StatsContext {
     pub(super) fn new(card: Arc<Card>, view: View) -> Self {
         Self {
             view,
@@ -48,7 +48,7 @@ impl Shared {
     }
 }
 
-pub(super) type Read = fn(&Shared) -> u64;
+pub(super) type Read = fn(&StatsContext) -> u64;
 pub(super) type Switched = fn(&Counts) -> &OptionalCount;
 
 pub(super) const REFRESH_FAILURES: (&str, Read) =
@@ -56,7 +56,7 @@ pub(super) const REFRESH_FAILURES: (&str, Read) =
 
 /// The port has these two as well, if netlink has room.
 pub(super) const ACTIVE_QPS: (&str, Read) = ("active_qps", |c| c.counts().qps.now());
-pub(super) const LINK_DOWNED: (&str, Read) = ("link_downed", Shared::link_downed);
+pub(super) const LINK_DOWNED: (&str, Read) = ("link_downed", StatsContext::link_downed);
 
 /// Those that cost time on the data path, and so are optional.
 pub(super) const SWITCHED: [(&str, Switched); 2] = [

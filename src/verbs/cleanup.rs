@@ -20,7 +20,7 @@ use crate::{
     jobs::PortErrors,
     rdma::cleanup::{
         self,
-        Objects, //
+        UfileObjects, //
     },
 };
 
@@ -39,7 +39,7 @@ impl Device {
 
 #[vtable]
 impl cleanup::Operations for Device {
-    fn ufile_hw_cleanup(&self, objects: &Objects<'_, Self>) -> Result {
+    fn ufile_hw_cleanup(&self, objects: &UfileObjects<'_, Self>) -> Result {
         self.destroy_qps(&mut objects.qps())?;
         // A card may keep a region that a window is bound to.
         let mrs = objects.mrs().filter(|(_, pd)| !pd.has_windows());

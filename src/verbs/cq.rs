@@ -17,8 +17,8 @@ use super::{
         SPARE_CQE, //
     },
     kept::{
-        Keeping,
         KeptCq, //
+        KeptGuard,
     },
     ucontext::Ucontext,
     Device, //
@@ -80,7 +80,7 @@ pub(crate) struct Cq {
     /// By UDMA.
     pub(super) rings: [Option<Arc<dyn CqRing>>; MAX_UDMAS],
     /// For a CQ of the kernel.
-    _keeping: Option<Keeping>,
+    _kept: Option<KeptGuard>,
     pub(super) hardware: Arc<hw::Cq>,
     /// For a CQ of the kernel. A process polls its own.
     kernel: Option<Arc<KernelCq>>,
@@ -167,7 +167,7 @@ impl Rings<'_> {
     fn into_cq(self, hardware: Arc<hw::Cq>) -> Cq {
         Cq {
             rings: self.shared,
-            _keeping: None,
+            _kept: None,
             hardware,
             kernel: None,
             comp_vector: self.comp_vector,
@@ -225,7 +225,7 @@ impl Device {
             queues: kernel.clone(),
         };
         Ok(Cq {
-            _keeping: Some(self.kept.add_cq(id, kept)?),
+            _kept: Some(self.kept.add_cq(id, kept)?),
             kernel: Some(kernel),
             ..rings.into_cq(hardware)
         })

@@ -28,7 +28,6 @@ use crate::{
         device::{
             self,
             cap_flags,
-            AtomicCap,
             DeviceAttr, //
         },
         port::{
@@ -127,8 +126,7 @@ impl device::Operations for Device {
             device_cap_flags: cap_flags::MEM_WINDOW
                 | cap_flags::MEM_WINDOW_TYPE_2B
                 | cap_flags::MEM_MGT_EXTENSIONS,
-            atomic_cap: Some(AtomicCap::Glob),
-            masked_atomic_cap: Some(AtomicCap::Glob),
+            has_atomics: true,
             page_size_cap: limits.page_size_cap,
             max_mr_size: u64::from(max_mr_pages) * PAGE_SIZE as u64,
             max_fast_reg_page_list_len: max_mr_pages,

@@ -99,7 +99,7 @@ impl Gsi {
     }
 }
 
-struct Objects {
+struct KeptObjects {
     /// By the id of the first ring.
     cqs: RBTree<u32, KeptCq>,
     /// By the key that they were made with.
@@ -113,7 +113,7 @@ pub(crate) struct Kept {
     card: Arc<Card>,
     /// Held across the commands about them, so that a start misses none and finds none half made.
     #[pin]
-    objects: Mutex<Objects>,
+    objects: Mutex<KeptObjects>,
     #[pin]
     pub(super) ahs: KeptAhs,
 }
@@ -121,7 +121,7 @@ pub(crate) struct Kept {
 impl Kept {
     /// Returns an empty list. It fails only for lack of memory.
     pub(crate) fn new(card: Arc<Card>) -> Result<Arc<Self>> {
-        let objects = Objects {
+        let objects = KeptObjects {
             cqs: RBTree::new(),
             mrs: RBTree::new(),
             gsi: None,
@@ -151,7 +151,7 @@ impl Kept {
     }
 
     /// Has the card make a CQ, now or at its next start. It fails as [`hw::Cq::create`] does.
-    pub(super) fn add_cq(self: &Arc<Self>, id: u32, cq: KeptCq) -> Result<Keeping> {
+    pub(super) fn add_cq(self: &Arc<Self>, id: u32, cq: KeptCq) -> Result<KeptGuard> {
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
         let mut objects = self.objects.lock();
         let create = |generation| cq.hardware.create(generation, &cq.creation);
@@ -160,7 +160,7 @@ impl Kept {
             result => result?,
         }
         objects.cqs.insert(node.into_node(id, cq));
-        Ok(Keeping {
+        Ok(KeptGuard {
             kept: self.clone(),
             object: KeptObject::Cq(id),
         })
@@ -172,13 +172,13 @@ impl Kept {
         self: &Arc<Self>,
         mr: Arc<hw::Mr>,
         creation: MrCreation,
-    ) -> Result<Keeping> {
+    ) -> Result<KeptGuard> {
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
         let key = mr.key();
         let mut objects = self.objects.lock();
         mr.create(self.card.generation()?, &creation)?;
         objects.mrs.insert(node.into_node(key, (mr, creation)));
-        Ok(Keeping {
+        Ok(KeptGuard {
             kept: self.clone(),
             object: KeptObject::Mr(key),
         })
@@ -190,7 +190,7 @@ impl Kept {
         hardware: Arc<hw::Qp>,
         creation: QpCreation,
         queues: Arc<KernelQp>,
-    ) -> Result<Keeping> {
+    ) -> Result<KeptGuard> {
         let mut objects = self.objects.lock();
         let create = |generation| hardware.create(generation, &creation);
         let result = self.card.generation().and_then(create);
@@ -205,7 +205,7 @@ impl Kept {
             steps: Default::default(),
             is_offered: result.is_ok(),
         });
-        Ok(Keeping {
+        Ok(KeptGuard {
             kept: self.clone(),
             object: KeptObject::Gsi,
         })
@@ -233,7 +233,7 @@ impl Kept {
     }
 }
 
-/// An object in [`Objects`], with its key there.
+/// An object in [`KeptObjects`], with its key there.
 enum KeptObject {
     Cq(u32),
     Mr(u32),
@@ -241,12 +241,12 @@ enum KeptObject {
 }
 
 /// An object's place in [`Kept`]. Dropping it may sleep.
-pub(super) struct Keeping {
+pub(super) struct KeptGuard {
     kept: Arc<Kept>,
     object: KeptObject,
 }
 
-impl Drop for Keeping {
+impl Drop for KeptGuard {
     fn drop(&mut self) {
         let mut objects = self.kept.objects.lock();
         match self.object {

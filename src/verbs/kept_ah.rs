@@ -40,7 +40,7 @@ impl KeptAh {
     }
 }
 
-struct State {
+struct AhTable {
     /// That in which the maker of a new handle has the card make it.
     generation: Option<Generation>,
     /// By id. Whoever drops the last reference to one destroys it.
@@ -50,12 +50,12 @@ struct State {
 #[pin_data]
 pub(super) struct KeptAhs {
     #[pin]
-    state: IrqLock<State>,
+    state: IrqLock<AhTable>,
 }
 
 impl KeptAhs {
     pub(super) fn new(generation: Option<Generation>) -> impl PinInit<Self> {
-        let state = State {
+        let state = AhTable {
             generation,
             addresses: RBTree::new(),
         };

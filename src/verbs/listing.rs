@@ -6,17 +6,15 @@
 //! QPs in a row, the commands for the next few are sent together. That is done for one process at a
 //! time.
 
+use core::time::Duration;
+
 use kernel::{
     new_spinlock,
     prelude::*,
     sync::{
         Arc,
-        SpinLock, //
-    },
-    time::{
-        Delta,
-        Instant,
-        Monotonic, //
+        SpinLock,
+        SpinLockGuard, //
     },
 };
 
@@ -42,7 +40,7 @@ use crate::{
 };
 
 /// A listing that has got no further for this long is over, and its answers are not used.
-const LIFESPAN: Delta = Delta::from_millis(40);
+const LIFESPAN: Duration = Duration::from_millis(40);
 
 /// With this limit, the longest entry fits one netlink message.
 const LISTED_COUNTERS: usize = 32;
@@ -55,29 +53,56 @@ const LISTED_SUMS: [(&CStr, Meaning); 5] = [
     (c"sum_tx_sequence_naks", Meaning::TxSequenceNaks),
 ];
 
+/// A QP that the card was asked about before the listing came to it.
+struct Prefetch {
+    qp_num: u32,
+    /// `None` until the card has answered.
+    answer: Option<QpAnswer>,
+}
+
 /// How far the listing of one process has got.
-struct Progress {
+#[derive(Default)]
+struct Listing {
     pid: i32,
     /// The number of the last QP that the process has listed.
     last: u32,
-    moved: Instant<Monotonic>,
-    /// The QPs that were asked about ahead and have not changed since, with the card's answers.
-    ahead: [Option<(u32, Option<QpAnswer>)>; BATCH],
+    /// When the listing counts as over, unless it makes progress first.
+    expires: Duration,
+    /// The prefetched QPs that have not changed since. The vector has room for a batch.
+    ahead: KVec<Prefetch>,
 }
 
-impl Progress {
+impl Listing {
     fn is_over(&self) -> bool {
-        self.moved.elapsed() > LIFESPAN
+        os::monotonic() > self.expires
     }
 
-    /// Returns whether the current process is going on with this listing if it comes to `qp_num`.
+    fn renew(&mut self) {
+        self.expires = os::monotonic() + LIFESPAN;
+    }
+
+    /// Returns whether the current process continues this listing if it comes to `qp_num`.
     fn leads_to(&self, qp_num: u32) -> bool {
         self.pid == os::current_process() && self.last < qp_num && !self.is_over()
     }
 
-    fn place_of(&mut self, qp_num: u32) -> Option<&mut Option<(u32, Option<QpAnswer>)>> {
-        let mut places = self.ahead.iter_mut();
-        places.find(|place| place.is_some_and(|(number, _)| number == qp_num))
+    /// Replaces the prefetched QPs with a batch that has no answers yet.
+    fn expect(&mut self, qp_nums: &Batch<u32>) {
+        self.ahead.clear();
+        for &qp_num in qp_nums.iter() {
+            let answer = None;
+            // The vector has room for a batch.
+            let _ = self.ahead.push_within_capacity(Prefetch { qp_num, answer });
+        }
+        self.renew();
+    }
+
+    /// Keeps the answer about a QP, unless the QP has changed since the card was asked.
+    fn store(&mut self, qp_num: u32, answer: QpAnswer) {
+        if let Some(prefetch) = self.ahead.iter_mut().find(|it| it.qp_num == qp_num) {
+            prefetch.answer = Some(answer);
+        }
+        self.renew();
     }
 }
 
@@ -85,32 +110,35 @@ impl Progress {
 pub(super) struct Listings {
     queries: Arc<Queries>,
     stats: Arc<Stats>,
-    /// The listing that is being read ahead for.
-    progress: Pin<KBox<SpinLock<Option<Progress>>>>,
+    /// The one listing for which the driver reads ahead.
+    listing: Pin<KBox<SpinLock<Listing>>>,
 }
 
 impl Listings {
     pub(super) fn new(queries: Arc<Queries>, stats: Arc<Stats>) -> Result<Self> {
+        let listing = Listing {
+            ahead: KVec::with_capacity(BATCH, GFP_KERNEL)?,
+            ..Default::default()
+        };
         Ok(Self {
             queries,
             stats,
-            progress: KBox::pin_init(new_spinlock!(None), GFP_KERNEL)?,
+            listing: KBox::pin_init(new_spinlock!(listing), GFP_KERNEL)?,
         })
     }
 
-    /// Returns the answer about a QP that was asked for ahead of the current process.
+    /// Returns the answer about a QP, if it was prefetched for the current process.
     fn answer_ahead(&self, qp_num: u32) -> Option<QpAnswer> {
-        let mut progress = self.progress.lock();
-        let progress = (*progress).as_mut().filter(|it| it.leads_to(qp_num))?;
-        progress.place_of(qp_num)?.as_ref()?.1
+        let listing = self.listing.lock();
+        if !listing.leads_to(qp_num) {
+            return None;
+        }
+        listing.ahead.iter().find(|it| it.qp_num == qp_num)?.answer
     }
 
-    /// Drops the answer about a QP that has just been made or modified, even one that is yet to come.
+    /// Drops the answer about a QP that was just created or modified, even an answer yet to come.
     pub(super) fn forget(&self, qp_num: u32) {
-        let mut progress = self.progress.lock();
-        if let Some(place) = (*progress).as_mut().and_then(|it| it.place_of(qp_num)) {
-            *place = None;
-        }
+        self.listing.lock().ahead.retain(|it| it.qp_num != qp_num);
     }
 
     /// Returns what the card says of a QP, if it answers with a state that exists.
@@ -156,52 +184,41 @@ impl Listings {
     /// Notes that the current process has listed a QP. Returns whether to read ahead for it now.
     pub(super) fn advance(&self, qp_num: u32) -> bool {
         let pid = os::current_process();
-        let mut progress = self.progress.lock();
-        match &mut *progress {
-            Some(progress) if progress.leads_to(qp_num) => {
-                progress.last = qp_num;
-                progress.moved = Instant::now();
-                let mut ahead = progress.ahead.iter().flatten();
-                ahead.all(|&(number, _)| number <= qp_num)
+        let mut listing = self.listing.lock();
+        let continues = listing.leads_to(qp_num);
+        if !continues {
+            if listing.pid != pid && !listing.is_over() {
+                return false;
             }
-            Some(progress) if progress.pid != pid && !progress.is_over() => false,
-            _ => {
-                *progress = Some(Progress {
-                    pid,
-                    last: qp_num,
-                    moved: Instant::now(),
-                    ahead: [None; BATCH],
-                });
-                false
-            }
+            listing.pid = pid;
+            listing.ahead.clear();
         }
+        listing.last = qp_num;
+        listing.renew();
+        continues && listing.ahead.iter().all(|it| it.qp_num <= qp_num)
     }
 
-    /// Calls `change` on the listing of the current process, unless another process has begun one.
-    fn update(&self, change: impl FnOnce(&mut Progress)) {
-        let mut progress = self.progress.lock();
-        if let Some(progress) = (*progress)
-            .as_mut()
-            .filter(|it| it.pid == os::current_process())
-        {
-            change(progress);
-            progress.moved = Instant::now();
-        }
+    /// Locks the listing, unless another process has taken it over.
+    fn lock_own(&self) -> Option<SpinLockGuard<'_, Listing>> {
+        Some(self.listing.lock()).filter(|it| it.pid == os::current_process())
     }
 
     /// Asks the card for all that the current process's listing needs of `qps`.
     pub(super) fn read_ahead(&self, qps: &Batch<&hw::Qp>) {
-        let numbers = qps.map(hw::Qp::qp_num);
-        self.update(|it| it.ahead = core::array::from_fn(|at| Some((*numbers.get(at)?, None))));
-        self.queries
-            .ask(&qps.map(hw::Qp::query_handle), |qp_num, answer| {
-                self.update(|progress| {
-                    if let Some(place) = progress.place_of(qp_num) {
-                        *place = Some((qp_num, Some(answer)));
-                    }
-                })
-            });
-        self.stats.refresh_qps(&numbers);
-        self.update(|_| {});
+        let qp_nums = qps.map(hw::Qp::qp_num);
+        if let Some(mut listing) = self.lock_own() {
+            listing.expect(&qp_nums);
+        }
+        let handles = qps.map(hw::Qp::query_handle);
+        self.queries.ask(&handles, |qp_num, answer| {
+            if let Some(mut listing) = self.lock_own() {
+                listing.store(qp_num, answer);
+            }
+        });
+        self.stats.refresh_qps(&qp_nums);
+        // The wait for the counters must not make the answers expire.
+        if let Some(mut listing) = self.lock_own() {
+            listing.renew();
+        }
     }
 }

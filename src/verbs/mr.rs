@@ -15,7 +15,7 @@ use kernel::{
 
 use super::{
     device::error_for_owner,
-    kept::Keeping,
+    kept::KeptGuard,
     pd::Pd,
     Device, //
 };
@@ -66,7 +66,7 @@ fn access_flags(access: Access) -> u16 {
 
 /// A region for fast registrations, with the pages of the next. Its one user maps and posts in turn.
 struct FastMr {
-    _keeping: Keeping,
+    _kept: KeptGuard,
     hardware: Arc<hw::Mr>,
     list: PageList,
     count: Atomic<u32>,
@@ -193,9 +193,9 @@ impl mr::Operations for Device {
         let (hardware, creation) = hw::Mr::fast_reg(&self.card, pd.id(), flags, &list, max_num_sg)?;
         let hardware = Arc::new(hardware, GFP_KERNEL)?;
         let key = hardware.key();
-        let keeping = self.kept.add_mr(hardware.clone(), creation);
+        let kept = self.kept.add_mr(hardware.clone(), creation);
         let fast = FastMr {
-            _keeping: keeping.map_err(|error| error_for_owner(error, true))?,
+            _kept: kept.map_err(|error| error_for_owner(error, true))?,
             hardware,
             list,
             count: Atomic::new(0),

@@ -14,10 +14,7 @@ use kernel::{
     },
 };
 
-use super::{
-    ucontext::Ucontext,
-    Device, //
-};
+use super::Device;
 use crate::{
     fw::qp::flags,
     hw::counts::GaugeGuard,
@@ -74,7 +71,7 @@ impl Drop for WindowCount {
 impl pd::Operations for Device {
     type Pd = Pd;
 
-    fn alloc_pd(&self, kind: PdKind, _context: Option<&Ucontext>) -> Result<Pd> {
+    fn alloc_pd(&self, kind: PdKind) -> Result<Pd> {
         Ok(Pd {
             id: self.pd_ids.take(true)?,
             kind,

@@ -15,7 +15,7 @@ use super::{
         WorkQueue, //
     },
     device::error_for_owner,
-    kept::Keeping,
+    kept::KeptGuard,
     qp_attr,
     qp_queues::Queues,
     Device, //
@@ -51,8 +51,8 @@ use crate::{
         mmap::MmapEntry,
         qp::{
             self,
-            LentQp,
             QpInitAttr,
+            QpRef,
             Qps,
             QueryMask, //
         },
@@ -129,9 +129,9 @@ impl EventHandler for KernelQpHandler {
 
 /// What few QPs hold.
 #[expect(dead_code, reason = "the owners are only held")]
-enum Rare {
+enum QpExtra {
     /// The place of QP 1.
-    Kept(Keeping),
+    Kept(KeptGuard),
     /// The mapping of a send ring in controller memory.
     Cmb(MmapEntry),
 }
@@ -144,7 +144,7 @@ pub(crate) struct Qp {
     pub(super) counters: QpCounters,
     observed: ObservedQp,
     /// Boxed, or the core's allocation would be rounded up from 512 bytes to 1 KiB.
-    _rare: Option<KBox<Rare>>,
+    _extra: Option<KBox<QpExtra>>,
     pub(super) hardware: Arc<hw::Qp>,
     /// For a QP of the kernel. A process posts for itself.
     kernel: Option<Arc<KernelQp>>,
@@ -242,13 +242,13 @@ impl Device {
 
     /// Asks the card for all that a listing needs of the QPs that come after `last`.
     fn read_ahead(&self, mut last: u32, qps: &Qps<'_, Self>) {
-        let lent: [Option<LentQp<'_, Self>>; BATCH] = core::array::from_fn(|_| {
+        let held: [Option<QpRef<'_, Self>>; BATCH] = core::array::from_fn(|_| {
             last = self.stats.next_qp(last + 1)?;
             qps.get(last)
         });
         // A QP in RESET may have no port, and the listing of a port leaves it out.
         let is_listed = |qp: &&hw::Qp| qp.is_on_card() && qp.connection().state != QpState::Reset;
-        let qps = lent.iter().flatten().map(|qp| &*qp.hardware);
+        let qps = held.iter().flatten().map(|qp| &*qp.hardware);
         if let Some(batch) = Batch::take(&mut qps.filter(is_listed)) {
             self.listings.read_ahead(&batch);
         }
@@ -329,13 +329,13 @@ impl qp::Operations for Device {
         }
         let counters = QpCounters::new(&self.stats, id.get())?;
         let observed = ObservedQp::new(&hardware, rings, errors, attr.kern_name)?;
-        let mut rare = None;
+        let mut extra = None;
         match &kernel {
             Some(kernel) if is_gsi => {
                 let added = self
                     .kept
                     .add_gsi(hardware.clone(), creation, kernel.clone())?;
-                rare = Some(KBox::new(Rare::Kept(added), GFP_KERNEL)?);
+                extra = Some(KBox::new(QpExtra::Kept(added), GFP_KERNEL)?);
             }
             _ => generation
                 .and_then(|generation| hardware.create(generation, &creation))
@@ -353,14 +353,14 @@ impl qp::Operations for Device {
             })?;
         }
         if let Some(mapping) = sq_cmb {
-            rare = Some(KBox::new(Rare::Cmb(mapping.entry), GFP_KERNEL)?);
+            extra = Some(KBox::new(QpExtra::Cmb(mapping.entry), GFP_KERNEL)?);
         }
         hardware.flush_after_reset(&attr.send_cq.hardware, &attr.recv_cq.hardware, id.udma());
         self.listings.forget(id.get());
         Ok(Ok(Qp {
             counters,
             observed,
-            _rare: rare,
+            _extra: extra,
             hardware,
             kernel,
             id,

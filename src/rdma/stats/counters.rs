@@ -104,12 +104,5 @@ impl IbQp {
     }
 }
 
-/// Returns the size in bytes of a netlink reply, header included.
-pub(crate) fn netlink_message_size() -> usize {
-    bindings::RDMA_RS_NLMSG_GOODSIZE
-}
-
-/// Returns whether netlink pads 64-bit values to align them.
-pub(crate) fn netlink_pads_values() -> bool {
-    !cfg!(CONFIG_HAVE_EFFICIENT_UNALIGNED_ACCESS)
-}
+/// The size in bytes of a netlink reply, header included.
+pub(crate) const NETLINK_MESSAGE_SIZE: usize = bindings::RDMA_RS_NLMSG_GOODSIZE;

@@ -7,7 +7,7 @@
 //! bound or not: this module keeps the core from adding the sets to them, and [`workarounds`] says how.
 //!
 //! Lock order: the port's `rdma_hw_stats::lock`, a QP's `changing`, `rdma_counter::lock`,
-//! `State::lists`, then whatever the driver takes. A set's own `rdma_hw_stats::lock` comes before the
+//! `CounterState::lists`, then whatever the driver takes. A set's own `rdma_hw_stats::lock` comes before the
 //! driver's alone. Only the first two are held during a wait for the device.
 
 mod counters;
@@ -15,14 +15,13 @@ pub(super) mod table;
 pub(super) mod workarounds;
 
 pub(crate) use counters::{
-    netlink_message_size,
-    netlink_pads_values,
     Counters,
     IbQp,
     PmaCounters,
     PortCounters,
     Scope,
-    Traffic, //
+    Traffic,
+    NETLINK_MESSAGE_SIZE, //
 };
 pub(crate) use table::Table;
-pub(super) use workarounds::State;
+pub(super) use workarounds::CounterState;

@@ -13,13 +13,13 @@
 //!    ones, and always asks. Sysfs keeps its own copy for `lifespan` only after a return of
 //!    `num_counters`. See [`Layout::returned`].
 //! 3. A read of the port calls `counter_update_stats` of every set, for each counter, and holds the
-//!    lock of the port's values. A dump of the sets does not. See [`State::update`].
+//!    lock of the port's values. A dump of the sets does not. See [`CounterState::update`].
 //! 4. The core holds `rdma_counter::lock` around each callback alone, guards nothing of its own with
 //!    it, and takes it in a read of the port. See [`Unlocked`].
 //! 5. The core ignores a failed automatic bind, lists the QPs whose `counter` is set, and keeps one
-//!    reference to the set for each. It frees no QP that restrack has lent. See [`State::bind`].
+//!    reference to the set for each. It frees no QP that restrack has lent. See [`CounterState::bind`].
 //! 6. Netlink has restrack lend it a QP for an unbind. The only other unbind is that of a destroy.
-//!    See [`State::unbind`].
+//!    See [`CounterState::unbind`].
 //!
 //! Only `test_hostile.py` meets this one, by chance: before Linux 7.3, a destroy drops the QP's
 //! reference to its set even if an unbind by netlink has just taken that. See [`pay_for_late_unbind`].
@@ -130,7 +130,7 @@ impl Layout {
 #[repr(C)]
 pub(in crate::rdma) struct Counter {
     raw: Opaque<bindings::rdma_counter>,
-    /// It changes under [`State::lists`].
+    /// It changes under [`CounterState::lists`].
     listed: AtomicUsize,
 }
 
@@ -177,7 +177,7 @@ pub(in crate::rdma) enum BindError {
 }
 
 /// What the callbacks for counters keep about a device.
-pub(in crate::rdma) struct State {
+pub(in crate::rdma) struct CounterState {
     pub(in crate::rdma) counters: Arc<dyn Counters>,
     pub(in crate::rdma) layout: Layout,
     /// Guards `ib_qp::counter` of every QP, which the core itself only reads. It has the counter of
@@ -188,7 +188,7 @@ pub(in crate::rdma) struct State {
     port_values: AtomicPtr<bindings::rdma_hw_stats>,
 }
 
-impl State {
+impl CounterState {
     pub(in crate::rdma) fn new(counters: Arc<dyn Counters>) -> Result<Self> {
         let empty = Table::default();
         let table = |scope| counters.table(scope).unwrap_or(&empty);
@@ -325,7 +325,7 @@ impl State {
 
         // A destroy has its own last read of the QP, which then serves the set too.
         // SAFETY: The QP is borrowed, and the call reads one word of it, atomically.
-        if unsafe { bindings::rdma_rs_qp_is_lent(qp.as_raw()) } {
+        if unsafe { bindings::rdma_rs_qp_has_restrack_ref(qp.as_raw()) } {
             let _changing = changing.lock();
             let lists = self.lists.lock();
             // SAFETY: `lists` is locked.
@@ -398,7 +398,7 @@ impl State {
 ///
 /// # Safety
 ///
-/// The caller holds [`State::lists`].
+/// The caller holds [`CounterState::lists`].
 unsafe fn counter_of(qp: &IbQp) -> *mut bindings::rdma_counter {
     // SAFETY: The QP is borrowed, and the field changes only under the caller's lock.
     unsafe { (*qp.as_raw()).counter }
@@ -456,7 +456,7 @@ impl Drop for Unlocked<'_> {
 ///
 /// # Safety
 ///
-/// The caller has a reference to `counter`, and holds [`State::lists`].
+/// The caller has a reference to `counter`, and holds [`CounterState::lists`].
 unsafe fn list_qp(counter: &Counter, number: u32, is_member: impl FnOnce() -> bool) -> bool {
     let counter = counter.raw.get();
     // SAFETY: The counter is alive. Restrack keeps the QP until the put. The QP's destroy callback

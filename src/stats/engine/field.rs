@@ -43,12 +43,6 @@ pub(crate) struct Field {
     pub(crate) is_gauge: bool,
 }
 
-impl AsRef<Field> for Field {
-    fn as_ref(&self) -> &Field {
-        self
-    }
-}
-
 impl Field {
     /// Describes a count at `offset` in a block of `block_len` bytes.
     pub(crate) const fn new(
@@ -80,6 +74,10 @@ impl Field {
     /// Returns whether it is a count that is narrow enough to wrap.
     pub(crate) fn wraps(&self) -> bool {
         !self.is_gauge && self.width != Width::Bits64
+    }
+
+    pub(super) fn is_byte(&self) -> bool {
+        self.width == Width::Bits8
     }
 
     /// Returns the largest value that the field holds.

@@ -103,7 +103,7 @@ pub(crate) struct Engine<F> {
     port_fields: KVec<Field>,
     /// The command of the port's last sample, and of the last one in which a count had risen.
     port_sampled: u64,
-    port_rose: u64,
+    port_grew: u64,
     /// A reset may have cleared the port's values after any sample up to this one.
     port_reset_until: u64,
     /// The QPs and their sets.
@@ -145,7 +145,7 @@ impl<F: Firmware> Engine<F> {
             qps_wrap: qp.iter().any(Field::wraps),
             port_fields: port,
             port_sampled: 0,
-            port_rose: 0,
+            port_grew: 0,
             port_reset_until: 0,
             no_peer: Sum::new(qp.len())?,
             sets: Sets::new(qp)?,
@@ -255,8 +255,8 @@ impl<F: Firmware> Engine<F> {
                 sequence,
                 reset_until: self.port_reset_until,
             };
-            let note_rise = |_| self.port_rose = sequence;
-            self.errors.values_fell += self.port.add(&self.port_fields, &sample, note_rise);
+            let note_growth = |_| self.port_grew = sequence;
+            self.errors.values_fell += self.port.add(&self.port_fields, &sample, note_growth);
         } else if let Some(qp) = target.qp().and_then(|qp| self.sets.qps.get_mut(&qp)) {
             let falls = qp.sample(&self.sets.fields, block, sequence, &self.no_peer);
             self.errors.values_fell += falls.map_err(|_| Failure::NoRoom)?;

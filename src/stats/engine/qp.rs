@@ -18,6 +18,10 @@ use super::{
     Sum, //
 };
 
+/// Values of [`Qp::runs_until`]. An enum would take a QP's tree node past 128 bytes.
+const NEVER_RAN: u64 = 0;
+const STILL_RUNS: u64 = u64::MAX;
+
 /// A QP's time in one set.
 pub(crate) struct Membership {
     /// The set's id.
@@ -79,7 +83,7 @@ impl Qp {
             job: None,
             peer: None,
             peer_since: 0,
-            runs_until: 0,
+            runs_until: NEVER_RAN,
             presence,
             sampled: created,
             ended: 0,
@@ -97,12 +101,12 @@ impl Qp {
 
     /// Returns whether it may carry traffic now.
     pub(super) fn is_running(&self) -> bool {
-        self.runs_until == u64::MAX
+        self.runs_until == STILL_RUNS
     }
 
     /// Returns whether it ever may have.
     pub(super) fn has_run(&self) -> bool {
-        self.runs_until != 0
+        self.runs_until != NEVER_RAN
     }
 
     /// Returns whether a count was in doubt in the last sample.
@@ -170,7 +174,7 @@ impl Qp {
 
     /// Notes that it may carry traffic from now on.
     pub(super) fn start(&mut self) {
-        self.runs_until = u64::MAX;
+        self.runs_until = STILL_RUNS;
     }
 
     /// Notes that the firmware may clear its values from now on.

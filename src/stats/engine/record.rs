@@ -52,10 +52,10 @@ struct Cell {
 }
 
 impl Cell {
-    /// Takes `value` for the firmware's count, and returns the rise, if there is one.
-    fn accept(&mut self, field: &Field, value: u64, sample: &Sample<'_>) -> Option<Delta> {
+    /// Returns how much the count has grown, if `value` is the firmware's true value.
+    fn growth(&self, field: &Field, value: u64, sample: &Sample<'_>) -> u64 {
         let can_have_wrapped = field.wraps() && self.sampled > sample.reset_until;
-        let amount = if value >= self.raw {
+        if value >= self.raw {
             value - self.raw
         } else if can_have_wrapped && (self.zeros == 0 || self.raw > field.max() / 2) {
             value.wrapping_sub(self.raw) & field.max()
@@ -63,26 +63,22 @@ impl Cell {
             value
         } else {
             0
-        };
-        let since = self.sampled;
-        self.total = self.total.saturating_add(amount);
-        self.raw = value;
-        self.sampled = sample.sequence;
-        self.zeros = 0;
-        if amount == 0 {
-            return None;
         }
-        Some(Delta {
-            index: self.index,
-            amount,
-            since,
-        })
     }
 
     /// Returns whether `value` is in doubt. After a reset, the second 0 in a row is not.
     fn doubts(&self, field: &Field, value: u64, sample: &Sample<'_>) -> bool {
         let is_confirmed_clear = self.zeros != 0 && self.sampled <= sample.reset_until;
         value != self.raw && (value == field.max() || value == 0 && !is_confirmed_clear)
+    }
+
+    /// Returns whether a `value` that is in doubt fits an 8-bit count that is simply running.
+    ///
+    /// One true 8-bit value in 128 is 0 or 255, and waiting for the next sample could miss a wrap.
+    fn fits_running_byte(&self, field: &Field, value: u64, sample: &Sample<'_>) -> bool {
+        let zeros = self.zeros.saturating_add(u8::from(value == 0));
+        let may_be_cleared = zeros != 0 && self.sampled <= sample.reset_until;
+        field.is_byte() && zeros <= 1 && !may_be_cleared
     }
 }
 
@@ -143,16 +139,16 @@ impl Record {
     /// how many 64-bit values fell unannounced. A gauge has no rise, and only takes its value.
     pub(crate) fn add(
         &mut self,
-        fields: &[impl AsRef<Field>],
+        fields: &[Field],
         sample: &Sample<'_>,
         mut on_delta: impl FnMut(Delta),
     ) -> u64 {
         self.follow_clear(fields, sample.block);
+        // A sample in which a count has grown is not blank.
+        let trusts_bytes = fields.iter().any(Field::is_byte) && self.has_grown(fields, sample);
         let mut falls = 0;
-        let mut has_risen = false;
-        let mut has_doubt = false;
         for cell in self.0.iter_mut() {
-            let field = fields[cell.index].as_ref();
+            let field = &fields[cell.index];
             let Some(value) = field.read(sample.block) else {
                 continue;
             };
@@ -170,25 +166,44 @@ impl Record {
             if value < cell.raw && cell.zeros == 0 && !field.wraps() {
                 falls += u64::from(cell.sampled > sample.reset_until);
             }
-            if cell.doubts(field, value, sample) {
-                has_doubt = true;
+            let is_trusted = trusts_bytes && cell.fits_running_byte(field, value, sample);
+            if cell.doubts(field, value, sample) && !is_trusted {
                 cell.zeros = cell.zeros.saturating_add(u8::from(value == 0));
-            } else if let Some(delta) = cell.accept(field, value, sample) {
-                has_risen = true;
-                on_delta(delta);
+                continue;
             }
-        }
-        if has_doubt && has_risen {
-            self.accept_bytes(fields, sample, on_delta);
+            let amount = cell.growth(field, value, sample);
+            if amount != 0 {
+                on_delta(Delta {
+                    index: cell.index,
+                    amount,
+                    since: cell.sampled,
+                });
+            }
+            cell.total = cell.total.saturating_add(amount);
+            cell.raw = value;
+            cell.sampled = sample.sequence;
+            cell.zeros = 0;
         }
         falls
     }
 
+    /// Returns whether a count has grown beyond doubt in `sample`.
+    fn has_grown(&self, fields: &[Field], sample: &Sample<'_>) -> bool {
+        self.0.iter().any(|cell| {
+            let field = &fields[cell.index];
+            let Some(value) = field.read(sample.block) else {
+                return false;
+            };
+            let is_count = !field.is_gauge && !cell.doubts(field, value, sample);
+            is_count && cell.growth(field, value, sample) != 0
+        })
+    }
+
     /// Has the counts that read as 0 start from 0, if one of 64 bits goes on below its old value.
     /// Such a count cannot wrap, so the zeros were those of a clear.
-    fn follow_clear(&mut self, fields: &[impl AsRef<Field>], block: &[u8]) {
+    fn follow_clear(&mut self, fields: &[Field], block: &[u8]) {
         let proves_clear = |cell: &Cell| {
-            let field = fields[cell.index].as_ref();
+            let field = &fields[cell.index];
             !field.wraps() && field.read(block).is_some_and(|it| it != 0 && it < cell.raw)
         };
         if !self
@@ -200,30 +215,6 @@ impl Record {
         }
         for cell in self.0.iter_mut().filter(|cell| cell.zeros != 0) {
             cell.raw = 0;
-        }
-    }
-
-    /// Accepts the 8-bit values that have just come into doubt, in a sample that is not blank. One
-    /// true value in 128 is 0 or 255, and a wait for the next sample could miss a wrap.
-    fn accept_bytes(
-        &mut self,
-        fields: &[impl AsRef<Field>],
-        sample: &Sample<'_>,
-        mut on_delta: impl FnMut(Delta),
-    ) {
-        for cell in self.0.iter_mut() {
-            let field = fields[cell.index].as_ref();
-            let is_new = cell.sampled != sample.sequence && cell.zeros <= 1;
-            let may_be_cleared = cell.zeros != 0 && cell.sampled <= sample.reset_until;
-            if field.max() != u8::MAX.into() || !is_new || may_be_cleared {
-                continue;
-            }
-            if let Some(value) = field.read(sample.block) {
-                cell.zeros = 0;
-                if let Some(delta) = cell.accept(field, value, sample) {
-                    on_delta(delta);
-                }
-            }
         }
     }
 

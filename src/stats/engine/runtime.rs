@@ -58,7 +58,7 @@ pub(crate) trait Runtime {
 
     /// Calls `read` when it is the turn of this thread's verb, with how many of the `wanted` commands
     /// it may have in flight. That is one at least.
-    fn in_turns(&self, wanted: usize, read: impl FnOnce(usize));
+    fn with_permits(&self, wanted: usize, read: impl FnOnce(usize));
 
     /// Counts and logs what has gone wrong.
     fn report(&self, errors: ErrorCounts);
@@ -144,7 +144,7 @@ pub(crate) trait Runtime {
 
         let mut engine = self.read(Target::Port, Duration::ZERO);
         let is_port_read = engine.port_sampled > ended || engine.port_fields.is_empty();
-        let was_idle = is_port_read && engine.port_rose <= began;
+        let was_idle = is_port_read && engine.port_grew <= began;
         engine.check_all_read_after(if was_idle { began } else { u64::MAX });
     }
 
@@ -201,8 +201,8 @@ pub(crate) trait Runtime {
         presence: Option<Presence>,
     ) {
         while qps.iter().any(|&qp| is_wanted(&self.lock(), qp)) {
-            self.in_turns(qps.len().min(READS_OF_A_VERB), |turns| {
-                let (now, later) = qps.split_at(turns);
+            self.with_permits(qps.len().min(READS_OF_A_VERB), |permits| {
+                let (now, later) = qps.split_at(permits);
                 qps = later;
                 let mut engine = self.lock();
                 let mut requests = [const { None }; READS_OF_A_VERB];

@@ -9,33 +9,53 @@ use kernel::{
     time::Delta, //
 };
 
-use super::{
-    qp_table::{
-        QpEntry,
-        QpTable, //
-    },
-    CqHandler, //
+use super::qp_table::{
+    QpEntry,
+    QpTable, //
 };
 use crate::{
     fw::{
         cqe::Cqe,
-        doorbell, //
+        doorbell,
+        eqe::EqeEvent, //
     },
     hw::{
         Card,
         CompletionRing,
-        Doorbell, //
+        Doorbell,
+        EventHandler, //
     },
     os::{
         new_irq_lock,
         IrqLock,
-        Work, //
+        Work,
+        WorkHandler, //
     },
     rdma::{
         cq::Notify,
+        event::CqEvents,
         wc::WcArray, //
     },
 };
+
+/// Passes on the events of a CQ's rings. As a job, it announces completions that the host made.
+pub(in crate::verbs) struct CqHandler(pub(in crate::verbs) CqEvents);
+
+impl EventHandler for CqHandler {
+    fn event(&self, event: EqeEvent) {
+        match event {
+            EqeEvent::CqErr => self.0.error(),
+            _ => self.0.comp(),
+        }
+    }
+}
+
+impl WorkHandler for Arc<CqHandler> {
+    fn run(self: &Work<Self>) -> Option<Delta> {
+        self.0.comp();
+        None
+    }
+}
 
 /// The ring on one UDMA.
 struct UdmaCq {

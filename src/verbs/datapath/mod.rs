@@ -12,17 +12,17 @@
 //! the second, unless the queue has stopped.
 
 mod cq;
-mod cq_handler;
 mod encode;
 mod qp;
 mod qp_table;
 mod queue;
 mod recv;
 mod send;
-mod work_queues;
 
-pub(super) use cq::KernelCq;
-pub(super) use cq_handler::CqHandler;
+pub(super) use cq::{
+    CqHandler,
+    KernelCq, //
+};
 pub(super) use encode::Driver;
 pub(super) use qp::{
     KernelQp,

@@ -16,7 +16,6 @@ use super::{
     queue::Phase,
     recv::RecvQueue,
     send::SendQueue,
-    work_queues::WorkQueues,
     KernelCq, //
 };
 use crate::{
@@ -27,8 +26,12 @@ use crate::{
         Doorbell,
         Ring, //
     },
-    os::new_irq_lock,
+    os::{
+        new_irq_lock,
+        IrqLock, //
+    },
     rdma::{
+        event::QpEvents,
         qp::QpInitAttr,
         qp_attr::QpState,
         wr::{
@@ -43,6 +46,16 @@ pub(in crate::verbs) struct WorkQueue {
     pub(in crate::verbs) ring: Ring,
     pub(in crate::verbs) format: Format,
     pub(in crate::verbs) cq: Arc<KernelCq>,
+}
+
+/// The part of a kernel QP that its CQs need too.
+#[pin_data]
+pub(super) struct WorkQueues {
+    pub(super) events: QpEvents,
+    #[pin]
+    pub(super) sq: IrqLock<SendQueue>,
+    #[pin]
+    pub(super) rq: IrqLock<RecvQueue>,
 }
 
 /// The data path of a QP that the kernel posts to.

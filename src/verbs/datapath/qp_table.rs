@@ -12,11 +12,11 @@ use kernel::{
 };
 
 use super::{
+    qp::WorkQueues,
     queue::{
         Phase,
         Unexpected, //
     },
-    work_queues::WorkQueues, //
 };
 use crate::{
     fw::cqe::{
@@ -69,14 +69,14 @@ impl QpEntry {
 
 /// A ring's entries during one poll. Those that follow each other for one queue are served under
 /// one lookup and one lock.
-struct Entries<'a> {
+struct RingReader<'a> {
     ring: &'a mut CompletionRing<Cqe>,
     /// One lap at most, whatever the card writes meanwhile.
     budget: u16,
     card: &'a Card,
 }
 
-impl Entries<'_> {
+impl RingReader<'_> {
     #[inline(always)]
     fn next_if(&mut self, wc: &WcArray<'_>, wanted: impl FnOnce(&Cqe) -> bool) -> Option<Cqe> {
         if self.budget == 0 || wc.is_full() {
@@ -204,7 +204,7 @@ impl QpTable {
         card: &Card,
     ) {
         let budget = ring.ring().geometry().mask();
-        let mut entries = Entries { ring, budget, card };
+        let mut entries = RingReader { ring, budget, card };
         while let Some(first) = entries.next_if(wc, |_| true) {
             let qp_num = first.qid();
             let Some(qp) = self.get(qp_num) else {

@@ -85,7 +85,7 @@ impl Runtime for Thread<'_> {
         self.world.work_due.set(Some(self.now()));
     }
 
-    fn in_turns(&self, wanted: usize, read: impl FnOnce(usize)) {
+    fn with_permits(&self, wanted: usize, read: impl FnOnce(usize)) {
         read(wanted);
     }
 
