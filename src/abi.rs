@@ -34,7 +34,7 @@ pub(crate) const EXPDB_SQ: u8 = bindings::IONIC_EXPDB_SQ as u8;
 /// In `expdb_qtypes`: receive queues have express doorbells.
 pub(crate) const EXPDB_RQ: u8 = bindings::IONIC_EXPDB_RQ as u8;
 
-/// How a queue is to use controller memory (CMB), and how it does.
+/// The flags with which a queue asks for controller memory (CMB), and is granted it.
 pub(crate) mod cmb {
     use crate::bindings;
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The driver's place on the auxiliary bus, which it takes under the C driver's name.
+//! The driver's registration on the auxiliary bus, under the C driver's name.
 //!
 //! AMD's tools look for a driver called `ionic_rdma.rdma`. The `kernel` crate can only name a driver
 //! after its module, so `bindings/module.c` declares this one.
@@ -17,7 +17,7 @@ use kernel::{
 
 use crate::bindings;
 
-/// A driver that keeps all that it has for a device in managed resources.
+/// A driver that keeps all its data for a device in managed resources.
 pub(crate) trait Driver {
     /// Takes the device into use. May sleep.
     fn probe(device: &auxiliary::Device<Bound>) -> Result;
@@ -36,7 +36,7 @@ impl Registration {
     ///
     /// # Safety
     ///
-    /// This is the module's only call.
+    /// The module calls this only once.
     pub(crate) unsafe fn new<T: Driver>() -> Result<Self> {
         // SAFETY: The caller vouches that the driver is not registered yet.
         let result = to_result(unsafe { bindings::ionic_rs_register(Some(probe_callback::<T>)) });

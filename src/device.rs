@@ -40,7 +40,7 @@ use crate::{
 /// How the name of a new device starts, as with the C driver.
 const NAME_PREFIX: &str = "ionic_";
 
-/// More than the longest description of a failure. Those of earlier failures get the rest.
+/// The size of a devcoredump. One failure needs less, and earlier failures get the rest.
 const DUMP_SIZE: usize = 32 << 10;
 
 /// A card that is registered with the RDMA core. Dropping it unregisters the device, and may sleep.
@@ -50,11 +50,11 @@ pub(crate) struct IbDevice {
     pub(crate) registration: Registration<verbs::Device>,
     /// The card, which may have stopped.
     pub(crate) card: Arc<Card>,
-    /// Its counters.
+    /// The card's counters.
     pub(crate) stats: Arc<Stats>,
-    /// The observer of its QPs.
+    /// The observer of the card's QPs.
     pub(crate) jobs: Arc<Jobs>,
-    /// What the card gets back when it is started again.
+    /// The objects that are created again when the card restarts.
     pub(crate) kept: Arc<Kept>,
 }
 
@@ -127,8 +127,8 @@ impl IbDevice {
 }
 
 impl Drop for IbDevice {
-    /// Resets the card before the device is unregistered, so that destroying its objects takes no
-    /// commands, which a firmware that is going down would not answer.
+    /// Resets the card before the device is unregistered. Destroying the device's objects then
+    /// needs no commands, which a firmware that is going down would not answer.
     fn drop(&mut self) {
         self.card.set_failure_handler(None);
         self.card.stop();

@@ -5,7 +5,7 @@
 //! It binds to the auxiliary device that the Ethernet driver makes, and has the user-space ABI of
 //! the C driver `ionic_rdma`.
 
-// Some helpers have no user but `src/jobs`. The build that has it finds the code that is truly dead.
+// Only `src/jobs` uses some helpers. The build with `src/jobs` still finds code that is truly dead.
 #![cfg_attr(not(CONFIG_INFINIBAND_IONIC_RS_JOBS), allow(dead_code, unused_imports))]
 
 #[deny(unsafe_code)]
@@ -52,7 +52,7 @@ module! {
     imports_ns: ["NET_IONIC"],
 }
 
-/// The driver. What it has for a card is a managed resource of the auxiliary device.
+/// The driver. Its data for a card is a managed resource of the auxiliary device.
 struct Ionic {
     /// Unbinds every card when the module is unloaded.
     _registration: bus::Registration,
@@ -82,8 +82,8 @@ impl bus::Driver for Ionic {
             Level::Info,
             fmt!("version {}, firmware {:?}", version, firmware),
         );
-        // The parent's own resource waits for the supervisor to go, and the later resource is released
-        // first.
+        // Resources are released in reverse order. The supervisor must go first, as the parent's
+        // resource waits for it.
         devres::register(device.as_ref(), Supervisor::new(parent)?, GFP_KERNEL)
     }
 }

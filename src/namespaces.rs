@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The namespace of each card's last RDMA device, for its next one.
+//! The network namespace of each card's last RDMA device, in which its next device is registered.
 //!
 //! When the firmware restarts, the Ethernet driver removes the auxiliary device, and later adds
 //! another. Only its network device stays.
@@ -20,7 +20,7 @@ use crate::os::{
     },
 };
 
-/// How many PCI functions can be without their device at once. The oldest is forgotten then.
+/// How many namespaces are remembered. A further one replaces the oldest.
 const SLOTS: usize = 1024;
 
 struct Slot {
@@ -37,7 +37,7 @@ static REMEMBERED: [Slot; SLOTS] = [const {
 }; SLOTS];
 static NEXT_SLOT: Atomic<usize> = Atomic::new(0);
 
-/// Notes where the RDMA device of `netdev` was when it was removed.
+/// Notes the namespace that the RDMA device of `netdev` was in when it was removed.
 pub(crate) fn remember(netdev: &net::Device, namespace: NetCookie) {
     let slot = &REMEMBERED[NEXT_SLOT.fetch_add(1, Relaxed) % SLOTS];
     slot.cookie.store(namespace.0, Relaxed);

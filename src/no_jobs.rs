@@ -36,7 +36,7 @@ pub(crate) struct ObservedQp;
 impl Histories {
     /// # Safety
     ///
-    /// This asks for nothing, and is unsafe only to match `src/jobs`.
+    /// There are no requirements. The function is unsafe only to match `src/jobs`.
     pub(crate) unsafe fn new() -> Self {
         Self
     }

@@ -25,23 +25,23 @@ pub(crate) fn raw_counters() -> bool {
     value(bindings::IONIC_RS_RAW_COUNTERS) != 0
 }
 
-/// Returns how long the firmware may leave a command unanswered. It can change at any time.
+/// Returns how long the firmware may leave a command unanswered. Root can change it at any time.
 pub(crate) fn admin_timeout() -> Delta {
     Delta::from_millis(value(bindings::IONIC_RS_ADMIN_TIMEOUT_MS).into())
 }
 
-/// Returns how long a card that is being started may leave a command unanswered. It has no QP that
-/// giving up could harm, and an unbind waits for the attempt.
+/// Returns how long a starting card may leave a command unanswered. The limit is short, because
+/// giving up harms no QP, and an unbind waits for the attempt.
 pub(crate) fn start_timeout() -> Delta {
     admin_timeout().min(Delta::from_secs(5))
 }
 
-/// Returns whether a stopped device is to come back. It can change at any time.
+/// Returns whether a stopped device is to come back. Root can change that at any time.
 pub(crate) fn recover() -> bool {
     value(bindings::IONIC_RS_RECOVER) != 0
 }
 
-/// Returns whether totals by job and by peer are kept. That can change at any time.
+/// Returns whether totals by job and by peer are kept. Root can change that at any time.
 pub(crate) fn job_totals() -> bool {
     value(bindings::IONIC_RS_JOB_TOTALS) != 0
 }

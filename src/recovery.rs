@@ -47,7 +47,7 @@ const FIRST_PAUSE: Delta = Delta::from_secs(1);
 /// The most time from the start of one attempt to that of the next, if the card does not answer.
 const MAX_PERIOD: Delta = Delta::from_secs(8);
 
-/// How often a pause doubles at most, if each attempt is logged.
+/// How often the pause between attempts doubles at most.
 const MAX_DOUBLINGS: u32 = 8;
 
 fn doubled(times: u32) -> Delta {
@@ -60,10 +60,10 @@ struct Outage {
     next_attempt: Instant<Monotonic>,
 }
 
-/// How far an attempt has got.
+/// The step at which an attempt has failed.
 enum Setback {
     Reset(Error),
-    /// The Ethernet driver logs this one.
+    /// The Ethernet driver logs each such failure, so its pause is not limited to [`MAX_PERIOD`].
     Queues(Error),
     Objects(Error),
 }
@@ -71,20 +71,22 @@ enum Setback {
 struct RecoveryState {
     device: IbDevice,
     started: Instant<Monotonic>,
-    /// How many times in a row the card has failed as soon as it could.
+    /// How many times in a row the card has failed right after its start.
     early_failures: u32,
     outage: Option<Outage>,
     last_dump: Option<Coredump>,
 }
 
 impl RecoveryState {
-    /// Leaves a devcoredump in place of the last, which it includes: that failure may have led to this.
+    /// Replaces the last devcoredump. The new dump includes the old, whose failure may have led to
+    /// this one.
     fn leave_dump(&mut self) -> Result {
         let mut dump = self.device.dump()?;
         if let Some(earlier) = &self.last_dump {
             dump.append(earlier);
         }
-        // A dump holds on to its device, and the auxiliary one must not outlive its module.
+        // A dump holds a reference to its device, and the auxiliary device must not outlive its
+        // module.
         let pci = self.device.card.parent().pci();
         self.last_dump.insert(dump).publish(pci)
     }
@@ -97,7 +99,8 @@ impl RecoveryState {
         self.device.stats.note_reset();
         self.device.jobs.on_card_stopped();
 
-        // The time that the driver has waited for an answer is no time in which the card worked.
+        // The time that the driver waited for the missing answer does not count as time that the
+        // card worked.
         let brief = params::start_timeout();
         let waited = self.device.card.fatal_silence().unwrap_or(brief);
         if self.started.elapsed() < waited + brief + FIRST_PAUSE {
@@ -111,7 +114,7 @@ impl RecoveryState {
         }
     }
 
-    /// Returns the pause before the next attempt if this one fails.
+    /// Tries to restart the card. On failure, returns the pause before the next attempt.
     fn attempt(&self, outage: &mut Outage) -> Result<(), Delta> {
         let card = &self.device.card;
         let start = Instant::<Monotonic>::now();
@@ -150,10 +153,10 @@ impl RecoveryState {
         let device = &self.device;
         self.started = Instant::now();
         device.stats.resume();
-        // The card may have stopped again during that read, and said that its port is down.
+        // The card may have stopped again during that read, and reported its port as down.
         device.card.if_running(|| {
             let netdev = device.card.parent().netdev();
-            // Otherwise the core reports it when the link comes up.
+            // If the link is down, the core sends this event when the link comes up.
             if netdev.is_up() && netdev.has_carrier() {
                 device.registration.events().port_active();
             }
@@ -163,14 +166,15 @@ impl RecoveryState {
     }
 }
 
-/// Has the card make and destroy a memory window, which needs no memory.
+/// Tests the card by creating and destroying a memory window, which needs no memory.
 fn try_a_verb(card: &Arc<Card>, generation: Generation) -> Result {
     Mr::window(card, generation, 0, flags::IS_MW | flags::UKEY_EN)?.try_destroy()
 }
 
 #[pin_data]
 struct Recovery {
-    /// Empty once the driver is being unbound.
+    /// `None` once the driver is being unbound. The mutex comes before all other locks of the
+    /// driver.
     #[pin]
     state: Mutex<Option<RecoveryState>>,
 }
@@ -199,7 +203,7 @@ impl WorkHandler for Recovery {
     }
 }
 
-/// Passes a failure of the card on.
+/// Passes a failure of the card on to the counters, the RDMA core and recovery.
 struct Failed {
     stats: Arc<Stats>,
     events: DeviceEvents,

@@ -24,19 +24,19 @@ pub(crate) struct QpFailure<'a> {
     pub(crate) card: &'a CStr,
     /// The QP.
     pub(crate) qp_num: u32,
-    /// Its process, or 0 for the kernel.
+    /// The QP's process, or 0 for the kernel.
     pub(crate) pid: i32,
-    /// The name of its process or module.
+    /// The name of the process or module.
     pub(crate) process: &'a CStr,
-    /// The path of its cgroup.
+    /// The path of the process's cgroup.
     pub(crate) cgroup: &'a CStr,
     /// The peer's address.
     pub(crate) peer: &'a CStr,
     /// The peer's QP.
     pub(crate) peer_qpn: u32,
-    /// Why it failed, as far as that is known.
+    /// Why the QP failed, as far as that is known.
     pub(crate) cause: &'a CStr,
-    /// Its counts of errors, each after a space.
+    /// The QP's counts of errors, each after a space.
     pub(crate) counts: &'a CStr,
 }
 

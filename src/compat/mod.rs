@@ -15,7 +15,7 @@ pub(crate) type Limit = u32;
 #[cfg(before_7_3)]
 pub(crate) type Limit = c_int;
 
-/// Whether a verb that has no driver data refuses a call that brings some.
+/// Whether a verb without driver data refuses a call that brings such data.
 ///
 /// An older core undoes a create by passing the create's own data to the destroy.
 pub(crate) const STRICT_USER_DATA: bool = cfg!(not(before_7_3));
@@ -59,6 +59,6 @@ pub(crate) use pin_init::raw_try_init;
 /// `slot` is valid, uninitialised memory that will not move. After an error it stays so.
 #[cfg(before_7_3)]
 pub(crate) unsafe fn raw_try_init<T, E>(slot: *mut T, init: impl PinInit<T, E>) -> Result<(), E> {
-    // SAFETY: The caller's promises are those that the initializer asks for.
+    // SAFETY: The caller vouches that `slot` is valid, uninitialised and will not move.
     unsafe { init.__pinned_init(slot) }
 }

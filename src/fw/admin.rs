@@ -358,7 +358,7 @@ layout! {
 }
 
 layout! {
-    /// Has the card write a [`super::qp::QueryQpSq`] and a [`super::qp::QueryQpRq`].
+    /// Makes the card write a [`super::qp::QueryQpSq`] and a [`super::qp::QueryQpRq`].
     ///
     /// C: `struct ionic_admin_query_qp`.
     QueryQp[34] {

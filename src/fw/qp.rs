@@ -81,7 +81,7 @@ pub(crate) mod flags {
 }
 
 layout! {
-    /// The first half of the answer to a query. It does hold the receive PSN.
+    /// The first half of the answer to a query. Despite its name, it holds the receive PSN.
     ///
     /// C: `struct ionic_v1_admin_query_qp_sq`.
     QueryQpSq[20] {
@@ -105,7 +105,7 @@ layout! {
 }
 
 layout! {
-    /// The second half of the answer to a query. It does hold the send PSN.
+    /// The second half of the answer to a query. Despite its name, it holds the send PSN.
     ///
     /// C: `struct ionic_v1_admin_query_qp_rq`.
     QueryQpRq[12] {

@@ -30,7 +30,7 @@ layout! {
 }
 
 impl StatsBuffer {
-    /// Has the card fill the [`BUFFER_SIZE`] bytes at `address`.
+    /// Names the [`BUFFER_SIZE`] bytes at `address` as the buffer.
     pub(crate) fn new(address: u64, qp_id: u32) -> Self {
         Self {
             dma_addr: address.into(),
@@ -52,7 +52,7 @@ macro_rules! requests {
         }
 
         impl $name {
-            /// Returns the command that has `buffer` filled.
+            /// Returns the command that fills `buffer`.
             pub(crate) fn new(buffer: StatsBuffer) -> Self {
                 Self { buffer }
             }

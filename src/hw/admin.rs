@@ -42,17 +42,17 @@ use crate::{
     }, //
 };
 
-/// How often a sleeper looks at the rings itself, in case an interrupt is lost.
+/// How often a sleeping sender polls the rings, in case an interrupt is lost.
 pub(super) const LOOK_PERIOD: Delta = Delta::from_millis(20);
 
-/// How often a caller looks that may not sleep, and for how long.
+/// How often a sender that may not sleep polls, and for how long.
 const SPIN_PERIOD: Delta = Delta::from_micros(20);
 const SPIN_LIMIT: Delta = Delta::from_secs(2);
 
 /// How a verb waits.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Wait {
-    /// Without sleeping, and not for long.
+    /// The verb spins, for [`SPIN_LIMIT`] at most.
     Spin,
     Sleep,
     /// A fatal signal ends the wait, unless the command has been sent.
@@ -62,11 +62,11 @@ pub(super) enum Wait {
 /// A verb's command, apart from its body.
 #[derive(Clone, Copy)]
 pub(super) struct AdminWr<'a> {
-    /// That of its object. The card never gets the command in another.
+    /// The generation of the command's object. The command is never sent in another.
     pub(super) generation: Generation,
     pub(super) opcode: Opcode,
     pub(super) wait: Wait,
-    /// Ends the log line of a refusal.
+    /// Text for the end of the log line, if the firmware refuses the command.
     pub(super) hint: fmt::Arguments<'a>,
 }
 
@@ -90,7 +90,7 @@ impl Card {
 
     /// Returns how long the firmware has left a verb's command unanswered, or 0 if none waits.
     pub(crate) fn command_wait(&self) -> Delta {
-        // A reset ends the commands, but their records stay until the next start.
+        // A reset ends the commands, but their records stay until the card starts again.
         if !self.lif.is_started() {
             return Delta::ZERO;
         }
@@ -124,17 +124,17 @@ impl Card {
         self.exchange(wr, build, |_| Ok(()))
     }
 
-    /// Runs the command that `build` makes with some scratch memory, and returns what `read` makes of
-    /// that afterwards. Neither may sleep.
+    /// Runs the command that `build` returns, and then returns the result of `read`. Both get the
+    /// command's scratch memory, and neither may sleep.
     ///
-    /// Unless the wait is [`Wait::Spin`], the card has let go of any other memory that the command
-    /// names when this returns an error.
+    /// After an error, the card no longer uses any other memory that the command names. That does
+    /// not hold for [`Wait::Spin`].
     ///
     /// # Errors
     ///
     /// - `EBADRQC`: the firmware does not know the command.
-    /// - `EINVAL`: the firmware refused it.
-    /// - `ENODEV`: the generation is over, perhaps since the card did not answer this command.
+    /// - `EINVAL`: the firmware refused the command.
+    /// - `ENODEV`: the generation has ended, perhaps because this command got no answer.
     /// - `EINTR`: the caller was killed before the command was sent.
     /// - `ETIMEDOUT`: the caller has spun long enough. The command may still be carried out.
     pub(super) fn exchange<R>(
@@ -156,7 +156,7 @@ impl Card {
                 let result = self
                     .admission
                     .with_permits(wait == Wait::Killable, 1, |_| run());
-                // Whoever is stopping the card may not have reset it yet.
+                // The thread that is stopping the card may not have reset it yet.
                 if matches!(result, Err(ENODEV)) {
                     self.lifecycle.wait_for_reset();
                 }
@@ -165,12 +165,11 @@ impl Card {
         }
     }
 
-    /// Runs a command for each of `items`, in its generation, and gives `done` what [`Card::exchange`]
-    /// would return for it. May sleep.
+    /// Runs the command that `encode` makes of each item, and passes each result to `done`. The
+    /// errors are those of [`Card::exchange`]. May sleep.
     ///
-    /// The commands must not depend on each other. As many are in flight at once as there are turns
-    /// that nobody waits for. `done` must free nothing, as a card that has stopped may not have been
-    /// reset before this returns.
+    /// The commands must not depend on each other, since one is in flight for each free permit.
+    /// `done` must free no memory: a stopped card is known to be reset only when this returns.
     pub(super) fn run_all<T>(
         &self,
         opcode: Opcode,
@@ -205,7 +204,7 @@ impl Card {
         }
     }
 
-    /// Runs the commands of a thread that has a turn for each.
+    /// Runs several commands at once, for a thread that has a permit for each.
     fn run_together<T>(
         &self,
         opcode: Opcode,
@@ -218,7 +217,7 @@ impl Card {
         for ((generation, item), tag) in items.iter().zip(&mut tags) {
             let build = |_: &mut Buffer| Ok(encode(item));
             *tag = self.commands.submit(*generation, SLEEPING, build).ok();
-            // A wait for room must come after the answers, or nobody would notice a lost command.
+            // Wait for room only after the answers, or nobody would notice a lost command.
             if tag.is_none() {
                 break;
             }
@@ -234,8 +233,7 @@ impl Card {
         }
     }
 
-    /// Has the card fetch the command that was posted under `tag`, waits for its answer, and gives
-    /// the tag back.
+    /// Rings the doorbell for the command of `tag`, waits for the answer, and releases the tag.
     fn finish<R>(
         &self,
         wr: AdminWr<'_>,
@@ -256,8 +254,8 @@ impl Card {
         result
     }
 
-    /// Posts the command, and waits for room in a ring if need be. A ring has none only while a
-    /// lost command is in the way, and that stops the card in time.
+    /// Posts the command, after waiting for room in a ring if necessary. A ring is full only while
+    /// a lost command blocks it, and that command's timeout then stops the card.
     fn send(
         &self,
         wr: AdminWr<'_>,

@@ -2,8 +2,8 @@
 
 //! One admin queue: its two rings, which command starts in which slot, and which doorbells are due.
 //!
-//! The CQ is armed only while answers are owed. So the interrupt for a lone command only wakes its
-//! sender, and the next command arms the CQ while the firmware works on it.
+//! The CQ is armed only while answers are outstanding. So the interrupt for a single command only
+//! wakes the sender, and the next command arms the CQ while the firmware is busy.
 
 use kernel::prelude::*;
 
@@ -23,11 +23,12 @@ use crate::fw::{
     doorbell::DbellRing, //
 };
 
-/// The sizes of the rings, which are those that the C driver gives the card.
+/// The sizes of the rings, as in the C driver.
 pub(super) const COMMANDS: u32 = 511;
 pub(super) const COMPLETIONS: u32 = 255;
 
-/// How many answers may be read before the card is told so, if the CQ is not armed first.
+/// How many answers the driver may consume before it reports its consumer index. Arming reports it
+/// too.
 pub(super) const UNACKNOWLEDGED: u16 = 64;
 
 /// The values of the doorbells that are due.
@@ -71,14 +72,14 @@ pub(super) struct AdminQueue {
     pub(super) commands: Ring,
     pub(super) completions: CompletionRing<Cqe>,
     pub(super) producer: u16,
-    /// By slot: the tag of the command that started there, while it has no answer.
+    /// For each slot, the tag of the unanswered command that starts there.
     awaited: KVec<Option<u8>>,
     awaited_count: usize,
-    /// The indices that the card was last told.
+    /// The values of the last doorbells.
     rung_producer: u16,
     rung_consumer: u16,
     arm_count: u16,
-    /// From the doorbell that arms the CQ until its event.
+    /// Set from the doorbell that arms the CQ until the CQ's event.
     pub(super) is_armed: bool,
 }
 
@@ -101,7 +102,7 @@ impl AdminQueue {
         })
     }
 
-    /// Makes it as new, for a card that has been reset.
+    /// Empties both rings, after a reset of the card.
     pub(super) fn rewind(&mut self) {
         self.completions.rewind();
         self.producer = 0;
@@ -131,7 +132,7 @@ impl AdminQueue {
         Ok(())
     }
 
-    /// Returns the tags that await an answer for the slots that the card has not been told of.
+    /// Returns the tags of the unanswered commands for which no doorbell has been rung.
     pub(super) fn unrung_tags(&self) -> impl Iterator<Item = usize> + '_ {
         let next = |&slot: &u16| Some(self.commands.geometry().next(slot));
         core::iter::successors(Some(self.rung_producer), next)
@@ -148,14 +149,14 @@ impl AdminQueue {
         self.awaited_count -= usize::from(freed.is_some());
     }
 
-    /// Returns whether the card must be told how far its answers have been read.
+    /// Returns whether the consumer index must be reported to the card.
     pub(super) fn needs_acknowledgement(&self) -> bool {
         let unacknowledged = self.completions.index().wrapping_sub(self.rung_consumer);
         unacknowledged & self.completions.ring().geometry().mask() >= UNACKNOWLEDGED
     }
 
-    /// Returns the doorbells that are due, and takes them to be rung. `is_owed_more` says that
-    /// answers may come which no slot awaits.
+    /// Returns the doorbells that are due, which the caller must ring. `is_owed_more` says that
+    /// answers to written-off commands may still come.
     pub(super) fn take_due(&mut self, is_owed_more: bool) -> Due {
         let changed = |rung: &mut u16, now| {
             if *rung == now {
@@ -169,7 +170,7 @@ impl AdminQueue {
             self.is_armed = true;
             self.arm_count = self.completions.ring().geometry().next(self.arm_count);
         }
-        // As in the C driver, the card knows what has been read before its CQ is armed.
+        // Report the consumer index before arming the CQ, as the C driver does.
         let consumer = if arms || self.needs_acknowledgement() {
             self.completions.index()
         } else {

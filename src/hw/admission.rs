@@ -2,9 +2,10 @@
 
 //! Fair queueing of the threads that send commands.
 //!
-//! A verb queues behind the other threads of its process, then behind the other processes of its user,
-//! and then behind other users, each time asleep and in order of arrival. So however many threads and
-//! processes a user has, they put only a few commands in front of anyone else's.
+//! A thread needs one *permit* for each command in flight. It takes a permit from three semaphores:
+//! that of its process, that of its user, and the card's. Each wakes its waiters in order of
+//! arrival. So however many threads and processes a user has, they put only a few commands in front
+//! of another user's.
 
 use kernel::{
     new_spinlock,
@@ -26,10 +27,11 @@ use crate::os::{
 };
 
 const PERMITS: u8 = (SLEEPING.end - SLEEPING.start) as u8;
-/// Enough for a job that connects from eight threads. A third is always left for the others.
+/// The most permits of one process or user. It is enough for a job that connects from eight
+/// threads, and leaves a third of the permits to others.
 const PERMITS_PER_SHARE: u8 = 2 * PERMITS / 3;
 
-/// Who has a share of the turns.
+/// Who has a share of the permits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Holder {
     Process(i32),
@@ -41,11 +43,11 @@ struct Share {
     threads: usize,
 }
 
-/// The shares of those that have a thread in a verb.
+/// The shares of the processes and users that have a thread in a verb.
 struct Shares {
     by_holder: RBTree<Holder, Share>,
-    /// The last process and the last user to have left. They keep their shares, so that one verb
-    /// after another allocates nothing.
+    /// The last process and the last user to have left. They keep their shares, so that consecutive
+    /// verbs allocate nothing.
     last_process: Option<Holder>,
     last_user: Option<Holder>,
 }
@@ -69,7 +71,7 @@ impl Shares {
     }
 }
 
-/// A thread's part in a share, which lasts until the drop.
+/// A thread's reference to a share.
 struct Joined<'a> {
     admission: &'a Admission,
     holder: Holder,
@@ -82,7 +84,7 @@ impl Drop for Joined<'_> {
     }
 }
 
-/// The queues in which a thread gets the right to have one command in flight.
+/// The semaphores from which a thread takes each permit.
 struct Queues<'a> {
     process: Option<&'a Semaphore>,
     user: Option<&'a Semaphore>,
@@ -90,7 +92,7 @@ struct Queues<'a> {
 }
 
 impl Queues<'_> {
-    /// Takes a turn if nobody waits for it, and holds it until the drop.
+    /// Takes a permit if one is free. Dropping the result returns the permit.
     fn try_permit(&self) -> Option<impl Sized + '_> {
         let in_process = self.process?.down_trylock()?;
         let in_user = match self.user {
@@ -101,7 +103,7 @@ impl Queues<'_> {
     }
 }
 
-/// The queues of the threads that wait to send a command.
+/// The permits for one kind of command.
 #[pin_data]
 pub(crate) struct Admission {
     #[pin]
@@ -111,7 +113,7 @@ pub(crate) struct Admission {
 }
 
 impl Admission {
-    /// Returns an initializer with every turn free.
+    /// Returns an initializer with every permit free.
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             permits <- Semaphore::new(PERMITS),
@@ -123,16 +125,16 @@ impl Admission {
         })
     }
 
-    /// Waits for the current thread's turn, takes further ones up to `wanted` if nobody waits for
-    /// them, and calls `send` with their number. With `killable`, a fatal signal ends the wait with
-    /// `EINTR`.
+    /// Waits for one permit, takes free ones up to `wanted` in all, and calls `send` with their
+    /// number. With `killable`, a fatal signal ends the wait with `EINTR`.
     pub(crate) fn with_permits<R>(
         &self,
         killable: bool,
         wanted: usize,
         send: impl FnOnce(usize) -> Result<R>,
     ) -> Result<R> {
-        // A verb that frees memory must get on without any.
+        // Without memory for a share, go on without the share: the verb may be one that frees
+        // memory.
         let process = self.join(Holder::Process(os::current_process())).ok();
         let user = os::current_user().and_then(|uid| self.join(Holder::User(uid)).ok());
         let queues = Queues {

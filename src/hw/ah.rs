@@ -46,18 +46,18 @@ pub(super) fn place(template: &HeaderTemplate, scratch: &mut Buffer) -> Result<u
 /// An address handle, for which the card keeps no host memory. Dropping it does not sleep.
 pub(crate) struct Ah {
     id: u32,
-    /// Until the handle is destroyed.
+    /// The reservation of `id`, until the handle is destroyed.
     claim: Option<Id>,
-    /// That in which the card has it, or is being asked to make it.
+    /// The generation in which the card has the handle, or is being asked to create it.
     generation: AtomicGeneration,
-    /// The card may yet make a handle that nobody waits for.
+    /// Whether CREATE_AH has timed out, so that the card may still create the handle.
     has_timed_out: Atomic<bool>,
     card: Arc<Card>,
 }
 
 impl Ah {
-    /// Returns a handle that is not on the card yet, or fails with `ENOSPC`. It sleeps only if
-    /// `may_sleep` is set.
+    /// Returns a handle that is not on the card yet, or fails with `ENOSPC`. Sleeps only if
+    /// `may_sleep`.
     pub(crate) fn new(card: &Arc<Card>, may_sleep: bool) -> Result<Self> {
         let claim = card.ids.ahs.take(may_sleep)?;
         Ok(Self {
@@ -69,8 +69,8 @@ impl Ah {
         })
     }
 
-    /// Notes that [`Ah::create`] follows in `generation`, and returns whether the handle was in
-    /// another. Does not sleep.
+    /// Notes that [`Ah::create`] will follow in `generation`. Returns false if the handle is
+    /// already in that generation. Does not sleep.
     pub(crate) fn move_to(&self, generation: Generation) -> bool {
         let is_new = self.generation.get() != Some(generation);
         self.generation.set(Some(generation));
@@ -103,7 +103,7 @@ impl Ah {
         };
         let wr = AdminWr::new(generation, Opcode::CreateAh, wait);
         let result = self.card.exchange(wr, build, |_| Ok(()));
-        // After `ENODEV`, the handle may have been moved to the next generation.
+        // After `ENODEV`, recovery may already have moved the handle to the next generation.
         if !matches!(result, Ok(()) | Err(ENODEV)) {
             self.generation.set(None);
             self.has_timed_out.store(result == Err(ETIMEDOUT), Relaxed);
@@ -116,10 +116,10 @@ impl Ah {
         self.id
     }
 
-    /// Destroys the handle ahead of the drop, which would have to spin.
+    /// Destroys the handle before its drop, which would have to spin.
     ///
-    /// An id that the firmware may not have given up is retired. Firmware without the command can
-    /// only mean for the next create to replace the handle.
+    /// If the card may still have the handle, its id is not reused before the next reset. On
+    /// firmware without DESTROY_AH the id is reused, as the next create must replace the handle.
     pub(crate) fn destroy(&mut self, may_sleep: bool) {
         let Some(claim) = self.claim.take() else {
             return;

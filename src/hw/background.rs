@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Commands that no verb waits for. They have the last admin queue, and never stop the card.
+//! Background commands, which only read. They use the last admin queue, and never stop the card.
 
 use core::ops::Range;
 
@@ -33,24 +33,24 @@ use crate::{
 
 /// How many reads of counters can be unanswered. They have the first indices.
 pub(crate) const BACKGROUND_COMMANDS: usize = 46;
-/// The commands of [`Card::run_background`]. Each has an index of its own, in case it is lost.
+/// The commands of [`Card::run_background`]. Each has its own index, in case the other is lost.
 const HEADERS: [Opcode; 2] = [Opcode::StatsHdrs, Opcode::QpStatsHdrs];
 /// The indices of queries of QPs.
 pub(super) const QUERIES: Range<usize> =
     BACKGROUND_COMMANDS + HEADERS.len()..BACKGROUND.end - BACKGROUND.start;
 
-// A query takes one turn of an `Admission`.
+// A query takes one permit of an `Admission`, so there is an index for each permit.
 static_assert!(QUERIES.end - QUERIES.start == SLEEPING.end - SLEEPING.start);
 
-/// How long a thread waits for a command while the firmware answers no earlier one either.
+/// How long a thread waits while the firmware answers neither its command nor an earlier one.
 const TIMEOUT: Delta = Delta::from_secs(1);
 
 impl Card {
-    /// Posts a command that has the card fill `buffer`, which the card fetches after
-    /// [`Card::ring_background`]. Nothing that happens to it stops the card.
+    /// Posts a command that makes the card fill `buffer`. Call [`Card::ring_background`]
+    /// afterwards.
     ///
-    /// `index` names the command until its answer. If the last command with that index has none yet,
-    /// it is written off, and `buffer` must be the same.
+    /// `index` names the command until its answer. If the last command with that index is still
+    /// unanswered, it is *written off*: its answer will be ignored. `buffer` must then be the same.
     ///
     /// Fails with `EBADRQC`, with `ENODEV`, or with `EBUSY` if a verb's lost command is in the way.
     pub(crate) fn submit_background<C: Command>(
@@ -66,7 +66,7 @@ impl Card {
             .submit_background(index, &Encoded::new(command), buffer)
     }
 
-    /// Tells the card of all such commands that were posted, with one doorbell.
+    /// Rings one doorbell for all posted background commands.
     pub(crate) fn ring_background(&self) {
         self.commands.ring_background();
     }
@@ -78,14 +78,14 @@ impl Card {
             .take_background_answers((1 << BACKGROUND_COMMANDS) - 1)
     }
 
-    /// Returns when the command at `index` was sent or an older one was last answered, unless it has
-    /// its own answer.
+    /// Returns when the command at `index` was sent, or when an older command was last answered.
+    /// Returns `None` once the command has its answer.
     pub(crate) fn background_moved(&self, index: usize) -> Option<Instant<Monotonic>> {
         self.commands.background_moved(index)
     }
 
-    /// Returns a function that sleeps until a background command has been answered after this call.
-    /// It sleeps no longer than its argument says, and sometimes less.
+    /// Returns a function that sleeps until a background command is answered after this call. The
+    /// function's argument limits the sleep, and it may return earlier.
     pub(crate) fn background_sleeper(&self) -> impl FnOnce(Delta) + '_ {
         let events = &self.commands.background_events;
         let seen = events.count();
@@ -94,11 +94,13 @@ impl Card {
 
     /// Sends a command that has the card fill `buffer`, and waits for it. May sleep.
     ///
-    /// Only one thread may do so at a time. After a failure, the card may still write to `buffer`.
+    /// Only one thread may call this at a time. After a failure, the card may still write to
+    /// `buffer`.
     ///
     /// # Errors
     ///
-    /// `EINVAL` if it is refused, `ETIMEDOUT`, and those of [`Card::submit_background`].
+    /// `EINVAL` if the firmware refuses, `ETIMEDOUT`, and the errors of
+    /// [`Card::submit_background`].
     pub(crate) fn run_background<C: Command>(&self, command: &C, buffer: &Buffer) -> Result {
         let position = HEADERS.iter().position(|&opcode| opcode == C::OPCODE);
         let index = BACKGROUND_COMMANDS + position.ok_or(EINVAL)?;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A few things whose commands are sent together. A batch needs no memory, so a destroy can use it.
+//! A few objects whose commands are sent together. A batch allocates nothing, so a destroy can use
+//! it.
 
 use core::ops::Deref;
 
@@ -9,7 +10,7 @@ pub(crate) const BATCH: usize = 8;
 
 /// From 1 to [`BATCH`] items.
 pub(crate) struct Batch<T> {
-    /// The places from `len` on have copies of the first.
+    /// The elements from `len` on are copies of the first.
     items: [T; BATCH],
     len: usize,
 }
@@ -23,7 +24,7 @@ impl<T: Copy> Batch<T> {
         }
     }
 
-    /// Takes the next of `items`, unless there is none.
+    /// Takes the next batch from `items`, or returns `None` if they are exhausted.
     pub(crate) fn take(items: &mut dyn Iterator<Item = T>) -> Option<Self> {
         let mut batch = Self::of(items.next()?);
         for item in items.take(BATCH - 1) {

@@ -4,10 +4,10 @@
 //!
 //! # The card and the memory model
 //!
-//! A device that does DMA is outside Rust's guarantees, as in `kernel::dma`. The safety comments here
-//! rule out races between processors. Against the card they do what can be done: what it writes is
-//! copied out with volatile reads and checked afterwards, and what it only reads is lent as plain bytes,
-//! on which no index or pointer depends.
+//! A device that does DMA is outside Rust's guarantees, as in `kernel::dma`. The safety comments
+//! here rule out races between CPUs only. Memory that the card writes is copied with volatile
+//! reads, and the copy is checked. Memory that the card only reads is exposed as plain bytes, on
+//! which no index or pointer depends.
 
 use kernel::{
     prelude::*,
@@ -28,7 +28,7 @@ enum Memory {
     Block(DmaBlock),
 }
 
-/// Keeps a [`Buffer`]'s memory allocated, and gives no access to it. Dropping the last may sleep.
+/// Keeps a [`Buffer`]'s memory allocated, and gives no access to it. Dropping it may sleep.
 pub(super) struct Allocation {
     memory: Option<Memory>,
     parent: Arc<Parent>,
@@ -53,12 +53,12 @@ impl Drop for Allocation {
 
 /// Coherent DMA memory, zeroed at first. Dropping it may sleep.
 ///
-/// The card can change it at any moment, so readers get a copy, and check that.
+/// The card can change the memory at any time, so readers get a copy and check the copy.
 ///
 /// # Invariants
 ///
-/// `start` points to `len` bytes, aligned to a word, that `allocation` keeps. No other `Buffer`
-/// has them.
+/// `start` points to `len` bytes, aligned to a word, that `allocation` keeps allocated. No other
+/// `Buffer` refers to those bytes.
 pub(crate) struct Buffer {
     start: *mut u8,
     len: usize,
@@ -68,15 +68,15 @@ pub(crate) struct Buffer {
 
 // SAFETY: The memory belongs to no task.
 unsafe impl Send for Buffer {}
-// SAFETY: A shared reference only reads. The one exception is in `PageList`, which never reads and
-// never lends its buffer.
+// SAFETY: A shared reference only reads. The one exception is `PageList`, which never reads and
+// never exposes its buffer.
 unsafe impl Sync for Buffer {}
 
 impl Buffer {
     /// Allocates a buffer that starts on a page. It may sleep, and fails only for lack of memory.
     pub(crate) fn new(parent: &Arc<Parent>, len: usize) -> Result<Self> {
-        // SAFETY: The parent keeps the device bound. The `Allocation` has that, and drops the pages
-        // first or leaves them to it.
+        // SAFETY: The parent keeps the device bound. The `Allocation` holds the parent, and frees
+        // the pages before it or hands them to the parent's quarantine.
         let pages = unsafe { DmaPages::new(parent.pci(), len) }?;
         // INVARIANT: `dma_alloc_coherent` gives new, whole pages.
         Ok(Self {
@@ -87,7 +87,7 @@ impl Buffer {
         })
     }
 
-    /// As [`Buffer::new`], but the buffer shares its page with others if it is small enough.
+    /// Allocates as [`Buffer::new`] does, but a small buffer shares its page with others.
     pub(crate) fn small(parent: &Arc<Parent>, len: usize) -> Result<Self> {
         let Some(pool) = parent.pool_for(len) else {
             return Self::new(parent, len);
@@ -152,7 +152,7 @@ impl Buffer {
             .map(|byte| unsafe { byte.read_volatile() })
     }
 
-    /// Lends bytes to be written. The caller's protocol with the card must make them the host's.
+    /// Returns bytes to write. The caller must know that the card is not using them.
     #[inline(always)]
     pub(crate) fn bytes_mut(&mut self, offset: usize, len: usize) -> Result<&mut [u8]> {
         let start = self.at(offset, len)?;

@@ -57,11 +57,11 @@ use crate::{
 };
 
 const MAX_ADMIN_QUEUES: usize = 4;
-/// How long a lost interrupt can hold up its queue.
+/// The longest time for which a lost interrupt holds up its queue.
 const WATCH_PERIOD: Delta = Delta::from_secs(1);
 
-/// Looks for what nobody else is waiting for: events whose interrupt was lost, and commands whose
-/// sender has given up. Dropping it stops the card.
+/// Finds events whose interrupt was lost, and overdue commands whose sender has given up. Dropping
+/// the watchdog stops the card.
 struct Watchdog {
     lif: Arc<Lif>,
     lifecycle: Arc<Lifecycle>,
@@ -88,15 +88,15 @@ impl WorkHandler for Watchdog {
 /// A card with its event queues and admin queues. Dropping it stops the card, and may sleep.
 #[pin_data]
 pub(crate) struct Card {
-    /// First, so that the card has let go of the rings before they are freed.
+    /// Dropped first, so that the card is reset before its rings are freed.
     #[pin]
     watchdog: Work<Watchdog>,
     pub(super) commands: Arc<Commands>,
     #[pin]
     pub(super) admission: Admission,
-    /// One for each admin queue.
+    /// The handler and the id of each admin queue's CQ.
     admin_cqs: KVec<(HandlerRegistration, QueueId)>,
-    /// How many the firmware has made at the last start.
+    /// How many event queues the firmware created at the last start.
     eq_count: Atomic<u32>,
     /// The ids for new objects.
     pub(crate) ids: IdPools,
@@ -146,7 +146,8 @@ impl Card {
         let card = Arc::pin_init(card, GFP_KERNEL)?;
         // An earlier driver may have left objects on the card.
         card.reset()?;
-        // Only now does the card get the rings, so that dropping `card` takes them back.
+        // Start only now, so that dropping `card` after an error takes the rings back from the
+        // firmware.
         let generation = card.start()?;
         card.open(generation)?;
         Ok(card)
@@ -156,8 +157,8 @@ impl Card {
     ///
     /// # Errors
     ///
-    /// `EBUSY` if a thread has yet to learn of the last stop, and the Ethernet driver's error, which is
-    /// logged.
+    /// `EBUSY` if a verb from before the last stop still has its tag, and the Ethernet driver's
+    /// error, which is logged.
     pub(crate) fn reset(&self) -> Result {
         self.parent().reset().inspect_err(|error| {
             self.log().error(fmt!(
@@ -165,7 +166,7 @@ impl Card {
                 error
             ))
         })?;
-        // The reset at the stop may have failed.
+        // The reset at the stop may have failed, and then the flush has not begun.
         self.lifecycle.flusher.begin();
         self.commands.rewind()?;
         self.ids.after_reset();
@@ -174,8 +175,8 @@ impl Card {
 
     /// Creates the event queues and admin queues of a card that has been reset. May sleep.
     ///
-    /// Until [`Card::open`], only the caller can send commands. After an error too, the card must be
-    /// stopped.
+    /// Until [`Card::open`], only the caller can send commands. The caller must stop the card even
+    /// if this fails.
     ///
     /// # Errors
     ///
@@ -246,7 +247,7 @@ impl Card {
         self.eq_count.load(Relaxed).saturating_sub(MAX_UDMAS as u32)
     }
 
-    /// Counts and logs a completion that fits nothing. Does not sleep.
+    /// Counts and logs a completion that matches no request. Does not sleep.
     pub(crate) fn ignore(&self, what: fmt::Arguments<'_>) {
         self.lif.ignore(what);
     }
@@ -256,8 +257,8 @@ impl Card {
         self.lif.running.get().is_some()
     }
 
-    /// Calls `announce` if the card is running, and keeps it from stopping meanwhile. So `announce` must
-    /// send no command. May sleep.
+    /// Calls `announce` if the card is running, and keeps the card from stopping meanwhile.
+    /// `announce` must therefore send no command. May sleep.
     pub(crate) fn if_running(&self, announce: impl FnOnce()) {
         self.lifecycle.if_running(announce);
     }
@@ -272,14 +273,15 @@ impl Card {
         self.lif.running.get().ok_or(ENODEV)
     }
 
-    /// Has `handler` told of each failure, and at once if the card has failed. May sleep.
+    /// Sets the handler of failures, and calls it at once if the card has already failed. May
+    /// sleep.
     pub(crate) fn set_failure_handler(&self, handler: Option<Arc<dyn FailureHandler>>) {
         self.lifecycle.set_handler(handler);
     }
 
     /// Resets the card if it is started. May sleep.
     ///
-    /// Changing its objects then fails, and destroying them needs no command.
+    /// Afterwards, modifying an object fails, and destroying one needs no command.
     pub(crate) fn stop(&self) {
         self.lifecycle.stop();
     }

@@ -2,9 +2,9 @@
 
 //! The commands that are in flight on all admin queues of a card.
 //!
-//! Each has a tag, which names its record and its memory until both the card and the sender are done
-//! with it. So a late answer lands in memory that is still the command's, and a sender that is slow
-//! to look holds up nobody else.
+//! Each command has a *tag*, which reserves a record and scratch memory until both the card and the
+//! sender are done. So a late answer cannot overwrite another command's memory, and a slow sender
+//! holds up no other.
 
 use core::ops::Range;
 
@@ -65,22 +65,21 @@ use crate::{
     },
 };
 
-/// The tags of verbs that sleep, of verbs that may not, and of statistics. None takes another's.
+/// The tags of verbs that sleep, of verbs that spin, and of background commands.
 pub(super) const SLEEPING: Range<usize> = 0..12;
 pub(super) const SPINNING: Range<usize> = 12..20;
 pub(super) const BACKGROUND: Range<usize> = 20..80;
 const VERBS: Range<usize> = 0..BACKGROUND.start;
 const TAGS: usize = BACKGROUND.end;
 
-// The card fetches a queue in order, so all that it has not fetched is unanswered and has a tag, or
-// is a repeat. Neither ring can fill, unless the card fetches nothing while statistics write off
-// hundreds of commands.
+// The card fetches a queue in order, so each unfetched command has a tag or is a repeat. Neither
+// ring can fill, unless the card fetches nothing while hundreds of commands are written off.
 static_assert!(TAGS * MAX_STRIDES + TAGS <= admin_queue::COMMANDS as usize);
 static_assert!(
     2 * TAGS + admin_queue::UNACKNOWLEDGED as usize <= admin_queue::COMPLETIONS as usize
 );
 
-/// The right to one record. It goes back through [`Commands::release`].
+/// A reserved record. Pass it to [`Commands::release`] when done.
 pub(super) struct Tag {
     index: usize,
     queue: usize,
@@ -89,7 +88,7 @@ pub(super) struct Tag {
 /// How far a command has got.
 pub(super) enum CommandStatus {
     Answered(Answer),
-    /// For this long the firmware has answered neither it nor any command that was sent before it.
+    /// For this long, the firmware has answered neither the command nor an earlier one.
     Silent(Delta),
 }
 
@@ -98,9 +97,9 @@ struct InFlight {
     summary: Summary,
     sender: Caller,
     sequence: u64,
-    /// When it was sent, or when the backlog in front of it last moved.
+    /// When the command was sent, or when an earlier command was last answered.
     moved: Instant<Monotonic>,
-    /// Whether a doorbell has told the card of it.
+    /// Whether a doorbell has told the card about the command.
     is_rung: bool,
     /// How many answers the card owes: more than one if the command was repeated.
     owed: u32,
@@ -109,20 +108,21 @@ struct InFlight {
 }
 
 struct AdminState {
-    /// Not empty. Answers come in order, so statistics have the last to themselves, unless it is the
-    /// only one.
+    /// One queue at least. A queue answers in order, so background commands have the last queue to
+    /// themselves, unless it is the only one.
     queues: KVec<AdminQueue>,
-    /// By tag.
+    /// The command of each tag.
     records: KVec<Option<InFlight>>,
-    /// By the tag of a verb: what goes to or comes from the card with its command.
+    /// The scratch memory of each verb's tag.
     scratch: KVec<Buffer>,
-    /// By tag: what a background command lets the card write.
+    /// For each background tag, the memory that the card may write.
     buffers: KVec<Option<Arc<Allocation>>>,
-    /// A bit for each background tag whose answer has yet to be taken, and for each refusal.
+    /// A bit for each background tag whose answer has not been taken, and a bit for each refusal.
     background_answers: (u64, u64),
-    /// How many answers may still come for background commands whose tags were used again.
+    /// How many answers may still come for commands that were written off.
     written_off: u32,
-    /// A bit for each verb that is to be woken once the lock is free, and the next for statistics.
+    /// A bit for each verb's tag to wake once the lock is released. The next bit is for background
+    /// commands.
     to_wake: u32,
     sequence: u64,
     history: History,
@@ -139,7 +139,8 @@ impl AdminState {
         verbs.filter(|it| it.is_rung && it.answer.is_none())
     }
 
-    /// Blames the oldest command of a verb that is silent past `limit`. The others wait behind it.
+    /// Returns the oldest verb's command that is silent past `limit`. Later commands only wait
+    /// behind it.
     fn oldest_unanswered(&self, now: Instant<Monotonic>, limit: Delta) -> Option<StopCause> {
         let late = self.unanswered().filter(|it| now - it.moved > limit);
         let oldest = late.min_by_key(|it| it.sequence)?;
@@ -150,8 +151,8 @@ impl AdminState {
         })
     }
 
-    /// Counts the silence of the new commands in `queue` from now. Their sender may have slept or been
-    /// preempted since it posted them, which is not the firmware's doing.
+    /// Starts the timeouts of the new commands in `queue` now. Their sender may have slept since it
+    /// posted them, and that delay is not the firmware's.
     fn mark_rung(&mut self, queue: usize) {
         for tag in self.queues[queue].unrung_tags() {
             if let Some(record) = self.records[tag].as_mut().filter(|it| !it.is_rung) {
@@ -166,11 +167,12 @@ impl AdminState {
 pub(super) struct Commands {
     #[pin]
     state: IrqLock<AdminState>,
-    /// By queue. Each is locked before `state`, which is then free while a doorbell is rung.
+    /// The doorbells of each queue. They are locked before `state`, so that `state` can be released
+    /// while a doorbell is rung.
     doorbells: KVec<Pin<KBox<IrqLock<AdminDoorbells>>>>,
     #[pin]
     wakeups: [EventCount; VERBS.end],
-    /// Rises with each answer to a background command, and when the card stops.
+    /// Signalled at each answer to a background command, and when the card stops.
     #[pin]
     pub(super) background_events: EventCount,
     lif: Arc<Lif>,
@@ -218,8 +220,8 @@ impl Commands {
         Arc::pin_init(commands, GFP_KERNEL)
     }
 
-    /// Forgets all commands, as a card that has been reset has. Fails with `EBUSY` if a verb still has
-    /// its tag.
+    /// Forgets all commands, after a reset of the card. Fails with `EBUSY` if a verb still has its
+    /// tag.
     pub(super) fn rewind(&self) -> Result {
         let mut state = self.state.lock();
         if state.records[VERBS]
@@ -248,9 +250,9 @@ impl Commands {
         parent.create_queue(BaseQueue::AdminQueue, id, cq_id, commands)
     }
 
-    /// Posts the command that `build` makes with the scratch memory of one of `tags`, which the card
-    /// fetches after [`Commands::ring_for`]. Fails with `EBUSY` if there is no room now, and with
-    /// `ENODEV` if `generation` is over.
+    /// Reserves one of `tags`, and posts the command that `build` makes with its scratch memory.
+    /// Call [`Commands::ring_for`] afterwards. Fails with `EBUSY` if there is no room now, and with
+    /// `ENODEV` if `generation` has ended.
     pub(super) fn submit(
         &self,
         generation: Generation,
@@ -271,7 +273,7 @@ impl Commands {
             .find(|posted| !matches!(posted, Err(EBUSY)));
         drop(state);
         let Some(queue) = posted else {
-            // Statistics may have been asked for again on the one queue that there is.
+            // If there is only one queue, `post` may have repeated background commands on it.
             self.ring(0);
             return Err(EBUSY);
         };
@@ -280,13 +282,14 @@ impl Commands {
         Ok(Tag { index: tag, queue })
     }
 
-    /// Has the card fetch the command of `tag`, and all that were posted with it.
+    /// Rings the doorbell for the command of `tag`, and for all others in its queue.
     pub(super) fn ring_for(&self, tag: &Tag) {
         self.ring(tag.queue);
     }
 
-    /// Posts a command under the background tag at `index`, and writes off any that still has that
-    /// tag. The memory of `buffer` is kept until the tag's next use or the card's end. May sleep.
+    /// Posts a command under the background tag at `index`, and writes off the tag's last command
+    /// if that is unanswered. The memory of `buffer` stays allocated until the tag's next use. May
+    /// sleep.
     pub(super) fn submit_background(
         &self,
         index: usize,
@@ -313,12 +316,12 @@ impl Commands {
         Ok(())
     }
 
-    /// Has the card fetch the background commands that were posted.
+    /// Rings the doorbell for the posted background commands.
     pub(super) fn ring_background(&self) {
         self.ring(self.doorbells.len() - 1);
     }
 
-    /// Rings the doorbells of `queue` that are due, whoever has made them so.
+    /// Rings all doorbells of `queue` that are due, also those for other threads' commands.
     fn ring(&self, queue: usize) {
         let doorbells = self.doorbells[queue].lock();
         // A card that has been reset has no such queue.
@@ -340,7 +343,8 @@ impl Commands {
         }
     }
 
-    /// Wakes those whose answers have been reaped. The first thing that they do is to take the lock.
+    /// Releases the lock, and only then wakes the senders whose answers have come: they take it at
+    /// once.
     fn unlock_and_wake(&self, mut state: IrqLockGuard<'_, AdminState>) {
         let mut tags = core::mem::take(&mut state.to_wake);
         drop(state);
@@ -353,8 +357,8 @@ impl Commands {
         }
     }
 
-    /// Hands out the answers of all queues, and then returns what `look` makes of the state. That is
-    /// also given the time before, so that a host that was held up does not blame the firmware.
+    /// Reaps all queues, and returns the result of `look`. `look` gets the time from before the
+    /// reaping, so that a delay of the host does not count as the firmware's silence.
     fn after_reaping<R>(&self, look: impl FnOnce(&mut AdminState, Instant<Monotonic>) -> R) -> R {
         let mut state = self.state.lock();
         let now = Instant::now();
@@ -373,8 +377,8 @@ impl Commands {
         seen
     }
 
-    /// Looks in the rings, and takes those of the bits `wanted` whose background commands were answered,
-    /// and those whose commands were refused.
+    /// Reaps the rings, and takes the background answers among the bits of `wanted`. Returns a bit
+    /// for each answer, and a bit for each refusal.
     pub(super) fn take_background_answers(&self, wanted: u64) -> (u64, u64) {
         self.after_reaping(|state, _| {
             let (answered, refused) = state.background_answers;
@@ -383,15 +387,16 @@ impl Commands {
         })
     }
 
-    /// Returns when the backlog in front of an unanswered background command last moved.
+    /// Returns [`InFlight::moved`] of the background command at `index`, if it is unanswered.
     pub(super) fn background_moved(&self, index: usize) -> Option<Instant<Monotonic>> {
         let state = self.state.lock();
         Some(state.records[BACKGROUND].get(index)?.as_ref()?.moved)
     }
 
     fn post(&self, state: &mut AdminState, queue: usize, tag: usize, command: &Encoded) -> Result {
-        // An answer names only a slot, so no other command may start where one is still awaited.
-        // Asking for statistics again does no harm, and gets the ring past that slot.
+        // An answer names only a slot, so no command may start in a slot whose answer is
+        // outstanding. Repeating a lost background command there does no harm, and gets the ring
+        // past that slot.
         let ring = &mut state.queues[queue];
         for _ in BACKGROUND {
             let Some(lost) = ring.awaited(ring.producer) else {
@@ -432,7 +437,7 @@ impl Commands {
         Ok(())
     }
 
-    /// Looks for the answer, in the rings too. Does not sleep.
+    /// Reaps the rings, and returns how far the command has got. Does not sleep.
     pub(super) fn poll(&self, tag: &Tag) -> CommandStatus {
         self.after_reaping(|state, now| match &state.records[tag.index] {
             Some(InFlight {
@@ -469,12 +474,12 @@ impl Commands {
         }
     }
 
-    /// Lends `read` the scratch memory of a verb's command.
+    /// Calls `read` with the scratch memory of a verb's command.
     pub(super) fn read<R>(&self, tag: &Tag, read: impl FnOnce(&Buffer) -> Result<R>) -> Result<R> {
         read(self.state.lock().scratch.get(tag.index).ok_or(EINVAL)?)
     }
 
-    /// Gives the tag back, now or when its answer comes.
+    /// Frees the tag, now or when its answer comes.
     pub(super) fn release(&self, tag: Tag) {
         let record = &mut self.state.lock().records[tag.index];
         match record {
@@ -483,7 +488,8 @@ impl Commands {
         }
     }
 
-    /// Hands out the answers that have come, in whatever order. [`Self::unlock_and_wake`] must follow.
+    /// Matches the answers in the CQ to their commands. The caller must then call
+    /// [`Self::unlock_and_wake`].
     fn reap(&self, state: &mut AdminState, queue: usize) {
         if !state.queues[queue].completions.has_entry() {
             return;
@@ -513,7 +519,8 @@ impl Commands {
             if !is_background {
                 return None;
             }
-            // The backlog is moving. Taken for silence, it would be added to faster than it drains.
+            // A late answer shows that the firmware is alive. Restart the timeouts, or we would
+            // resend faster than the firmware answers.
             state.written_off = state.written_off.checked_sub(1)?;
             for waiting in state.records.iter_mut().flatten() {
                 waiting.moved = Instant::now();
@@ -542,11 +549,11 @@ impl Commands {
                 state.to_wake |= 1 << tag;
             }
         }
-        // Most commands have none after them.
+        // Usually no later command is waiting.
         if sequence == state.sequence {
             return Some(());
         }
-        // Repeats can go on for ever, so they do not put off a verb's time limit.
+        // Repeats can go on for ever, so their answers do not restart a verb's timeout.
         let waiting = if is_last { 0..TAGS } else { BACKGROUND };
         for later in state.records[waiting].iter_mut().flatten() {
             if later.sequence > sequence {
@@ -556,7 +563,7 @@ impl Commands {
         Some(())
     }
 
-    /// Times count back from `end`.
+    /// Writes the queues and their commands to `dump`, with times relative to `end`.
     pub(super) fn describe(&self, dump: &mut Coredump, end: Instant<Monotonic>) {
         let state = self.state.lock();
         for (index, queue) in state.queues.iter().enumerate() {
@@ -580,7 +587,7 @@ impl Commands {
     }
 }
 
-/// Hears about the CQ of one admin queue.
+/// Handles the events of one admin queue's CQ.
 pub(super) struct AdminCqHandler {
     pub(super) commands: Arc<Commands>,
     pub(super) queue: usize,
@@ -604,7 +611,7 @@ impl EventHandler for AdminCqHandler {
     }
 
     fn stopped(&self) {
-        // Waits for a doorbell that is being rung.
+        // Wait for a doorbell that another CPU is ringing.
         drop(self.commands.doorbells[self.queue].lock());
         self.commands.background_events.signal();
         // Under the lock, so that a verb sees either the stop or the signal.

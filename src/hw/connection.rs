@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a QP's owner has last told it to be. The card can move on to an error state by itself.
+//! The attributes that a QP's owner has last set. The card can enter an error state by itself.
 
 use crate::rdma::{
     ah::AhAttr,
@@ -17,7 +17,7 @@ pub(crate) struct Connection {
     pub(crate) state: QpState,
     /// The peer's address, for a connected QP from RTR on.
     pub(crate) ah_attr: Option<AhAttr>,
-    /// The peer's number.
+    /// The peer's QP number.
     pub(crate) dest_qp_num: u32,
     /// The exponent of the acknowledgement timer.
     pub(crate) timeout: u8,

@@ -34,7 +34,7 @@ impl Count {
     }
 }
 
-/// A [`Count`] on the data path, which costs nothing but a test while it is off.
+/// A [`Count`] on the data path. While it is off, it costs only a test.
 pub(crate) struct OptionalCount {
     on: Atomic<bool>,
     count: Count,
@@ -50,7 +50,7 @@ impl Default for OptionalCount {
 }
 
 impl OptionalCount {
-    /// Counts `events` more, if it is on.
+    /// Counts `events` more, if counting is on.
     #[inline]
     pub(crate) fn add(&self, events: u64) {
         if self.on.load(Relaxed) {
@@ -103,7 +103,7 @@ pub(crate) struct Counts {
     pub(crate) mrs: Gauge,
     /// Memory windows.
     pub(crate) mws: Gauge,
-    /// The pages of the regions of processes, whatever their size.
+    /// The pages of user regions, whatever their size, and those that kernel regions reserve.
     pub(crate) mr_pages: Gauge,
 
     /// Commands sent for verbs.
@@ -147,7 +147,7 @@ impl Counts {
         }
     }
 
-    /// Counts one object in `gauge` for as long as the result lives.
+    /// Counts one object in `gauge` until the result is dropped.
     pub(crate) fn track(self: &Arc<Self>, gauge: fn(&Self) -> &Gauge) -> GaugeGuard {
         self.track_many(gauge, 1)
     }

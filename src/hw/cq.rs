@@ -38,7 +38,7 @@ struct UdmaRing {
     id: QueueId,
 }
 
-/// What the card needs to make a ring.
+/// What the card needs to create a ring.
 struct RingCreation {
     command: CreateCq,
     comp_vector: u32,
@@ -95,7 +95,7 @@ impl CqSetup {
         })
     }
 
-    /// Says that the ring is a process's.
+    /// Notes that the ring belongs to a process.
     pub(crate) fn set_user_ring(&mut self, ring: Arc<UserRing>) {
         self.ring
             .handler
@@ -109,10 +109,10 @@ impl CqSetup {
     }
 }
 
-/// What the card needs to make a [`Cq`], by UDMA. Dropping it may sleep.
+/// What the card needs to create a [`Cq`], for each UDMA. Dropping it may sleep.
 pub(crate) struct CqCreation([Option<RingCreation>; MAX_UDMAS]);
 
-/// A completion queue: one ring on each of some UDMAs.
+/// A completion queue, which has one ring on each UDMA that it serves.
 ///
 /// Dropping it destroys the rings, and may sleep.
 pub(crate) struct Cq {
@@ -149,13 +149,13 @@ impl Cq {
         self.rings.iter().rev().flatten().map(|ring| &ring.object)
     }
 
-    /// Returns whether the card made the queue in another generation, and so does not have it.
+    /// Returns whether the CQ was created in an earlier generation, so that the card has lost it.
     pub(crate) fn is_lost_in(&self, generation: Generation) -> bool {
         let mut made_in = self.objects().filter_map(CardObject::generation);
         made_in.any(|other| other != generation)
     }
 
-    /// Returns the ring on `udma`, if the queue has one and is a process's.
+    /// Returns the ring on `udma`, if the CQ has one and belongs to a process.
     pub(super) fn user_ring(&self, udma: usize) -> Option<Arc<UserRing>> {
         self.rings.get(udma)?.as_ref()?.user_ring.clone()
     }
@@ -169,9 +169,9 @@ impl Cq {
         Some(ring.id.get())
     }
 
-    /// Sends DESTROY_CQ for each ring of `cqs`, ahead of their drops. May sleep.
+    /// Sends DESTROY_CQ for each ring of `cqs`, before they are dropped. May sleep.
     ///
-    /// After `EINVAL` a queue still works, on the rings that the card has kept.
+    /// After `EINVAL`, a CQ still works on the rings that the card has kept.
     pub(crate) fn try_destroy_all(cqs: &mut dyn Iterator<Item = &Self>) -> Result {
         CardObject::try_destroy_all(&mut cqs.flat_map(Self::objects))
     }

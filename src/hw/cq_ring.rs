@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Looking back at what the card has written to a CQ. No I/O, so the host's tests build it too.
+//! Searches the completions that the card has written to a CQ. The host tests build this file too.
 //!
-//! A completion stays in its ring until it is overwritten, whether or not it has been polled. A process
-//! can write its own rings, so what they say is believed only about its own QPs.
+//! A completion stays in its ring until it is overwritten, whether or not it has been polled. A
+//! process can write its own rings, so the driver believes them only about that process's QPs.
 
 use kernel::sync::Arc;
 
@@ -30,13 +30,13 @@ fn decode(entry: &CqeBytes) -> Cqe {
 /// A completion with an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct BadCompletion {
-    /// Whether it is that of a receive.
+    /// Whether the completion is for a receive.
     pub(crate) is_recv: bool,
-    /// A [`fw::cqe::CqeStatus`], if it is well formed.
+    /// The status, which is a [`fw::cqe::CqeStatus`] if it is well formed.
     pub(crate) status: u32,
 }
 
-/// The ring of a QP's send CQ, and that of its receive CQ if that is another.
+/// The ring of a QP's send CQ, and the ring of its receive CQ if that is a different one.
 pub(crate) type CqRings = [Option<Arc<dyn CqRing>>; 2];
 
 /// One ring of a CQ.
@@ -44,7 +44,7 @@ pub(crate) trait CqRing: Send + Sync {
     /// Returns how many slots there are, which is a power of two.
     fn depth(&self) -> u32;
 
-    /// Copies the entries from slot `first` on, which end within the ring.
+    /// Copies entries from slot `first` on. The range must not wrap.
     fn read(&self, first: u32, entries: &mut [CqeBytes]);
 
     /// Returns how many completions the card has written, modulo two laps.
@@ -54,7 +54,8 @@ pub(crate) trait CqRing: Send + Sync {
             self.read(slot, &mut entry);
             decode(&entry[0]).color()
         };
-        // The slots up to the card's next have the colour of this lap, which is set in odd laps.
+        // The slots before the card's next slot have the colour of this lap, which is 1 in odd
+        // laps.
         let is_odd_lap = color(0);
         let mut low = 1;
         let mut high = self.depth();
@@ -74,7 +75,7 @@ pub(crate) trait CqRing: Send + Sync {
     fn first_error(&self, qp_num: u32, since: u32) -> Option<BadCompletion> {
         let depth = self.depth();
         let position = self.position();
-        // Whole pairs of laps are missed, so this is never too many.
+        // Positions repeat every two laps, so this can be too few but never too many.
         let written = position.wrapping_sub(since) & (2 * depth - 1);
         let mut left = written.min(depth).min(LOOK_BACK);
         let mut batch = [CqeBytes::default(); BATCH as usize];

@@ -38,7 +38,7 @@ use crate::{
     },
 };
 
-/// The size that the C driver gives the card, and the largest that a ring can have.
+/// The ring size of the C driver, and the largest size that a ring can have.
 const MIN_ENTRIES: u32 = 1023;
 const MAX_ENTRIES: u32 = u16::MAX as u32;
 
@@ -51,7 +51,8 @@ const MAX_QUEUES: usize = 32;
 
 /// Returns the first of the queues, one for each UDMA, that serve a completion `vector`.
 ///
-/// A CQ names its event queue by this number. The identity's base is not added, as in the C driver.
+/// A CQ names its event queue by this number. As in the C driver, the identity's `qid_base` is not
+/// added.
 pub(super) fn for_completions(queues: u32, udma_count: u32, vector: u32) -> u32 {
     let groups = queues
         .checked_div(udma_count)
@@ -65,7 +66,7 @@ struct EventQueue {
     #[pin]
     eqes: IrqLock<CompletionRing<Eqe>>,
     interrupt: Interrupt,
-    /// Events have been lost, and the thread has yet to make up for them.
+    /// Events have been lost, and the interrupt's thread has yet to notify every CQ.
     overrun: Atomic<bool>,
     id: u32,
     lif: Arc<Lif>,
@@ -140,7 +141,8 @@ impl AsRef<Interrupt> for EventQueue {
 #[derive(Default)]
 pub(super) struct EventQueues {
     queues: KVec<irq::Registration<EventQueue>>,
-    /// Every ring that the card was offered. It may have taken one that it did not confirm.
+    /// Every ring that was offered to the card. The card may use a ring although its create has
+    /// failed.
     rings: KVec<QueueMemory>,
     /// The id, size and consumer index of each queue when it was released.
     last_seen: [Option<(u32, u16, u16)>; MAX_QUEUES],
@@ -163,8 +165,8 @@ impl EventQueues {
         Ok(count.min(MAX_QUEUES))
     }
 
-    /// Makes up to `wanted` queues, and returns how many. After an error too, the card must be reset
-    /// and [`EventQueues::release`] called.
+    /// Creates up to `wanted` queues, and returns how many. Even if this fails, the caller must
+    /// reset the card and call [`EventQueues::release`].
     pub(super) fn start(&mut self, lif: &Arc<Lif>, wanted: usize) -> Result<u32> {
         let limits = &lif.limits;
         // Room for a notification and an error from every queue of a UDMA.
@@ -206,7 +208,7 @@ impl EventQueues {
         Ok(self.queues.push(queue, GFP_KERNEL)?)
     }
 
-    /// Has the queues served whose interrupt may have been lost.
+    /// Wakes the thread of each queue that has events, in case its interrupt was lost.
     pub(super) fn serve_waiting(&self) {
         for queue in &self.queues {
             let eqes = queue.eqes.lock();
@@ -216,7 +218,7 @@ impl EventQueues {
         }
     }
 
-    /// Gives back the interrupts and the rings of a card that has been reset.
+    /// Frees the interrupts and the rings, after a reset of the card.
     pub(super) fn release(&mut self) {
         self.last_seen = Default::default();
         for (seen, queue) in self.last_seen.iter_mut().zip(&self.queues) {

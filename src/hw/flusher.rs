@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The rounds in which the queues of processes are flushed after a reset. Without them, a program that
-//! only polls would wait for ever. [`super::user_ring`] says why one round may not be enough.
+//! Flushes the QPs of processes after a reset, or a program that only polls would wait for ever.
+//! The flush runs in rounds, and [`super::user_ring`] says why one may not be enough.
 //!
-//! The provider removes the entries about a QP when it has destroyed that, and would take a later one
-//! for the next QP with that number. So a round reaches a QP only through its place among the handlers,
-//! which is gone when the destroy returns.
+//! When the provider destroys a QP, it removes that QP's entries from the CQ. It would take a later
+//! entry for one of the next QP with that number. So a round finds QPs only in the handler table,
+//! which a QP has left when its destroy returns.
 
 use kernel::{
     new_mutex,
@@ -34,7 +34,7 @@ const PERIOD: Delta = Delta::from_millis(100);
 
 #[pin_data]
 pub(super) struct Flusher {
-    /// Held during a round.
+    /// The mutex is held during a round.
     #[pin]
     lif: Mutex<Arc<Lif>>,
 }
@@ -47,7 +47,7 @@ impl Flusher {
     }
 }
 
-/// Returns whether another round is needed.
+/// Runs one round, and returns whether another is needed.
 fn run_round(lif: &Lif) -> bool {
     lif.qp_handlers
         .for_each_of_a_process(|qp_num, _, [send, recv]| {

@@ -7,7 +7,7 @@ use kernel::{
     prelude::*, //
 };
 
-/// The shape of a ring: up to 2^16 slots, of a size that is a power of two. One always stays free.
+/// The shape of a ring: up to 2^16 slots, whose size is a power of two. One slot always stays free.
 #[derive(Clone, Copy)]
 pub(crate) struct Geometry {
     depth_log2: u8,

@@ -26,16 +26,16 @@ pub(crate) trait EventHandler: Send + Sync {
     /// Handles an event that the card has raised.
     fn event(&self, event: EqeEvent);
 
-    /// Handles the stop of the card, which will complete nothing more. This can come within any
-    /// verb.
+    /// Handles the stop of the card, which will complete nothing more. Any verb can cause this
+    /// call.
     fn stopped(&self) {}
 }
 
-/// Enough that the interrupts of different processors seldom meet.
+/// With this many locks, the interrupts of different CPUs seldom contend.
 const SHARDS: usize = 32;
 
-/// Where the completions of a process's queue go: a QP's sends and its receives, or twice the ring of
-/// a CQ.
+/// The rings that get the completions of a process's queue. For a QP they are the send CQ's and the
+/// receive CQ's. For a CQ, both are its own ring.
 pub(super) type UserRings = [Arc<UserRing>; 2];
 
 struct HandlerEntry {
@@ -77,7 +77,7 @@ impl HandlerTable {
             user_rings: None,
         };
         let node = RBTreeNode::new(id, entry, GFP_KERNEL)?;
-        // Dropped after the lock is released, like every handler.
+        // A handler must be dropped after the lock is released.
         let _replaced = self.shard(id).lock().insert(node);
         Ok(HandlerRegistration {
             id,
@@ -101,8 +101,8 @@ impl HandlerTable {
         self.for_each(|_, entry| entry.handler.stopped());
     }
 
-    /// Calls `visit` with the id, the handler and the rings of each queue that has [`UserRings`], always
-    /// in the same order. It runs with interrupts off.
+    /// Calls `visit` for each queue that has [`UserRings`], always in the same order. `visit` runs
+    /// with interrupts off.
     pub(super) fn for_each_of_a_process(
         &self,
         mut visit: impl FnMut(u32, &dyn EventHandler, &UserRings),
@@ -125,15 +125,14 @@ impl HandlerTable {
     }
 }
 
-/// A handler's place in a table. Dropping it waits for the handler if that is running, and may
-/// sleep.
+/// A handler's entry in a table. Dropping it waits for a running handler, and may sleep.
 pub(super) struct HandlerRegistration {
     pub(super) id: u32,
     table: Arc<HandlerTable>,
 }
 
 impl HandlerRegistration {
-    /// Has the queue take part in the flush after a reset. It is called once at most.
+    /// Includes the queue in the flush after a reset. Call this once at most.
     pub(super) fn set_user_rings(&self, rings: UserRings) {
         if let Some(entry) = self.table.shard(self.id).lock().get_mut(&self.id) {
             entry.user_rings = Some(rings);

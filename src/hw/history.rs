@@ -24,7 +24,7 @@ const LENGTH: usize = 64;
 /// The firmware's answer: success, or its status.
 pub(super) type Answer = Result<(), u32>;
 
-/// What may be shown of a command. Its body has addresses and keys of processes.
+/// The parts of a command that a dump may show. The body has addresses and keys of processes.
 #[derive(Clone, Copy)]
 pub(super) struct Summary {
     pub(super) opcode: Opcode,
@@ -35,7 +35,7 @@ pub(super) struct Summary {
 }
 
 impl Summary {
-    /// Times count back from `end`.
+    /// Writes one line to `dump`, with the time relative to `end`.
     pub(super) fn describe(
         &self,
         dump: &mut Coredump,

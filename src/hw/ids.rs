@@ -35,8 +35,8 @@ use crate::{
     },
 };
 
-/// The id of a QP or a CQ. It is reused as soon as this is dropped, so it must outlive the queue on
-/// the card and any completions that name it.
+/// The id of a QP or a CQ. Dropping it frees the id, so it must outlive the queue on the card and
+/// any completions that name the queue.
 pub(crate) struct QueueId {
     value: u32,
     udma: u8,
@@ -103,7 +103,7 @@ impl IdPools {
         let limits = &lif.limits;
         Ok(Self {
             cqs: QueuePools::new(limits.cqs, 0)?,
-            // InfiniBand keeps QPs 0 and 1 for management, and index 0 is that of `DMA_LKEY`.
+            // InfiniBand reserves QPs 0 and 1 for management, and `DMA_LKEY` has MR index 0.
             qps: QueuePools::new(limits.qps, GSI_ID + 1)?,
             gsi: IdPool::new(GSI_ID..GSI_ID + 1)?,
             mrs: IdPool::new(1..limits.mrs)?,
@@ -121,12 +121,12 @@ impl IdPools {
         if retired.reserve(1, GFP_ATOMIC).is_err() {
             return id.leak();
         }
-        // There is room.
+        // The room is reserved, so this cannot fail.
         let _ = retired.push_within_capacity(id);
     }
 
-    /// Frees the retired ids, and has QP numbers go on from where they were. A peer that has not heard
-    /// of the reset would take a reused number for that of a stale connection.
+    /// Frees the retired ids, and makes new QPs skip the numbers used so far. A peer that has not
+    /// heard of the reset would take a reused number for its old connection.
     pub(super) fn after_reset(&self) {
         self.retired.lock().clear();
         self.qps.by_udma.iter().for_each(|pool| pool.skip_used());
@@ -136,7 +136,7 @@ impl IdPools {
         self.cqs.take(udma)
     }
 
-    /// Takes a QP number. The UDMAs that are `allowed` take turns.
+    /// Takes a QP number, round-robin among the UDMAs that are `allowed`.
     pub(crate) fn take_qp(&self, allowed: impl Fn(usize) -> bool) -> Result<QueueId> {
         let count = self.qps.ids.udma_count();
         let turn = self.next_udma.fetch_add(1, Relaxed) as usize;

@@ -71,9 +71,9 @@ pub(super) struct Lif {
     pub(super) counts: Arc<Counts>,
     pub(super) cq_handlers: Arc<HandlerTable>,
     pub(super) qp_handlers: Arc<HandlerTable>,
-    /// That whose commands may be sent. It is cleared before the reset.
+    /// The generation that accepts admin commands, or `None` from just before the reset.
     pub(super) started: AtomicGeneration,
-    /// The same, once the card is open to all verbs.
+    /// The generation that is open to all verbs, or `None` while the card is stopped or starting.
     pub(super) running: AtomicGeneration,
 }
 
@@ -119,7 +119,7 @@ impl Lif {
         }
     }
 
-    /// Counts and logs a completion or an event that fits nothing.
+    /// Counts and logs a completion or an event that matches nothing.
     #[cold]
     pub(super) fn ignore(&self, what: fmt::Arguments<'_>) {
         self.counts.bad_entries.add(1);

@@ -39,8 +39,8 @@ use crate::{
 pub(super) struct StopCause {
     pub(super) opcode: Opcode,
     pub(super) sender: Caller,
-    /// For how long the command had no answer. Otherwise it was a destroy that the firmware refused,
-    /// for an object whose memory has to go.
+    /// How long the command had no answer. `None` means that the firmware refused to destroy an
+    /// object whose memory must be freed.
     pub(super) silence: Option<Delta>,
 }
 
@@ -58,11 +58,13 @@ impl fmt::Display for StopCause {
     }
 }
 
-/// Hears of each failure of a running card. Its methods may sleep, and can run within any verb.
+/// Is told of each failure of a running card. Its methods may sleep, and any verb can cause a call.
 ///
-/// Their allocations start no I/O. Nor may those of any thread that holds a lock which they take.
+/// Allocations in these methods start no I/O. The same must hold for any thread that holds a lock
+/// which they take.
 pub(crate) trait FailureHandler: Send + Sync {
-    /// Runs before the reset, while statistics can still be read. It must send no other command.
+    /// Runs before the reset, while counters can still be read. It must send only background
+    /// commands.
     fn before_reset(&self);
 
     /// Runs after the reset. It must send no command.
@@ -72,7 +74,7 @@ pub(crate) trait FailureHandler: Send + Sync {
 struct LifecycleState {
     next_generation: Generation,
     event_queues: EventQueues,
-    /// The last one, until the card runs again.
+    /// The last failure and its time, until the card runs again.
     failure: Option<(StopCause, Instant<Monotonic>)>,
     handler: Option<Arc<dyn FailureHandler>>,
 }
@@ -83,7 +85,7 @@ pub(super) struct Lifecycle {
     lif: Arc<Lif>,
     #[pin]
     pub(super) flusher: Work<Flusher>,
-    /// Held from the moment that the card is no longer running until its reset is done.
+    /// A stop holds this mutex from before the card stops running until the reset is done.
     #[pin]
     state: Mutex<LifecycleState>,
 }
@@ -104,8 +106,8 @@ impl Lifecycle {
         Arc::pin_init(lifecycle, GFP_KERNEL)
     }
 
-    /// Begins a generation on a card that has been reset, and makes up to `wanted` event queues.
-    /// Returns how many. After an error too, the card must be stopped.
+    /// Begins a generation on a card that has been reset, and creates up to `wanted` event queues.
+    /// Returns their number too. The caller must stop the card even if this fails.
     pub(super) fn start(&self, wanted: usize) -> Result<(Generation, u32)> {
         let mut state = self.state.lock();
         let generation = state.next_generation;
@@ -138,7 +140,7 @@ impl Lifecycle {
         self.state.lock().event_queues.serve_waiting();
     }
 
-    /// Returns once the card has let go of all memory, or is wedged.
+    /// Returns once the card no longer uses any host memory, or is wedged.
     pub(super) fn stop(&self) {
         let mut state = self.state.lock();
         if self.lif.is_started() {
@@ -147,9 +149,9 @@ impl Lifecycle {
         }
     }
 
-    /// Ends `generation` as [`Lifecycle::stop`] does, unless it is over.
+    /// Ends `generation` as [`Lifecycle::stop`] does, unless it has already ended.
     pub(super) fn fail(&self, generation: Generation, cause: StopCause) {
-        // Swap or writeback over this card would wait for the flush that comes at the end.
+        // Swap or writeback over this card would wait for the flush at the end of this function.
         let _no_io = NoIo::begin();
         let lif = &self.lif;
         let mut state = self.state.lock();
@@ -159,7 +161,7 @@ impl Lifecycle {
         lif.counts
             .admin_timeouts
             .add(cause.silence.is_some().into());
-        // A start that fails is no news.
+        // Recovery reports a failed start itself.
         if lif.running.get().is_none() {
             return self.end_generation(&mut state);
         }
@@ -182,7 +184,7 @@ impl Lifecycle {
         let was_running = lif.running.get().is_some();
         lif.running.set(None);
         lif.started.set(None);
-        // Only now, so that no context can be opened in the old generation with the new count.
+        // Count the stop only now, so that whoever sees the new count finds the card stopped.
         if was_running && state.failure.is_some() {
             lif.counts.stops.add(1);
         }
@@ -195,7 +197,7 @@ impl Lifecycle {
         }
     }
 
-    /// Returns once the reset is done that has ended a generation.
+    /// Waits until the stop that has ended a generation has reset the card.
     pub(super) fn wait_for_reset(&self) {
         drop(self.state.lock());
     }
@@ -215,7 +217,8 @@ impl Lifecycle {
         cause.silence
     }
 
-    /// Writes the cause of the failure and the state of the event queues, and returns its time.
+    /// Writes the cause of the failure and the state of the event queues. Returns the failure's
+    /// time.
     pub(super) fn describe_failure(&self, dump: &mut Coredump) -> Option<Instant<Monotonic>> {
         let state = self.state.lock();
         let (cause, time) = state.failure?;

@@ -2,23 +2,28 @@
 
 //! The card: its queues, its commands and its objects.
 //!
-//! Each object on the card has an owner here, which holds the memory that the card was given for
-//! it. Dropping the owner makes the card let go first: by a destroy command, or by stopping the
-//! card if that fails. If even the reset fails, the memory is kept until one succeeds.
+//! Each object on the card has a Rust owner here, which holds the object's DMA memory. Dropping the
+//! owner first takes the memory back from the card: by a destroy command, or by stopping the card
+//! if that fails. If even the reset fails, the memory stays allocated until a reset succeeds.
 //!
-//! A stopped card can be started again, as a new [`Generation`]. Each object remembers the one that it
-//! was made in, and its commands fail in any other. Its id stays taken until it is dropped.
+//! A stopped card can be started again, as a new [`Generation`]. Each object remembers the
+//! generation that created it, and its commands fail in any other. Its id stays taken until it is
+//! dropped.
 //!
 //! # Locks
 //!
-//! In the order in which they may be taken; all but the first two keep interrupts off:
+//! Take locks in this order. Only the first three may sleep, and the others turn interrupts off.
 //!
-//! 1. The mutex that serialises stopping the card.
-//! 2. The mutex of the [`flusher`].
-//! 3. A shard of [`handlers::HandlerTable`]. Handlers run under it, and may take their own locks.
-//! 4. That of the commands in flight, or that of a [`UserRing`].
+//! 1. A permit of an [`Admission`] for verbs.
+//! 2. The mutex of [`lifecycle::Lifecycle`], which serialises starts and stops. A stop reads the
+//!    counters under it, so it also comes before the locks of `src/stats`.
+//! 3. The mutex of the [`flusher`].
+//! 4. A shard of [`handlers::HandlerTable`]. Handlers run under it, and take their own locks.
+//! 5. The doorbells of an admin queue, then the state of [`commands::Commands`]. Or the lock of a
+//!    [`UserRing`].
+//! 6. The lock of the [`CardLog`].
 //!
-//! An event queue's lock, and that of the threads that wait for their turn, are the last taken.
+//! No lock of the driver is taken under any other spinlock of this module.
 
 #![deny(unsafe_code)]
 

@@ -38,11 +38,11 @@ pub(crate) struct Mr {
     pub(crate) pages: (u32, u8),
     _memory: Option<BackingMemory>,
     _index: Id,
-    /// Set once the card has made the region.
+    /// Set once the card has created the region.
     counted_pages: SetOnce<GaugeGuard>,
 }
 
-/// What the card needs to make an [`Mr`].
+/// What the card needs to create an [`Mr`].
 pub(crate) struct MrCreation(CreateMr);
 
 impl Mr {
@@ -155,8 +155,8 @@ impl Mr {
         Ok(())
     }
 
-    /// Has a card that has been reset make regions again, several at once. It may sleep, and fails as
-    /// [`Card::exchange`] does.
+    /// Creates regions again on a card that has been reset, several at once. May sleep, and fails
+    /// as [`Card::exchange`] does.
     pub(crate) fn restore_all(
         generation: Generation,
         mrs: &mut dyn Iterator<Item = (&Self, &MrCreation)>,
@@ -174,13 +174,13 @@ impl Mr {
         self.key
     }
 
-    /// Sends DESTROY_MR ahead of the drop. It may sleep. After `EINVAL` the region is whole.
+    /// Sends DESTROY_MR before the drop. After `EINVAL` the region still works. May sleep.
     pub(crate) fn try_destroy(&self) -> Result {
         self.object.try_destroy()
     }
 
-    /// Returns once the card has let go of the memory, for which it may be stopped. The key stays
-    /// taken. May sleep.
+    /// Takes the memory back from the card, by stopping the card if necessary. The key stays taken.
+    /// May sleep.
     pub(crate) fn destroy(&self) {
         self.object.destroy();
     }

@@ -38,12 +38,12 @@ use crate::{
 
 /// An object for the card, with the command that destroys it.
 ///
-/// When the drop returns, the card has let go of the object's memory or is wedged. So this must be
-/// dropped before that memory, and may sleep.
+/// When the drop returns, the card no longer uses the object's memory, or is wedged. So drop this
+/// before that memory. The drop may sleep.
 pub(super) struct CardObject<C: Command> {
     pub(super) card: Arc<Card>,
     destroy: C,
-    /// That in which the card has last made it, unless it has been destroyed since.
+    /// The generation in which the card last created the object, or `None` if it is destroyed.
     generation: AtomicGeneration,
     is_destroyed: Atomic<bool>,
 }
@@ -59,12 +59,12 @@ impl<C: Command> CardObject<C> {
         }
     }
 
-    /// Takes in the `result` of the command that creates it, and returns that.
+    /// Notes the `result` of the object's create command, and returns the result.
     pub(super) fn note_create(&self, generation: Generation, result: Result) -> Result {
         result.inspect(|()| self.generation.set(Some(generation)))
     }
 
-    /// Has the card make objects of one generation at once, each by its command. It may sleep, and
+    /// Creates several objects of one generation at once, each with its own command. May sleep, and
     /// fails as [`Card::exchange`] does.
     pub(super) fn create_all<N: Command>(batch: &Batch<(Generation, (&Self, N))>) -> Result {
         let (generation, (first, _)) = batch[0];
@@ -111,7 +111,7 @@ impl<C: Command> CardObject<C> {
         self.is_destroyed.load(Relaxed)
     }
 
-    /// Destroys the object ahead of the drop. After an error it is whole.
+    /// Destroys the object before its drop. After an error the object still works.
     pub(super) fn try_destroy(&self) -> Result {
         let Some(generation) = self.generation.get() else {
             return Ok(());
@@ -119,7 +119,7 @@ impl<C: Command> CardObject<C> {
         self.note_destroy(self.card.run(generation, &self.destroy, Wait::Sleep))
     }
 
-    /// Destroys the object ahead of the drop, and stops the card if that refuses.
+    /// Destroys the object before its drop, and stops the card if the firmware refuses.
     pub(super) fn destroy(&self) {
         if let (Err(_), Some(generation)) = (self.try_destroy(), self.generation.get()) {
             let cause = StopCause {
@@ -131,8 +131,8 @@ impl<C: Command> CardObject<C> {
         }
     }
 
-    /// Destroys objects of one card ahead of their drops, several at once. After an error, each that
-    /// was refused is whole.
+    /// Destroys objects of one card before their drops, several at once. After an error, each
+    /// object that was refused still works.
     pub(super) fn try_destroy_all(objects: &mut dyn Iterator<Item = &Self>) -> Result {
         let mut on_card = objects.filter_map(|object| Some((object.generation.get()?, object)));
         let mut outcome = Ok(());
@@ -150,7 +150,7 @@ impl<C: Command> CardObject<C> {
     }
 
     fn note_destroy(&self, result: Result) -> Result {
-        // With `ENODEV`, the reset has taken it off the card.
+        // `ENODEV` means that a reset has removed the object.
         if !matches!(result, Ok(()) | Err(ENODEV)) {
             return result;
         }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory that is lent to the card, and the page lists that describe it.
+//! Memory that the card may access, and the page lists that describe it.
 
 use kernel::{
     page::PAGE_SIZE,
@@ -32,10 +32,10 @@ use crate::{
 pub(super) enum BackingMemory {
     Kernel(Arc<Allocation>),
     User(Umem),
-    /// The driver reads it too.
+    /// Memory of a process that the driver reads too.
     SharedUser(Arc<Umem>),
     Cmb(Arc<Cmb>),
-    /// The core's region keeps it, until the object has been destroyed.
+    /// A dma-buf. The `ib_mr` keeps it until the object has been destroyed.
     Dmabuf,
 }
 
@@ -58,7 +58,8 @@ impl PageTable {
         }
     }
 
-    /// Returns the table of a process's memory, and that memory. Fails for any other.
+    /// Returns the table and a shared reference to its memory. Fails unless that is a process's
+    /// memory.
     pub(crate) fn share_user_memory(self) -> Result<(Self, Arc<Umem>)> {
         let BackingMemory::User(umem) = self.memory else {
             return Err(EINVAL);
@@ -119,7 +120,8 @@ impl PageTable {
     }
 }
 
-/// Describes `pages`, which are log2 of a size and the addresses, if one of `page_sizes` has fitted.
+/// Describes `pages`: log2 of the page size, and the addresses. `None` means that no size of
+/// `page_sizes` fits.
 fn describe(
     parent: &Arc<Parent>,
     pages: Option<(u8, impl ExactSizeIterator<Item = u64>)>,
@@ -155,7 +157,7 @@ fn describe(
 
 /// Allocates the list of `count` pages, which the card needs in one piece.
 fn page_list(parent: &Arc<Parent>, count: usize) -> Result<PageList> {
-    /// What the largest block of pages holds. Only an IOMMU can join several.
+    /// How many addresses the page allocator's largest block holds. Only an IOMMU can join blocks.
     const MAX_CONTIGUOUS: usize = bindings::RDMA_RS_MAX_CONTIGUOUS / size_of::<u64>();
 
     PageList::new(parent, count).inspect_err(|_| {

@@ -62,7 +62,8 @@ pub(crate) struct QpSetup {
     pub(crate) pd_id: u32,
     /// The doorbell page from which the card takes the QP's doorbells.
     pub(crate) dbid: u16,
-    /// [`crate::fw::qp::flags`], and above them what the process asks of the firmware.
+    /// [`crate::fw::qp::flags`] in the low 16 bits, and the process's flags for the firmware above
+    /// them.
     pub(crate) priv_flags: u32,
     /// The send queue.
     pub(crate) sq: QueueMemory,
@@ -76,7 +77,7 @@ pub(crate) struct QpSetup {
     pub(crate) handler: Arc<dyn EventHandler>,
 }
 
-/// What the card needs to make a [`Qp`]. Dropping it may sleep.
+/// What the card needs to create a [`Qp`]. Dropping it may sleep.
 pub(crate) struct QpCreation {
     command: CreateQp,
     _lists: [Option<PageList>; 2],
@@ -86,15 +87,15 @@ pub(crate) struct QpCreation {
 #[pin_data]
 pub(crate) struct Qp {
     object: CardObject<DestroyQp>,
-    /// It has the QP's number.
+    /// The QP's entry in the handler table, which also has its number.
     handler: HandlerRegistration,
     _memory: [BackingMemory; 2],
     /// Where the card keeps an RC QP's header template.
     ah_id: Option<Id>,
-    /// The kernel's users count on being able to drain a QP, whatever signals they have.
+    /// A kernel user must be able to drain its QP even with a fatal signal pending.
     modify_wait: Wait,
     qp_type: QpType,
-    /// A reader never waits for a verb.
+    /// The lock is never held during a command, so a reader does not wait for a verb.
     #[pin]
     connection: SpinLock<Connection>,
 }
@@ -175,7 +176,7 @@ impl Qp {
         self.qp_type
     }
 
-    /// Returns what the owner has last told the QP to be.
+    /// Returns the attributes that the owner has last set.
     pub(crate) fn connection(&self) -> Connection {
         *self.connection.lock()
     }
@@ -201,10 +202,10 @@ impl Qp {
         self.object.note_create(generation, result)
     }
 
-    /// Has a process's QP flushed into its CQs' rings on `udma` after a reset.
+    /// Includes a process's QP in the flush after a reset, into its CQs' rings on `udma`.
     ///
-    /// It is only for a QP that the process gets. An entry about any other would stay in the ring, and be
-    /// taken for the next QP with that number.
+    /// Call this only once the create can no longer fail. The provider would never remove an entry
+    /// about a QP that it did not get, and would take it for one of the next QP with that number.
     pub(crate) fn flush_after_reset(&self, send_cq: &Cq, recv_cq: &Cq, udma: usize) {
         if let (Some(send), Some(recv)) = (send_cq.user_ring(udma), recv_cq.user_ring(udma)) {
             self.handler.set_user_rings([send, recv]);
@@ -231,7 +232,7 @@ impl Qp {
             let mut command = command;
             command.id_ver = self.qp_num().into();
             if let Some(template) = template {
-                // Only an RC QP has a place for one. The error is the C driver's.
+                // Only an RC QP has an AH id for a template. The C driver returns the same error.
                 let ah_id = self.ah_id.as_ref().ok_or(ENOMEM)?.get();
                 command.ah_id_len = (ah_id | (template.bytes().len() as u32) << 24).into();
                 command.tfp_csum_profile = template.profile() as u8;
@@ -254,7 +255,7 @@ impl Qp {
             .exchange(Opcode::QueryQp, Wait::Killable, build, QpQuery::answer)
     }
 
-    /// Returns a handle for asking about the QP. The card refuses once that is destroyed.
+    /// Returns a handle for querying the QP. The card refuses a query once the QP is destroyed.
     pub(crate) fn query_handle(&self) -> QpQuery {
         QpQuery {
             id: self.qp_num(),
@@ -262,12 +263,12 @@ impl Qp {
         }
     }
 
-    /// Sends DESTROY_QP ahead of the drop. It may sleep. After `EINVAL` the QP is whole.
+    /// Sends DESTROY_QP before the drop. After `EINVAL` the QP still works. May sleep.
     pub(crate) fn try_destroy(&self) -> Result {
         self.object.try_destroy()
     }
 
-    /// The same for several QPs at once.
+    /// Does what [`Qp::try_destroy`] does for several QPs at once.
     pub(crate) fn try_destroy_all(qps: &mut dyn Iterator<Item = &Self>) -> Result {
         CardObject::try_destroy_all(&mut qps.map(|qp| &qp.object))
     }
@@ -284,7 +285,7 @@ pub(crate) struct QpQuery {
 }
 
 impl QpQuery {
-    /// Where in its memory the command has the card put each part but the first.
+    /// The offsets at which the card writes the receive queue's part and the header.
     const RECEIVE: usize = QueryQp::BUFFER_SIZE;
     const HEADER: usize = 2 * QueryQp::BUFFER_SIZE;
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! QUERY_QP for those who only watch a QP. Unlike a verb's query, it never stops the card.
+//! QUERY_QP for listings and the monitor of failures. Unlike a verb's query, it never stops the
+//! card.
 
 use core::time::Duration;
 
@@ -29,7 +30,7 @@ use crate::{
     os, //
 };
 
-/// After this many waits in a row that got no answer, nothing is asked for [`PAUSE`].
+/// After this many timeouts in a row, no query is sent for [`PAUSE`].
 const MISSES: u32 = 2;
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -59,18 +60,18 @@ impl Slot {
 #[pin_data]
 pub(crate) struct Queries {
     card: Arc<Card>,
-    /// A thread with a turn always finds a free slot.
+    /// There is one slot for each permit, so a thread with a permit always finds a slot.
     #[pin]
     admission: Admission,
     #[pin]
     free: SpinLock<KVec<Slot>>,
-    /// How many waits in a row have got no answer, and when the last one ended.
+    /// How many waits in a row have timed out, and when the last one ended.
     #[pin]
     misses: SpinLock<(u32, Duration)>,
 }
 
 impl Queries {
-    /// Fails only for lack of memory.
+    /// Returns the queries of `card`. Fails only for lack of memory.
     pub(crate) fn new(card: Arc<Card>) -> Result<Arc<Self>> {
         let mut free = KVec::with_capacity(QUERIES.len(), GFP_KERNEL)?;
         for index in QUERIES {
@@ -86,11 +87,11 @@ impl Queries {
         Arc::pin_init(queries, GFP_KERNEL)
     }
 
-    /// Asks about several QPs at once, and gives `answered` each QP's number and answer. A QP that
-    /// the firmware refuses, or does not answer for in time, is left out.
+    /// Queries several QPs at once, and calls `answered` with each QP's number and answer. A QP is
+    /// left out if the firmware refuses its query or does not answer in time.
     pub(crate) fn ask(&self, mut qps: &[QpQuery], mut answered: impl FnMut(u32, QpAnswer)) {
         while !qps.is_empty() {
-            // Only a wait that a signal may end can fail.
+            // Only a killable wait can fail.
             let _ = self.admission.with_permits(false, qps.len(), |permits| {
                 let (now, later) = qps.split_at(permits);
                 qps = later;
@@ -137,7 +138,7 @@ impl Queries {
         found
     }
 
-    /// Returns whether the card has a QP in ERR or SQE, if it says.
+    /// Returns whether the card has a QP in ERR or SQE, or `None` if the query fails.
     pub(crate) fn has_failed(&self, qp: QpQuery) -> Option<bool> {
         let (_, rq) = self.ask_one(qp)?;
         let state = State::from_raw(rq.state_pmtu >> 4);

@@ -75,7 +75,7 @@ impl Ring {
         self.buffer.read(self.offset(index), out)
     }
 
-    /// Lends a slot that the card is not using, or fails with `ERANGE` past the end.
+    /// Returns a slot that the card is not using, or fails with `ERANGE` past the end.
     #[inline(always)]
     pub(crate) fn slot_mut(&mut self, index: u16) -> Result<&mut [u8]> {
         self.buffer.bytes_mut(self.offset(index), self.stride)
@@ -116,7 +116,7 @@ impl<T: AsBytes + FromBytes + Default> CompletionRing<T> {
         })
     }
 
-    /// Makes a ring as new that the card has let go of.
+    /// Empties a ring that the card no longer uses.
     pub(crate) fn rewind(&mut self) {
         for index in 0..=self.ring.geometry.mask() {
             if let Ok(slot) = self.ring.slot_mut(index) {
@@ -166,18 +166,18 @@ impl<T: AsBytes + FromBytes + Default> CompletionRing<T> {
         self.is_written(self.index, self.color)
     }
 
-    /// Returns whether the card has gone a whole lap past the next entry. That then looks
-    /// unwritten, and the slot before it no longer has the colour with which it was consumed.
+    /// Returns whether the card has gone a whole lap past the next entry. That entry then looks
+    /// unwritten, and the slot before it has changed its colour since it was consumed.
     pub(crate) fn is_lapped(&self) -> bool {
         let previous = self.index.wrapping_sub(1) & self.ring.geometry.mask();
         let consumed_color = self.color ^ (self.index == 0);
         let is_overwritten = self.is_written(previous, !consumed_color);
-        // The card may be filling the ring just now, and writes the next entry before that slot.
+        // The card may be filling the ring now, and writes the next entry before the previous slot.
         dma::read_barrier();
         is_overwritten && !self.has_entry()
     }
 
-    /// Gives up the entries of a lap that the card has overwritten. Returns whether there was one.
+    /// Skips a lap that the card has overwritten. Returns whether there was such a lap.
     pub(crate) fn skip_lost_lap(&mut self) -> bool {
         let is_lapped = self.is_lapped();
         self.color ^= is_lapped;

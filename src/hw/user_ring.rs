@@ -2,13 +2,15 @@
 
 //! A ring of a process's CQ, into which the driver flushes the process's QPs after a reset.
 //!
-//! A card says that a work queue has stopped by one entry in its CQ. The provider then fails every
-//! request of that queue, later ones too. The driver writes those entries in the card's place.
+//! A card reports that a work queue has stopped with one entry in the queue's CQ. The provider then
+//! fails every request of that queue, later ones too. After a reset, the driver writes those
+//! entries.
 //!
-//! A process tells only the card how far it has polled. So a ring has certain room for no more than its
-//! spare slots, of which the provider gives it 100 at least. If the entries need more, each round
-//! writes that many. That may overrun a process that is not polling, which then finds nothing until the
-//! next lap. So those rounds go on for as long as the QPs exist. An entry that comes again does nothing.
+//! A process tells only the card how far it has polled. So the only slots that are sure to be free
+//! are the spare ones, of which the provider allocates at least 100. If more entries are needed,
+//! each round writes as many as there are spare slots. That can overrun a process that is not
+//! polling, which then finds nothing until the next lap. So the rounds repeat for as long as the
+//! QPs exist. The provider ignores an entry that comes again.
 
 use kernel::{
     prelude::*,
@@ -37,7 +39,7 @@ use crate::{
     rdma::umem::Umem, //
 };
 
-/// How far the driver has got with a ring that the card has let go of.
+/// How far the flush has got in a ring that the card no longer uses.
 #[derive(Clone, Copy, Default)]
 struct FlushProgress {
     /// How many entries the card had written, modulo two laps.
@@ -48,7 +50,7 @@ struct FlushProgress {
     overwritten: u32,
     /// How many entries this round has been offered.
     offered: u32,
-    /// How many of those the earlier rounds of this pass over the QPs have written.
+    /// How many of the offered entries were written by earlier rounds of this pass over the QPs.
     skipped: u32,
     /// How many passes have ended.
     passes: u32,
@@ -100,7 +102,7 @@ impl Slots {
     }
 }
 
-/// What is to follow a round.
+/// What the flusher must do after a round.
 #[derive(Default)]
 pub(super) struct RoundEnd {
     /// Whether to notify the CQ's owner.
@@ -112,7 +114,7 @@ pub(super) struct RoundEnd {
 #[pin_data]
 pub(crate) struct UserRing {
     slots: Slots,
-    /// The slots beyond those that the process has asked for. There is one at least.
+    /// How many slots the ring has beyond those that the process asked for. At least one.
     spare: u32,
     /// `None` while the card may write to the ring.
     #[pin]
@@ -131,7 +133,8 @@ impl UserRing {
         Arc::pin_init(ring, GFP_KERNEL)
     }
 
-    /// Makes the ring the driver's, once the card has confirmed a reset. A second call does nothing.
+    /// Lets the driver write to the ring, once the card has confirmed a reset. A second call does
+    /// nothing.
     pub(super) fn take_over(&self) {
         self.progress.lock().get_or_insert_with(|| {
             let position = self.slots.position();
@@ -143,8 +146,8 @@ impl UserRing {
         });
     }
 
-    /// Writes the entry that stops a queue, if the card has let go of the ring and it is this round's
-    /// turn. Does not sleep.
+    /// Writes the entry that stops a queue, if the driver has taken over the ring and the entry
+    /// belongs in this round. Does not sleep.
     pub(super) fn offer(&self, kind: CqeType, qp_num: u32) {
         let mut guard = self.progress.lock();
         let Some(progress) = (*guard).as_mut().filter(|it| !it.is_done) else {
@@ -170,7 +173,7 @@ impl UserRing {
         let offered = core::mem::take(&mut progress.offered);
         let is_first_round = progress.passes == 0 && progress.skipped == 0;
         progress.is_done = offered == 0 || is_first_round && offered <= self.spare;
-        // The core keeps each notification until the process reads it, so they get ever rarer.
+        // The core keeps each notification until the process reads it, so notify ever more rarely.
         let notifies = offered != 0 && progress.passes.saturating_add(1).is_power_of_two();
         progress.skipped += self.spare;
         if progress.skipped >= offered {

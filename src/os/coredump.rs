@@ -47,8 +47,8 @@ impl Coredump {
 
     /// Hands a copy of the dump to `dev_coredumpv`. It may sleep, and fails only for lack of memory.
     ///
-    /// The kernel keeps one dump for each device, until it is dismissed or five minutes old. This
-    /// replaces that one.
+    /// The kernel keeps one dump for each device, until it is dismissed or five minutes old. The
+    /// new dump replaces the old one.
     pub(crate) fn publish(&self, device: &Device) -> Result {
         let mut copy = Self::with_capacity(self.0.len())?;
         copy.0.extend_from_slice(&self.0, GFP_KERNEL)?;

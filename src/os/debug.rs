@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Messages that dynamic debug switches on one by one, which the kernel crate's macros cannot be.
+//! Messages that dynamic debug can switch on one by one. The `kernel` crate's macros lack that.
 
 use kernel::{
     fmt,
@@ -37,9 +37,9 @@ pub(crate) use debug_fmt;
 /// What [`debug_fmt`] makes.
 #[derive(Clone, Copy)]
 pub(crate) struct DebugMessage<'a> {
-    /// Where it is in the source.
+    /// Where the message is in the source.
     pub(crate) site: &'static DebugSite,
-    /// What it says.
+    /// The message's text.
     pub(crate) text: fmt::Arguments<'a>,
 }
 

@@ -14,7 +14,7 @@ use crate::bindings;
 #[inline]
 pub(crate) fn read_barrier() {
     if cfg!(CONFIG_X86) {
-        // The same as `dma_rmb` there, without a call.
+        // On x86 this is all that `dma_rmb` does, and it saves a call.
         core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::Acquire);
     } else {
         // SAFETY: A barrier has no preconditions.
@@ -26,13 +26,13 @@ pub(crate) fn read_barrier() {
 ///
 /// # Safety
 ///
-/// [`Binding::device`] is always the same device, and unbinding that waits until the value is dropped.
-/// The value owns its quarantine.
+/// [`Binding::device`] always returns the same device, whose unbinding waits until the value is
+/// dropped. The value owns its quarantine.
 pub(crate) unsafe trait Binding: Send + Sync + 'static {
     /// Returns the device.
     fn device(&self) -> &Device<Bound>;
 
-    /// Returns what frees the memory that the device was told to let go of.
+    /// Returns the quarantine through which the device's DMA memory is freed.
     fn quarantine(&self) -> &Quarantine;
 }
 

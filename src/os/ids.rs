@@ -52,7 +52,7 @@ impl IdPool {
         Arc::pin_init(pool, GFP_KERNEL)
     }
 
-    /// Has [`IdPool::take`] prefer the ids after those that have been used, while there are any.
+    /// Makes [`IdPool::take`] prefer the ids above all that have been used, while there are any.
     pub(crate) fn skip_used(&self) {
         if self.unused.load(Relaxed) == self.range.end {
             self.unused.store(self.range.start, Relaxed);
@@ -66,7 +66,7 @@ impl IdPool {
             Err(ENOSPC) => self.take_from(self.range.start, may_sleep),
             result => result,
         }?;
-        // A race only has an id reused a little early.
+        // A race here only makes an id be reused a little early.
         if id.value >= self.unused.load(Relaxed) {
             self.unused.store(id.value + 1, Relaxed);
         }

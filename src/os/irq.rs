@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An interrupt that another driver lends: `kernel::irq` takes only a device's own.
+//! An interrupt that another driver has allocated. `kernel::irq` takes only a device's own.
 
 use core::ops::Deref;
 
@@ -62,7 +62,7 @@ impl<T: Handler> Registration<T> {
         core::ptr::from_ref(handler).cast_mut().cast()
     }
 
-    /// Has [`Handler::finish`] run soon, without an interrupt.
+    /// Schedules [`Handler::finish`] without an interrupt.
     pub(crate) fn wake_thread(&self) {
         // SAFETY: By the type invariant the interrupt is requested with this cookie.
         unsafe { bindings::irq_wake_thread(self.number, Self::cookie(self)) }

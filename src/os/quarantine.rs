@@ -34,7 +34,7 @@ impl Quarantine {
         })
     }
 
-    /// Has [`Quarantine::free`] hold on to memory from now on.
+    /// Makes [`Quarantine::free`] hold on to memory from now on.
     pub(crate) fn begin(&self) {
         self.is_on.store(true, Relaxed);
     }
@@ -42,11 +42,11 @@ impl Quarantine {
     /// Frees all that is held. May sleep.
     pub(crate) fn end(&self) {
         self.is_on.store(false, Relaxed);
-        // Dropped after the lock is released.
+        // The memory must be freed after the lock is released.
         let _held = mem::take(&mut *self.held.lock());
     }
 
-    /// Returns whether it has begun and not ended.
+    /// Returns whether the quarantine has begun and not ended.
     pub(crate) fn is_on(&self) -> bool {
         self.is_on.load(Relaxed)
     }
@@ -55,7 +55,7 @@ impl Quarantine {
     /// owner if there is no memory to hold it.
     pub(crate) fn free<T: Send + 'static>(&self, owner: T) {
         if self.is_on() {
-            // Whoever frees memory may be doing so for the sake of I/O.
+            // The caller may be freeing memory on behalf of I/O.
             let _no_io = super::NoIo::begin();
             self.hold(owner);
         }
@@ -74,7 +74,7 @@ impl Quarantine {
             return mem::forget(owner);
         };
         let owner: KBox<T> = place.write(owner);
-        // There is room.
+        // The room is reserved, so this cannot fail.
         let _ = held.push_within_capacity(owner);
     }
 }

@@ -43,7 +43,7 @@ impl Semaphore {
         Ok(Permit(self))
     }
 
-    /// Takes a permit if one is free, which none is while anyone waits. Does not sleep.
+    /// Takes a permit if one is free. None is free while any thread waits. Does not sleep.
     pub(crate) fn down_trylock(&self) -> Option<Permit<'_>> {
         // SAFETY: `new` initialised the semaphore.
         let is_taken = unsafe { bindings::down_trylock(self.raw.get()) } == 0;
@@ -54,7 +54,7 @@ impl Semaphore {
     }
 }
 
-/// One count of a [`Semaphore`]. Dropping it hands that to the longest waiter.
+/// One count of a [`Semaphore`]. Dropping it passes the count to the longest waiter.
 pub(crate) struct Permit<'a>(&'a Semaphore);
 
 impl Drop for Permit<'_> {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Read-only files in debugfs whose text is made once, at the first read. An open one does not keep
-//! the module loaded.
+//! Read-only files in debugfs whose text is made once, at the first read. An open file does not
+//! keep the module loaded.
 //!
 //! A file of `kernel::debugfs` makes its text again each time that its buffer has to grow.
 
@@ -57,7 +57,7 @@ struct File {
 pub(crate) struct SnapshotDir {
     raw: *mut c_void,
     files: KVec<KBox<File>>,
-    /// Each owns what debugfs has allocated for a file.
+    /// For each file, a dummy device that owns what debugfs has allocated.
     holders: KVec<ARef<Device>>,
 }
 

@@ -64,7 +64,7 @@ pub(crate) struct Work<T: WorkHandler> {
     work: Opaque<bindings::delayed_work>,
     #[pin]
     handler: T,
-    /// Or else the system's.
+    /// The workqueue, or `None` for the system's.
     queue: Option<Arc<Workqueue>>,
 }
 
@@ -92,14 +92,15 @@ impl<T: WorkHandler> Work<T> {
         })
     }
 
-    /// Has the handler run after `delay`, unless it is waiting to. May be called in any context.
+    /// Runs the handler after `delay`, unless it is already scheduled. May be called in any
+    /// context.
     pub(crate) fn schedule(&self, delay: Delta) {
         let delay = super::jiffies(delay);
         // SAFETY: `new` initialised the item, and `drop` takes it off the queue before it is freed.
         unsafe { bindings::rdma_rs_queue_delayed_work(self.queue(), self.work.get(), delay) };
     }
 
-    /// Has the handler run at once, even if it is due later. May be called in any context.
+    /// Runs the handler at once, even if it is scheduled for later. May be called in any context.
     pub(crate) fn run_now(&self) {
         // SAFETY: `new` initialised the item, and `drop` takes it off the queue before it is freed.
         unsafe { bindings::rdma_rs_mod_delayed_work(self.queue(), self.work.get(), 0) };

@@ -60,8 +60,8 @@ pub(crate) struct AhAttr {
 impl AhAttr {
     /// # Safety
     ///
-    /// The core has passed `attr` to a callback that is still running, with its source GID filled
-    /// in.
+    /// The core has passed `attr`, with its source GID filled in, to a callback that is still
+    /// running.
     pub(super) unsafe fn from_raw<T>(
         device: &Device<T>,
         attr: &bindings::rdma_ah_attr,
@@ -127,7 +127,7 @@ impl AhAttr {
     }
 }
 
-/// A GID as the IP address that it stands for. `None` is written as nothing.
+/// Formats a GID as its IP address, and `None` as an empty text.
 pub(crate) struct Address(pub(crate) Option<[u8; 16]>);
 
 impl fmt::Display for Address {
@@ -137,7 +137,7 @@ impl fmt::Display for Address {
     }
 }
 
-/// The verbs of address handles. They may sleep only if their argument says so.
+/// The verbs of address handles. They may sleep only if `may_sleep` is set.
 #[vtable]
 pub(crate) trait Operations: pd::Operations {
     /// The driver's data for a `struct ib_ah`. Dropping it must not sleep.
@@ -179,15 +179,16 @@ unsafe extern "C" fn create_ah_callback<T: Operations>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     errno(|| {
-        // SAFETY: By the core's contract `udata` is null or that of the current verb.
+        // SAFETY: By the core's contract `udata` is null or belongs to the current verb.
         unsafe { udata::expect_no_request(udata) }?;
-        // SAFETY: The core sets `pd` before this call, and by its contract that is ours.
+        // SAFETY: The core sets `pd` before this call, and by its contract the PD is ours.
         let (device, pd) = unsafe { pd::with_device::<T>((*raw).pd) };
         // SAFETY: By the core's contract `init` is valid.
         let flags = unsafe { (*init).flags };
-        // SAFETY: So are its attributes, in which the core has filled in the source GID.
+        // SAFETY: By the core's contract `ah_attr` is valid, and the core has filled in its source
+        // GID.
         let attr = unsafe { AhAttr::from_raw(device, &*(*init).ah_attr) }?;
-        // SAFETY: This is a create callback of that device.
+        // SAFETY: The core has passed `udata` to this create callback of `device`.
         let udata = unsafe { Udata::from_raw(device.as_raw(), udata) };
         let may_sleep = flags & bindings::RDMA_CREATE_AH_SLEEPABLE != 0;
         let data = device.create_ah(pd, &attr, may_sleep, udata.as_ref());

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The objects that are left when a process closes the device or dies, or when the device goes.
+//! The objects that are left when a process closes the device or dies, or when the device is
+//! removed.
 //!
 //! The core destroys them one by one. A driver that can do better overrides
 //! [`Operations::ufile_hw_cleanup`].
@@ -33,8 +34,9 @@ use crate::bindings;
 /// The verb that comes before the core's own cleanup.
 #[vtable]
 pub(crate) trait Operations: qp::Operations {
-    /// May have the device let go of any of `objects`. Whatever it returns, the core then destroys
-    /// each as usual. It comes again if one of those destroys fails.
+    /// Lets the driver remove any of `objects` from the device early. Whatever this returns, the
+    /// core then destroys each object as usual. The core calls it again if one of those destroys
+    /// fails.
     fn ufile_hw_cleanup(&self, _objects: &UfileObjects<'_, Self>) -> Result {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
@@ -63,7 +65,7 @@ impl<T: Operations> UfileObjects<'_, T> {
         uobjects.map(|uobject| unsafe { (*uobject.as_ptr()).object })
     }
 
-    /// Returns the QPs. From then on netlink cannot reach them, so nothing but their destroy does.
+    /// Returns the QPs, and takes each out of restrack. Only its destroy can then reach a QP.
     pub(crate) fn qps(&self) -> impl Iterator<Item = &T::Qp> {
         // SAFETY: By the type invariant the QP is ours, and the core is about to destroy it.
         self.of_kind(bindings::UVERBS_OBJECT_QP).map(|raw| unsafe {
@@ -110,6 +112,6 @@ unsafe extern "C" fn ufile_hw_cleanup_callback<T: Operations>(
         ufile,
         _device: PhantomData,
     };
-    // What has failed is tried again by the object's own destroy.
+    // The core's destroy of each object repeats what has failed here.
     let _ = device.ufile_hw_cleanup(&objects);
 }

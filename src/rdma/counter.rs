@@ -53,7 +53,7 @@ pub(crate) trait Operations: qp::Operations {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// Forgets a set. It may still have unlisted members, which leave later.
+    /// Forgets a set. The set may still have unlisted members, which leave later.
     fn destroy_set(&self, _set: u32) {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
@@ -83,7 +83,7 @@ pub(crate) trait Operations: qp::Operations {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// Brings a set's values up to date, however long that takes.
+    /// Brings a set's values up to date, however long the device takes.
     fn refresh_set(&self, _set: u32, _lifespan: Duration) {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
@@ -106,8 +106,8 @@ pub(super) const fn add_operations<T: Operations>(ops: &mut bindings::ib_device_
     }
 }
 
-/// Does nothing. The core frees a counter without a call if its first bind fails, so the driver's
-/// set is made in that bind.
+/// Does nothing. If a counter's first bind fails, the core frees the counter without a callback. So
+/// the driver's set is created in that bind.
 extern "C" fn init_callback(_counter: *mut bindings::rdma_counter) {}
 
 /// # Safety
@@ -211,7 +211,7 @@ unsafe extern "C" fn update_stats_callback<T: Operations>(
 unsafe extern "C" fn dealloc_callback<T: Operations>(raw: *mut bindings::rdma_counter) -> c_int {
     // SAFETY: By the core's contract the counter is ours, and its first bind has succeeded.
     unsafe {
-        // Restrack lists a set by its id, which the next set may take as soon as it is free.
+        // Restrack finds a set by its id, which the next set may take as soon as it is free.
         Hidden::new(&raw mut (*raw).res);
         Device::<T>::from_raw((*raw).device).destroy_set((*raw).id);
     }

@@ -75,7 +75,8 @@ pub(crate) trait Operations: ucontext::Operations {
     /// Asks for one notification, and returns whether a poll may find something now. Must not sleep.
     fn req_notify_cq(cq: &Self::Cq, notify: Notify) -> Result<bool>;
 
-    /// Runs before the drop if a process can keep the CQ. After an error the CQ must still work.
+    /// Runs before the drop, if the destroy is a process's verb. After an error the CQ must still
+    /// work.
     fn destroy_cq(_cq: &Self::Cq) -> Result {
         Ok(())
     }
@@ -109,7 +110,7 @@ unsafe extern "C" fn create_cq_callback<T: Operations>(
     bundle: *mut bindings::uverbs_attr_bundle,
 ) -> c_int {
     errno(|| {
-        // SAFETY: The core sets `device` before this call, and by its contract that is ours.
+        // SAFETY: The core sets `device` before this call, and by its contract the device is ours.
         let device = unsafe { Device::<T>::from_raw((*raw).device) };
         // SAFETY: By the core's contract `attr` is valid.
         let attr = unsafe { &*attr };
@@ -187,7 +188,7 @@ unsafe extern "C" fn req_notify_cq_callback<T: Operations>(
 }
 
 /// Ends notifications. `ib_free_cq` stops the CQ's poller before `destroy_cq`, and a notification
-/// between the two would start it again.
+/// between the two would start the poller again.
 ///
 /// # Safety
 ///
@@ -206,7 +207,7 @@ unsafe extern "C" fn destroy_cq_callback<T: Operations>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     errno(|| {
-        // SAFETY: By the core's contract `udata` is null or that of the current verb.
+        // SAFETY: By the core's contract `udata` is null or belongs to the current verb.
         unsafe { udata::expect_no_data(udata) }?;
         // SAFETY: By the core's contract the CQ is ours, and a success makes this the last call
         // on it. An `ib_ucq_object` starts with its `ib_uobject`.

@@ -108,11 +108,13 @@ pub(crate) struct DeviceAttr {
     pub(crate) max_res_rd_atom: u32,
 }
 
-/// A umem that only waits to be released. It does not keep the parent, whose quarantine may keep it.
+/// A umem that only waits to be released. It holds no reference to the parent, because the parent's
+/// quarantine may hold the umem.
 ///
 /// # Invariants
 ///
-/// This owns `raw`, which was made for `_device`. It is dropped only while the parent of that is bound.
+/// This value owns `raw`, which was made for `_device`. It is dropped only while the parent of
+/// `_device` is bound.
 struct UnusedUmem {
     raw: *mut bindings::ib_umem,
     _device: ARef<kernel::device::Device>,
@@ -123,19 +125,20 @@ unsafe impl Send for UnusedUmem {}
 
 impl Drop for UnusedUmem {
     fn drop(&mut self) {
-        // SAFETY: By the type invariant the umem is ours, and what the call uses is there.
+        // SAFETY: By the type invariant the umem is ours, its device is allocated, and the parent
+        // is bound.
         unsafe { bindings::ib_umem_release(self.raw) }
     }
 }
 
-/// What the release of a umem needs: its RDMA device allocated, and the parent of that bound.
+/// Keeps an RDMA device allocated and its parent bound, as the release of a umem requires.
 pub(super) struct DmaDevice {
     device: ARef<kernel::device::Device>,
     parent: Option<Arc<dyn Binding>>,
 }
 
 impl DmaDevice {
-    /// Releases a umem, now or once the device has let go of it. May sleep.
+    /// Releases a umem, now or when the parent's quarantine ends. May sleep.
     ///
     /// # Safety
     ///
@@ -167,7 +170,7 @@ impl DmaDevice {
     }
 }
 
-/// What this module keeps about a device.
+/// What the callbacks keep about a device, beside the driver's data.
 pub(super) struct DeviceState {
     pub(super) fw_version: CString,
     pub(super) board_id: CString,
@@ -222,10 +225,10 @@ unsafe extern "C" fn query_device_callback<T: Operations>(
     out: *mut bindings::ib_device_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // User space takes them for an `int`.
+    // User space reads the limits as `int`.
     let int = |limit: u32| limit.min(c_int::MAX as u32) as compat::Limit;
     errno(|| {
-        // SAFETY: `udata` is null or valid by the core's contract, and the call takes both.
+        // SAFETY: By the core's contract `udata` is null or belongs to the current verb.
         unsafe { udata::read(udata, &mut []) }?;
         // SAFETY: By the core's contract the device is ours.
         let device = unsafe { Device::<T>::from_raw(device) };
@@ -254,13 +257,13 @@ unsafe extern "C" fn query_device_callback<T: Operations>(
         out.max_qp_wr = int(attr.max_qp_wr);
         out.max_send_sge = int(attr.max_send_sge);
         out.max_recv_sge = int(attr.max_recv_sge);
-        // `rdma_rw_mr_factor` divides by it.
+        // `rdma_rw_mr_factor` divides by `max_sge_rd`.
         out.max_sge_rd = int(attr.max_sge_rd.max(1));
         out.max_qp_rd_atom = attr.max_qp_rd_atom.into();
         out.max_qp_init_rd_atom = attr.max_qp_init_rd_atom.into();
         out.max_res_rd_atom = int(attr.max_res_rd_atom);
         out.max_pkeys = PKEYS;
-        // SAFETY: `udata` is null or valid by the core's contract, and the call takes both.
+        // SAFETY: By the core's contract `udata` is null or belongs to the current verb.
         unsafe { udata::write(udata, &[]) }
     })
 }
@@ -278,8 +281,8 @@ unsafe extern "C" fn modify_device_callback(
         return os::unsupported().to_errno();
     }
     if mask == NODE_DESC {
-        // SAFETY: Both are valid by the core's contract. Rust never reads this text, and the core's
-        // readers, which take no lock, stop at the array's end.
+        // SAFETY: By the core's contract `device` and `change` are valid. Rust never reads this
+        // text. The core's readers take no lock, but stop at the array's end.
         unsafe { (&raw mut (*device).node_desc).write_volatile((*change).node_desc) };
     }
     0

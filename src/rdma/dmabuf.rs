@@ -77,11 +77,12 @@ pub(super) struct Locked {
 }
 
 impl Locked {
-    /// Has `callback` called with `data`, under the lock, before the memory is revoked.
+    /// Makes the core call `callback` with `data`, under the lock, before the memory is revoked.
     ///
     /// # Safety
     ///
-    /// That call is sound until [`Self::clear_revoke`], which comes before the [`Dmabuf`] is dropped.
+    /// Calling `callback` with `data` is sound until [`Self::clear_revoke`], which the caller calls
+    /// before the [`Dmabuf`] is dropped.
     pub(super) unsafe fn set_revoke(
         &self,
         callback: unsafe extern "C" fn(*mut c_void),
@@ -105,7 +106,7 @@ impl Drop for Locked {
     }
 }
 
-/// The pages of a dma-buf, while a region is being made over them.
+/// The pages of a dma-buf, while a region is being created over them.
 pub(crate) struct DmabufPages<'a>(&'a mut Umem);
 
 impl DmabufPages<'_> {

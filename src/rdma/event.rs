@@ -64,7 +64,7 @@ impl DeviceEvents {
 #[derive(Clone)]
 pub(crate) struct CqEvents {
     pub(super) cq: Arc<RevocablePtr<bindings::ib_cq>>,
-    /// Whether the owner has ever asked for a notification. A process does so without the kernel.
+    /// Whether the owner may have armed the CQ. A process arms it without telling the kernel.
     was_armed: Arc<Atomic<bool>>,
 }
 
@@ -82,7 +82,7 @@ impl CqEvents {
 
     /// Calls the CQ's `comp_handler`: there are completions to poll.
     pub(crate) fn comp(&self) {
-        // A kernel user that only polls has a handler that warns.
+        // The handler of an `IB_POLL_DIRECT` CQ, which is never armed, only warns.
         if !self.was_armed.load(Acquire) {
             return;
         }

@@ -64,7 +64,7 @@ unsafe extern "C" fn get_hw_stats_callback(
 ) -> c_int {
     // SAFETY: By the core's contract the device is ours.
     let state = unsafe { &device::from_raw(device).state.stats };
-    // SAFETY: So are the values.
+    // SAFETY: By the core's contract `stats` stays allocated during the call.
     let lifespan = unsafe { table::lifespan(stats) };
     let (scope, count, max_age) = if port == 0 {
         (Scope::Device, state.layout.device_len(), lifespan)
@@ -72,7 +72,8 @@ unsafe extern "C" fn get_hw_stats_callback(
         // Netlink wants the card's present values, and sysfs asks only once its copy is too old.
         (Scope::Port, state.layout.port.len(), Duration::ZERO)
     };
-    // A return of `index` says that only that value is new, and then sysfs asks for each itself.
+    // Returning `index` tells sysfs that only that value is new, so sysfs asks again for each
+    // other.
     let (wanted, returned) = match (scope, index as usize) {
         (Scope::Port, _) => (0..count, state.layout.returned(!lifespan.is_zero())),
         (_, one) if one < count => (one..one + 1, index),

@@ -3,7 +3,7 @@
 //! Messages that carry the name of an RDMA device.
 //!
 //! Get a [`Log`] from `Registration::log`, and call [`Log::print`]. A verb that refuses its
-//! arguments returns [`Log::invalid`], so that dynamic debug can show why.
+//! arguments returns [`Log::invalid`], so that dynamic debug can show the reason.
 
 use core::ptr::NonNull;
 
@@ -35,7 +35,7 @@ pub(crate) enum Level {
 
 /// Prints messages for one `struct ib_device`, also after it is unregistered.
 ///
-/// Printing does not sleep. Dropping it may.
+/// Printing does not sleep. Dropping a `Log` may.
 ///
 /// # Invariants
 ///
@@ -65,7 +65,7 @@ impl Log {
         }
     }
 
-    /// Returns the `ib_device`, which is allocated for as long as `self` lives, as its parent is.
+    /// Returns the `ib_device`. It and its parent stay allocated for as long as `self` lives.
     fn as_raw(&self) -> *mut bindings::ib_device {
         // `Device` is a transparent wrapper.
         let device = core::ptr::from_ref(&*self.device).cast_mut().cast();

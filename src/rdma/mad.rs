@@ -83,7 +83,8 @@ fn answer(
 ) -> bool {
     fn put<A, const N: usize>(data: &mut [u8; N], attribute: A) {
         const { assert!(size_of::<A>() <= N) };
-        // SAFETY: It fits, and the three attributes that come here have no padding.
+        // SAFETY: The assertion checks that the attribute fits. None of the three attributes has
+        // padding.
         unsafe { data.as_mut_ptr().cast::<A>().write_unaligned(attribute) }
     }
 
@@ -127,9 +128,9 @@ unsafe extern "C" fn process_mad_callback(
     }
     // SAFETY: By the core's contract the device is ours.
     let state = unsafe { &device::from_raw(device).state.stats };
-    // SAFETY: Sysfs lends a whole datagram.
+    // SAFETY: Sysfs passes a whole MAD as the request.
     let header = unsafe { &(*request).mad_hdr };
-    // SAFETY: It lends a second one too, zeroed at first, and `ib_pma_mad` is packed.
+    // SAFETY: Sysfs passes a whole zeroed MAD for the reply, and `ib_pma_mad` is packed.
     let reply = unsafe { &mut *reply.cast() };
     if u32::from(header.mgmt_class) != bindings::IB_MGMT_CLASS_PERF_MGMT
         || u32::from(header.method) != bindings::IB_MGMT_METHOD_GET

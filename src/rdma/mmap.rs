@@ -55,15 +55,15 @@ enum Backing {
     ReadOnly(KBox<dyn PublicPage>),
 }
 
-/// The core counts references to this: one for the [`MmapEntry`], and one for each mapping. So it is
-/// the entry that owns the pages, and they are not reused while any process can reach them.
+/// The owner of the pages. The core counts one reference for the [`MmapEntry`] and one for each
+/// mapping, so the pages are not reused while any process can reach them.
 #[repr(C)]
 struct EntryInner {
     raw: Opaque<bindings::rdma_user_mmap_entry>,
     pages: Backing,
 }
 
-/// A context, which stays alive while this is in its [`MmapTable`].
+/// A context, which stays alive while this pointer is in its [`MmapTable`].
 struct UcontextPtr(NonNull<bindings::ib_ucontext>);
 
 // SAFETY: Any task may add or remove an entry: the core takes the lock of the context's table.
@@ -119,7 +119,7 @@ impl MmapTable {
 
 /// A `struct rdma_user_mmap_entry`: pages that a context may map until this is dropped.
 ///
-/// Mappings that were made by then stay. Dropping it may sleep.
+/// Existing mappings stay after the drop, which may sleep.
 ///
 /// # Invariants
 ///
@@ -167,8 +167,8 @@ unsafe extern "C" fn mmap_callback(
 ) -> c_int {
     // SAFETY: By the core's contract the context is ours, and so is its device.
     let device = unsafe { device::from_raw((*context).device) };
-    // SAFETY: Both are valid by the core's contract. The call finds only entries of this context,
-    // and only if the area has their size.
+    // SAFETY: By the core's contract `context` and `vma` are valid. The call finds only entries of
+    // this context, and only if the area has their size.
     let raw = unsafe { bindings::rdma_rs_mmap_entry_get(context, vma) };
     if raw.is_null() {
         let reason = "the context has nothing of that size at that offset";

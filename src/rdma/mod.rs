@@ -16,13 +16,13 @@
 //!
 //! # The core's contract
 //!
-//! The safety comments in this module use that name for these promises of the RDMA core:
+//! The safety comments in this module rely on these promises of the RDMA core:
 //!
-//! - It passes only objects that this driver's operations created on the same device, in
-//!   allocations of the size that `struct ib_device_ops` names.
-//! - It keeps them, their parents and the other arguments valid during the call.
-//! - It makes no call on an object during or after a destroy that succeeds, once that has made the
-//!   object `restrack::Hidden`.
+//! - The core passes only objects that this driver created on the same device, in allocations of
+//!   the size that `struct ib_device_ops` names. The comments call such an object *ours*.
+//! - The core keeps those objects, their parents and the other arguments valid during the call.
+//! - The core makes no call on an object after a successful destroy. It makes none during the
+//!   destroy either, once the callback has made the object `restrack::Hidden`.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 

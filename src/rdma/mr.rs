@@ -112,8 +112,8 @@ pub(crate) trait Operations: pd::Operations {
 
     /// Ends the device's access to a region over a dma-buf, but keeps its key from being used again.
     ///
-    /// It runs when the exporter takes the memory back, and also before the drop. It never runs beside
-    /// itself or `dereg_mr`. The core lets no window be bound to such a region.
+    /// Runs when the exporter takes the memory back, and also before the drop. Calls never overlap
+    /// with each other or with `dereg_mr`. The core lets no window be bound to such a region.
     fn revoke_mr(_mr: &Self::Mr) {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
@@ -133,10 +133,10 @@ pub(crate) trait Operations: pd::Operations {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// Runs before the drop, and may refuse it. After an error the region must still be whole.
+    /// Runs before the drop, and may refuse the destroy. After an error the region must still work.
     ///
     /// `may_refuse` says whether a process gets the error. If not, the core tries once more after
-    /// the process's other objects are gone, and else leaks the region.
+    /// the process's other objects are gone, and leaks the region if that fails too.
     fn dereg_mr(_mr: &Self::Mr, _pd: &Self::Pd, _may_refuse: bool) -> Result {
         Ok(())
     }
@@ -349,15 +349,15 @@ unsafe extern "C" fn dereg_mr_callback<T: Operations>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     errno(|| {
-        // SAFETY: By the core's contract `udata` is null or that of the current verb.
+        // SAFETY: By the core's contract `udata` is null or belongs to the current verb.
         unsafe { udata::expect_no_data(udata) }?;
         // SAFETY: By the core's contract the region is ours.
         let mr = unsafe { Mr::<T>::from_raw(raw) };
         // SAFETY: The core sets `pd` as soon as it has the region, and nothing changes it, since
         // regions cannot be re-registered in place.
         let (_, pd) = unsafe { pd::with_device::<T>((*raw).pd) };
-        // SAFETY: A region that comes with a `udata` has a `uobject` in the union, and no other's
-        // is followed.
+        // SAFETY: If there is a `udata`, the union holds the region's `uobject`. Without one, the
+        // call does not follow the pointer.
         let may_refuse =
             unsafe { udata::may_refuse_destroy(udata, (*raw).__bindgen_anon_1.uobject) };
         match mr.state.as_ref() {

@@ -61,9 +61,9 @@ unsafe extern "C" fn alloc_mw_callback<T: Operations>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     errno(|| {
-        // SAFETY: By the core's contract `udata` is null or that of the current verb.
+        // SAFETY: By the core's contract `udata` is null or belongs to the current verb.
         unsafe { udata::expect_no_data(udata) }?;
-        // SAFETY: The core sets `pd` before this call, and by its contract that is ours.
+        // SAFETY: The core sets `pd` before this call, and by its contract the PD is ours.
         let (device, pd) = unsafe { pd::with_device::<T>((*raw).pd) };
         // SAFETY: The core sets the type before this call.
         let raw_type = unsafe { (*raw).type_ };

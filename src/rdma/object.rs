@@ -17,7 +17,7 @@ use crate::compat;
 
 /// The core's struct `R`, this module's state `S` for it, and the driver's data `D`.
 ///
-/// The core goes on writing to `R`, so no reference to it is ever made.
+/// The core keeps writing to `R`, so Rust never makes a reference to `R`.
 #[repr(C)]
 pub(super) struct Object<R, D, S = ()> {
     raw: Opaque<R>,
@@ -48,7 +48,8 @@ impl<R, D, S> Object<R, D, S> {
 
     /// # Safety
     ///
-    /// As for [`Object::from_raw`], and nothing else uses the data during `'a`.
+    /// [`Object::init`] has succeeded on `raw`, and nothing else uses or destroys the data during
+    /// `'a`.
     pub(super) unsafe fn data_mut<'a>(raw: *mut R) -> &'a mut D
     where
         D: Unpin,

@@ -20,11 +20,11 @@ use crate::bindings;
 /// The owner of a PD, which decides whether work requests may use DMA addresses without a region.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum PdKind {
-    /// A process. They may not.
+    /// A process, whose work requests may not.
     User,
-    /// The kernel. Its own work requests may.
+    /// The kernel, whose own work requests may.
     Kernel,
-    /// The kernel, with `IB_PD_UNSAFE_GLOBAL_RKEY`. Those of its peers may too.
+    /// The kernel, with `IB_PD_UNSAFE_GLOBAL_RKEY`. The work requests of its peers may too.
     UnsafeGlobalRkey,
 }
 
@@ -65,7 +65,7 @@ unsafe extern "C" fn alloc_pd_callback<T: Operations>(
     raw: *mut bindings::ib_pd,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The core sets `device` before this call, and by its contract that is ours.
+    // SAFETY: The core sets `device` before this call, and by its contract the device is ours.
     let device = unsafe { Device::<T>::from_raw((*raw).device) };
     // SAFETY: The core sets `flags` before this call.
     let flags = unsafe { (*raw).flags };
@@ -77,7 +77,7 @@ unsafe extern "C" fn alloc_pd_callback<T: Operations>(
         PdKind::UnsafeGlobalRkey
     };
     errno(|| {
-        // SAFETY: By the core's contract `udata` is null or that of the current verb.
+        // SAFETY: By the core's contract `udata` is null or belongs to the current verb.
         unsafe { udata::expect_no_data(udata) }?;
         let data = device.alloc_pd(kind);
         // SAFETY: By the core's contract `raw` is new, and is freed only after a failure or
@@ -94,7 +94,7 @@ unsafe extern "C" fn dealloc_pd_callback<T: Operations>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     errno(|| {
-        // SAFETY: By the core's contract `udata` is null or that of the current verb.
+        // SAFETY: By the core's contract `udata` is null or belongs to the current verb.
         unsafe { udata::expect_no_data(udata) }?;
         // SAFETY: By the core's contract the PD is ours, and this is the last call on it.
         unsafe { Pd::<T>::destroy(raw) };

@@ -199,7 +199,7 @@ unsafe extern "C" fn query_pkey_callback(
     index: u16,
     out: *mut u16,
 ) -> c_int {
-    // Programs read the core's cache, so this never refuses one.
+    // Programs read the core's cache, so no program sees this error.
     if port != PORT || index >= PKEYS {
         return EINVAL.to_errno();
     }

@@ -63,7 +63,7 @@ use crate::{
 pub(crate) struct QpInitAttr<'a, T: Operations> {
     /// The QP's protection domain.
     pub(crate) pd: &'a T::Pd,
-    /// The module that has made the PD, unless the QP is a process's. `rdma_cm` makes the QPs of
+    /// The module that created the PD, or `None` for a process's QP. `rdma_cm` creates the QPs of
     /// its clients, so only the PD has the client's name.
     pub(crate) kern_name: Option<&'a CStr>,
     /// The CQ of the send queue.
@@ -87,22 +87,23 @@ pub(crate) struct QpInitAttr<'a, T: Operations> {
 pub(crate) struct QueryMask(u32);
 
 impl QueryMask {
-    /// Returns whether it has `IB_QP_AV`.
+    /// Returns whether the mask has `IB_QP_AV`.
     pub(crate) fn has_ah_attr(self) -> bool {
         self.0 & bindings::IB_QP_AV != 0
     }
 
-    /// Returns whether it has none, as in the query of a listing.
+    /// Returns whether the mask is empty, as in the query of `rdma resource show`.
     pub(crate) fn is_empty(self) -> bool {
         self.0 == 0
     }
 }
 
-/// The QPs of a device, as netlink can reach them.
+/// The QPs of a device that are in restrack.
 pub(crate) struct Qps<'a, T>(&'a Device<T>);
 
 impl<T: Operations> Qps<'_, T> {
-    /// Borrows a QP other than QP 1, unless it is being made or destroyed.
+    /// Takes a reference to a QP. Returns `None` for QP 1, and for a QP that is being created or
+    /// destroyed.
     pub(crate) fn get(&self, qp_num: u32) -> Option<QpRef<'_, T>> {
         // SAFETY: The device is borrowed.
         let raw = NonNull::new(unsafe { bindings::rdma_rs_qp_get(self.0.as_raw(), qp_num) })?;
@@ -114,7 +115,7 @@ impl<T: Operations> Qps<'_, T> {
     }
 }
 
-/// A QP whose destroy waits until this is dropped.
+/// A restrack reference to a QP. The QP's destroy waits until the reference is dropped.
 ///
 /// # Invariants
 ///
@@ -149,8 +150,8 @@ pub(crate) trait Operations: ah::Operations + cq::Operations + mr::Operations {
     /// Creates a QP in the RESET state.
     fn create_qp(&self, attr: QpInitAttr<'_, Self>) -> Result<impl PinInit<Self::Qp, Error>>;
 
-    /// Returns the QP's number, which is unique on the device and is below 2^24. It is not asked of
-    /// the GSI QP, which is QP 1.
+    /// Returns the QP's number, which is unique on the device and below 2^24. This is not called
+    /// for the GSI QP, which is QP 1.
     fn qp_num(qp: &Self::Qp) -> u32;
 
     /// Returns what the QP really holds. For the kernel, a `max_send_sge` of 0 counts as 1.
@@ -169,7 +170,8 @@ pub(crate) trait Operations: ah::Operations + cq::Operations + mr::Operations {
     /// Runs first in every destroy, when nothing else can reach the QP.
     fn pre_destroy_qp(_qp: &Self::Qp, _ib_qp: &IbQp) {}
 
-    /// Runs before the drop if a process can keep the QP. After an error the QP must still work.
+    /// Runs before the drop, if the destroy is a process's verb. After an error the QP must still
+    /// work.
     fn destroy_qp(_qp: &Self::Qp) -> Result {
         Ok(())
     }
@@ -180,8 +182,8 @@ pub(crate) trait Operations: ah::Operations + cq::Operations + mr::Operations {
     /// Posts receive requests. After an error, the last one taken is the `bad_wr`. Must not sleep.
     fn post_recv(qp: &Self::Qp, wrs: &mut RecvWrList<'_>) -> Result;
 
-    /// Adds the driver's fields to the QP's entry in `rdma resource show`. That goes through the QPs by
-    /// number, and first calls `query_qp` for each.
+    /// Adds the driver's fields to the QP's entry in `rdma resource show`. The core lists QPs in
+    /// the order of their numbers, and first calls `query_qp` for each.
     fn fill_res_qp_entry(
         &self,
         _qp: &Self::Qp,
@@ -192,14 +194,14 @@ pub(crate) trait Operations: ah::Operations + cq::Operations + mr::Operations {
     }
 }
 
-/// What this module keeps about a QP.
+/// What the callbacks keep about a QP, beside the driver's data.
 #[pin_data]
 pub(super) struct PerQpState {
     events: QpEvents,
     qp_type: QpType,
     sq_sig_all: bool,
-    /// Keeps the QP's modifies, binds and unbinds apart, which the core does not. It is held while
-    /// they wait for the device, so nothing that only reads the QP may take it.
+    /// Serialises the QP's modifies, binds and unbinds, which the core does not. They hold it while
+    /// they wait for the device, so code that only reads the QP must not take it.
     #[pin]
     pub(super) changing: Mutex<()>,
 }
@@ -232,7 +234,7 @@ unsafe extern "C" fn create_qp_callback<T: Operations>(
     errno(|| {
         // SAFETY: By the core's contract `attr` is lent to us.
         let attr = unsafe { &mut *attr };
-        // SAFETY: The core sets `device` before this call, and by its contract that is ours.
+        // SAFETY: The core sets `device` before this call, and by its contract the device is ours.
         let device = unsafe { Device::<T>::from_raw((*raw).device) };
         // SAFETY: The core sets `pd` before this call.
         let pd = unsafe { (*raw).pd };
@@ -259,11 +261,11 @@ unsafe extern "C" fn create_qp_callback<T: Operations>(
         };
         // SAFETY: By the core's contract the PD, which is not null, is ours.
         let (_, pd) = unsafe { pd::with_device::<T>(pd) };
-        // SAFETY: So is the CQ.
+        // SAFETY: By the core's contract the send CQ, which is not null, is ours.
         let send_cq = unsafe { Cq::<T>::from_raw(attr.send_cq) };
-        // SAFETY: As above.
+        // SAFETY: By the core's contract the receive CQ, which is not null, is ours.
         let recv_cq = unsafe { Cq::<T>::from_raw(attr.recv_cq) };
-        // SAFETY: This is a create callback of that device.
+        // SAFETY: The core has passed `udata` to this create callback of `device`.
         let udata = unsafe { Udata::from_raw(device.as_raw(), udata) };
         let is_kernel = udata.is_none();
         let data = device.create_qp(QpInitAttr {
@@ -296,7 +298,7 @@ unsafe extern "C" fn create_qp_callback<T: Operations>(
             };
             let mut cap = T::qp_cap(qp);
             if is_kernel {
-                // `rdma_rw_ctx_init` divides by it.
+                // `rdma_rw_ctx_init` divides by `max_send_sge`.
                 cap.max_send_sge = cap.max_send_sge.max(1);
             }
             cap.write_to(&mut attr.cap);
@@ -316,11 +318,11 @@ unsafe extern "C" fn modify_qp_callback<T: Operations>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     errno(|| {
-        // SAFETY: By the core's contract `udata` is null or that of the current verb.
+        // SAFETY: By the core's contract `udata` is null or belongs to the current verb.
         unsafe { udata::expect_no_data(udata) }?;
         // SAFETY: By the core's contract the QP is ours.
         let qp = unsafe { Qp::<T>::from_raw(raw) };
-        // SAFETY: So is its device.
+        // SAFETY: By the core's contract the QP's device is ours, and outlives the QP.
         let device = unsafe { Device::<T>::from_raw((*raw).device) };
         // SAFETY: By the core's contract `attr` is valid. `_ib_modify_qp` fills in the source GID.
         let change = unsafe { QpChange::from_raw(device, &*attr, mask as u32, qp.state.qp_type) }?;
@@ -341,7 +343,7 @@ unsafe extern "C" fn query_qp_callback<T: Operations>(
     errno(|| {
         // SAFETY: By the core's contract the QP is ours.
         let qp = unsafe { Qp::<T>::from_raw(raw) };
-        // SAFETY: So is its device.
+        // SAFETY: By the core's contract the QP's device is ours, and outlives the QP.
         let device = unsafe { Device::<T>::from_raw((*raw).device) };
         let mut attr = device.query_qp(qp, QueryMask(mask as u32))?.to_raw();
         T::qp_cap(qp).write_to(&mut attr.cap);
@@ -377,7 +379,7 @@ unsafe extern "C" fn destroy_qp_callback<T: Operations>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     errno(|| {
-        // SAFETY: By the core's contract `udata` is null or that of the current verb.
+        // SAFETY: By the core's contract `udata` is null or belongs to the current verb.
         unsafe { udata::expect_no_data(udata) }?;
         // SAFETY: By the core's contract the QP is ours, and a success makes this the last call on
         // it. An `ib_uqp_object` starts with its `ib_uobject`.

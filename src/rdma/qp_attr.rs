@@ -133,7 +133,7 @@ pub(crate) struct QpAttr {
     pub(crate) min_rnr_timer: u8,
     /// How often a request is sent again for lack of an acknowledgement.
     pub(crate) retry_cnt: u8,
-    /// How often it is sent again after an RNR NAK. 7 means for ever.
+    /// How often a request is sent again after an RNR NAK. 7 means for ever.
     pub(crate) rnr_retry: u8,
     /// Reads and atomics that this QP keeps in flight.
     pub(crate) max_rd_atomic: u8,
@@ -143,16 +143,17 @@ pub(crate) struct QpAttr {
     pub(crate) rate_limit: u32,
 }
 
-/// A change to a QP. The values are the caller's, in or out of the range that InfiniBand gives them.
+/// A change to a QP. The values are the caller's, and may be outside InfiniBand's ranges.
 pub(crate) struct QpChange {
     /// The `enum ib_qp_attr_mask` of what changes.
     pub(crate) attr_mask: u32,
-    /// The new values. But for `ah_attr`, those that the mask leaves out are whatever the caller
-    /// had there.
+    /// The new values. Those that the mask leaves out are whatever the caller had there, except
+    /// `ah_attr`.
     pub(crate) attr: QpAttr,
     /// The transport of the QP.
     pub(crate) qp_type: QpType,
-    /// The caller's current and next state, masked or not, if they are states.
+    /// The caller's `cur_qp_state` and `qp_state`, whatever the mask says. `None` is an invalid
+    /// state.
     pub(crate) states: (Option<QpState>, Option<QpState>),
 }
 
@@ -256,7 +257,7 @@ impl QpChange {
     ///
     /// # Errors
     ///
-    /// The reason, unless the transition exists and has the attributes that it needs and no others.
+    /// The reason, if the transition does not exist or the mask has the wrong attributes for it.
     /// The verb should then fail with `EINVAL`.
     pub(crate) fn transition(&self, last: QpState) -> Result<QpState, &'static str> {
         let masked =

@@ -77,7 +77,7 @@ pub(crate) struct Config<'a> {
     pub(crate) parent: Option<Arc<dyn Binding>>,
     /// The network device of the port, from which the core takes the GIDs.
     pub(crate) netdev: Option<&'a net::Device>,
-    /// The device's namespace while those are exclusive, if it is not the host's.
+    /// The device's network namespace in exclusive mode, if that is not the initial namespace.
     pub(crate) namespace: Option<&'a Namespace>,
     /// The start of the device's name, to which the core adds a free number.
     pub(crate) name_prefix: &'a str,
@@ -111,8 +111,7 @@ pub(crate) struct Registration<T: Driver> {
 
 // SAFETY: Any task may unregister a device, and a `Driver` is `Send`.
 unsafe impl<T: Driver> Send for Registration<T> {}
-// SAFETY: Through a shared reference, the device's name is read and references are counted, which
-// any task may do.
+// SAFETY: A shared reference only reads the namespace and counts references, which any task may do.
 unsafe impl<T: Driver> Sync for Registration<T> {}
 
 impl<T: Driver> Registration<T> {
@@ -140,7 +139,7 @@ impl<T: Driver> Registration<T> {
     ///
     /// `EINVAL` if the name has a `%`, `ENOMEM`, and the errors of `data` and of the driver's verbs.
     pub(crate) fn new(config: Config<'_>, data: impl PinInit<T, Error>) -> Result<Self> {
-        // The core takes the name for a format.
+        // The core uses the name as a format string.
         if config.name_prefix.contains('%') {
             return Err(EINVAL);
         }

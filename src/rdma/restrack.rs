@@ -2,10 +2,10 @@
 
 //! The driver's own fields in `rdma resource show -dd`.
 //!
-//! Override `fill_res_qp_entry`, or its like for CQs or MRs, and put each field in [`DriverAttrs`].
-//! That is called only for the host's root, and for the object's own user if that can see its process.
-//! An entry must fit one netlink message of about 3,700 bytes, or the listing never ends.
-//! A destroy callback first makes its object [`Hidden`] from such listings.
+//! Override `fill_res_qp_entry`, `fill_res_cq_entry` or `fill_res_mr_entry`, and put each field in
+//! [`DriverAttrs`]. These run only for the host's root, and for the object's own user if the
+//! caller's PID namespace has the object's process. An entry must fit one netlink message of about
+//! 3,700 bytes, or the listing never ends. A destroy callback first makes its object [`Hidden`].
 //!
 //! C header: [`include/rdma/restrack.h`](srctree/include/rdma/restrack.h)
 
@@ -27,7 +27,7 @@ use crate::bindings;
 /// `message` is lent to this value.
 pub(crate) struct DriverAttrs {
     message: *mut bindings::sk_buff,
-    /// As the caller's namespace has it, or 0.
+    /// The object's process in the caller's PID namespace, or 0.
     pid: u32,
 }
 
@@ -75,16 +75,17 @@ impl DriverAttrs {
 ///
 /// # Safety
 ///
-/// The core has lent `message` and the object of `entry` to that callback. After an error it takes
-/// the whole entry out.
+/// The core has passed `message` and the object of `entry` to that callback, which is running.
 pub(super) unsafe fn fill(
     message: *mut bindings::sk_buff,
     entry: *mut bindings::rdma_restrack_entry,
     body: impl FnOnce(&mut DriverAttrs) -> Result,
 ) -> c_int {
-    // SAFETY: The caller lends the entry, which has a reference to its task.
+    // SAFETY: The caller keeps the entry alive, and the entry holds the task whose pid the call
+    // reads.
     let pid = unsafe { bindings::rdma_rs_restrack_pid(entry) };
-    // SAFETY: As above.
+    // SAFETY: The caller keeps the entry alive, and the entry holds the task whose user the call
+    // reads.
     let is_own = unsafe { bindings::rdma_rs_restrack_is_own(entry) };
     // SAFETY: The call reads the current task's credentials.
     let is_root = unsafe { bindings::rdma_rs_current_is_host_root() };
@@ -109,8 +110,8 @@ pub(super) unsafe fn fill(
 ///
 /// # Invariants
 ///
-/// The pointer is to the entry of an object that outlives this. It is `None` if the core has hidden
-/// the object itself.
+/// The pointer is to the restrack entry of an object that outlives this value. It is `None` if the
+/// core has already taken the object out of restrack.
 pub(super) struct Hidden(Option<*mut bindings::rdma_restrack_entry>);
 
 impl Hidden {
@@ -118,8 +119,8 @@ impl Hidden {
     ///
     /// # Safety
     ///
-    /// `entry` is that of an object whose destroy callback, or the cleanup before that, is running
-    /// and drops the result.
+    /// `entry` belongs to an object whose destroy callback or `ufile_hw_cleanup` is running. The
+    /// result is dropped before that callback returns.
     pub(super) unsafe fn new(entry: *mut bindings::rdma_restrack_entry) -> Self {
         // SAFETY: The core changes the entry only before and after that callback.
         let was_visible = unsafe { bindings::rdma_rs_restrack_hide(entry) };
@@ -130,7 +131,7 @@ impl Hidden {
         Self(Some(entry))
     }
 
-    /// Lets netlink reach an object again whose destroy has failed.
+    /// Puts an object back into restrack, after its destroy has failed.
     pub(super) fn show(self) {
         if let Some(entry) = self.0 {
             // SAFETY: By the type invariant the entry is alive, and `new` has deleted it.

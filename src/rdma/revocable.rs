@@ -2,8 +2,8 @@
 
 //! A pointer to an object of the core that interrupts can follow for as long as the object exists.
 //!
-//! The create callback sets it and the destroy callback revokes it. `kernel::revocable` would make
-//! each destroy wait for an RCU grace period, and would not keep two handlers of a CQ apart.
+//! The create callback sets the pointer, and the destroy callback revokes it. `kernel::revocable`
+//! would make each destroy wait for an RCU grace period, and would not serialise a CQ's handlers.
 
 use core::{
     ptr,
@@ -56,7 +56,8 @@ impl<R> RevocablePtr<R> {
         self.raw.store(ptr::null_mut(), Relaxed);
     }
 
-    /// Lends the live object to `visit`, to one caller at a time and with interrupts off.
+    /// Calls `visit` with the object if it is alive. Calls never overlap, and run with interrupts
+    /// off.
     pub(super) fn with(&self, visit: impl FnOnce(*mut R)) {
         let _guard = self.lock.lock();
         let raw = self.as_ptr();
@@ -65,7 +66,7 @@ impl<R> RevocablePtr<R> {
         }
     }
 
-    /// Returns where the object is, or null. It may be freed at any moment.
+    /// Returns the object's address, or null. The object may be freed at any time.
     #[inline]
     pub(super) fn as_ptr(&self) -> *mut R {
         self.raw.load(Relaxed)

@@ -25,7 +25,7 @@ const fn read_only(name: &'static CStr, show: Show) -> bindings::device_attribut
     attribute
 }
 
-// Mutable because lockdep keeps a key in each attribute. Rust only takes their addresses.
+// These are mutable because lockdep keeps a key in each attribute. Rust only takes their addresses.
 static mut HW_REV: bindings::device_attribute = read_only(c"hw_rev", hw_rev_callback);
 static mut HCA_TYPE: bindings::device_attribute = read_only(c"hca_type", hca_type_callback);
 static mut BOARD_ID: bindings::device_attribute = read_only(c"board_id", board_id_callback);

@@ -66,7 +66,7 @@ type Ucontext<C> = Object<bindings::ib_ucontext, C, MmapTable>;
 ///
 /// # Invariants
 ///
-/// `raw` is that of a verb which the current task is making on `device`, throughout `'a`.
+/// `raw` belongs to a verb that the current task is making on `device`, throughout `'a`.
 pub(crate) struct Udata<'a, C> {
     /// The driver's data for the caller's context.
     pub(crate) context: &'a C,
@@ -92,7 +92,8 @@ impl<C> Udata<'_, C> {
         // SAFETY: The core sets the bundle's context when it allocates the new object's handle, and
         // a context outlives the verbs on it.
         let context = unsafe { Ucontext::<C>::from_raw(bindings::rdma_rs_udata_context(raw)) };
-        // SAFETY: So does a device.
+        // SAFETY: The caller's callback is running on `device`, which stays registered until it
+        // returns.
         let device = unsafe { device::from_raw(device) };
         // INVARIANT: The caller vouches for `raw` and `device`.
         Some(Self {
@@ -103,11 +104,13 @@ impl<C> Udata<'_, C> {
         })
     }
 
-    /// Reads the provider's request, which has `min_len` bytes at least. Fields that it lacks are 0.
+    /// Reads the provider's request, which must have `min_len` bytes at least. Missing fields are
+    /// 0.
     ///
     /// # Errors
     ///
-    /// `EINVAL` if it is short, `EOPNOTSUPP` if it is longer and does not end in zeros, and `EFAULT`.
+    /// `EINVAL` if the request is short, `EOPNOTSUPP` if it has more than zeros after `R`, and
+    /// `EFAULT`.
     pub(crate) fn copy_in<R: AsBytes + FromBytes + Default>(&self, min_len: usize) -> Result<R> {
         // SAFETY: By the type invariant `raw` is valid.
         if unsafe { (*self.raw).inlen } < min_len {
@@ -175,7 +178,7 @@ unsafe extern "C" fn alloc_ucontext_callback<T: Operations>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     errno(|| {
-        // SAFETY: The core sets `device` before this call, and by its contract that is ours.
+        // SAFETY: The core sets `device` before this call, and by its contract the device is ours.
         let driver = unsafe { Device::<T>::from_raw((*raw).device) };
         let device = driver.untyped();
         // SAFETY: The context outlives this call, and after a success `dealloc_ucontext_callback`
@@ -209,5 +212,5 @@ unsafe extern "C" fn dealloc_ucontext_callback<T: Operations>(raw: *mut bindings
     table.close();
 }
 
-/// Its presence lets the core take contexts away from processes when the device goes.
+/// Does nothing. Only if this callback exists can the core detach processes from a removed device.
 extern "C" fn disassociate_ucontext_callback(_: *mut bindings::ib_ucontext) {}

@@ -12,11 +12,12 @@ use crate::{
     compat, //
 };
 
-/// Fills `request` from the process. Fails with `EOPNOTSUPP` if that has sent more than zeros after it.
+/// Fills `request` from the process. Fails with `EOPNOTSUPP` if the process has sent more than
+/// zeros after the request.
 ///
 /// # Safety
 ///
-/// `udata` is null, or that of a verb which the current task is making.
+/// `udata` is null, or belongs to a verb that the current task is making.
 pub(super) unsafe fn read(udata: *mut bindings::ib_udata, request: &mut [u8]) -> Result {
     if udata.is_null() {
         return Ok(());
@@ -26,11 +27,11 @@ pub(super) unsafe fn read(udata: *mut bindings::ib_udata, request: &mut [u8]) ->
     to_result(unsafe { bindings::rdma_rs_udata_read(udata, start, request.len()) })
 }
 
-/// Gives `response` to the process, and clears any more room that it has.
+/// Gives `response` to the process, and clears the rest of the process's buffer.
 ///
 /// # Safety
 ///
-/// `udata` is null, or that of a verb which the current task is making.
+/// `udata` is null, or belongs to a verb that the current task is making.
 pub(super) unsafe fn write(udata: *mut bindings::ib_udata, response: &[u8]) -> Result {
     if udata.is_null() {
         return Ok(());
@@ -40,11 +41,11 @@ pub(super) unsafe fn write(udata: *mut bindings::ib_udata, response: &[u8]) -> R
     to_result(unsafe { bindings::rdma_rs_udata_write(udata, start, response.len()) })
 }
 
-/// Refuses a verb that brings data for the driver, which a newer provider may count on.
+/// Refuses a verb that brings data for the driver. A newer provider may rely on that refusal.
 ///
 /// # Safety
 ///
-/// `udata` is null, or that of a verb which the current task is making.
+/// `udata` is null, or belongs to a verb that the current task is making.
 pub(super) unsafe fn expect_no_request(udata: *mut bindings::ib_udata) -> Result {
     if !compat::STRICT_USER_DATA {
         return Ok(());
@@ -53,11 +54,11 @@ pub(super) unsafe fn expect_no_request(udata: *mut bindings::ib_udata) -> Result
     unsafe { read(udata, &mut []) }
 }
 
-/// As [`expect_no_request`], and clears any room that the verb has for a response.
+/// Refuses data as [`expect_no_request`] does, and clears the verb's buffer for a response.
 ///
 /// # Safety
 ///
-/// `udata` is null, or that of a verb which the current task is making.
+/// `udata` is null, or belongs to a verb that the current task is making.
 pub(super) unsafe fn expect_no_data(udata: *mut bindings::ib_udata) -> Result {
     if !compat::STRICT_USER_DATA {
         return Ok(());
@@ -72,7 +73,7 @@ pub(super) unsafe fn expect_no_data(udata: *mut bindings::ib_udata) -> Result {
 /// Returns whether a destroy is a verb of a process, which keeps the object after an error.
 ///
 /// The core also destroys objects for the kernel, for a process that has gone, and to undo a
-/// creation. It has nobody to give an error to then.
+/// create. In those cases nobody can handle an error.
 ///
 /// # Safety
 ///

@@ -27,10 +27,10 @@ use crate::{
     os::debug_fmt, //
 };
 
-/// A `struct ib_umem`. Dropping it unpins the memory or leaves that to the quarantine of the device's
-/// parent, and may sleep.
+/// A `struct ib_umem`. Dropping it unpins the memory, or hands it to the quarantine of the device's
+/// parent. The drop may sleep.
 ///
-/// The parent of its device cannot be unbound until then.
+/// The parent cannot be unbound while a `Umem` exists.
 ///
 /// # Invariants
 ///
@@ -144,7 +144,8 @@ impl Drop for Umem {
 /// The DMA addresses of a [`Umem`]'s pages.
 struct BlockIter<'a> {
     iter: bindings::ib_block_iter,
-    /// The adjoining pages that `iter` has passed, and that are yet to be returned.
+    /// The next page to return, and how many contiguous pages from there on `iter` has already
+    /// passed.
     next: u64,
     left_in_run: usize,
     _umem: PhantomData<&'a Umem>,

@@ -80,13 +80,13 @@ pub(crate) struct UdSource {
 
 /// The fields of `struct ib_wc` for a message that has arrived.
 pub(crate) struct RecvWc {
-    /// What kind of message it was.
+    /// What kind of message arrived.
     pub(crate) opcode: RecvOpcode,
-    /// Its length.
+    /// The message's length.
     pub(crate) byte_len: u32,
     /// The sender's QP.
     pub(crate) src_qp: u32,
-    /// Where it came from, if it is a datagram.
+    /// Where the message came from, if it is a datagram.
     pub(crate) ud: Option<UdSource>,
 }
 

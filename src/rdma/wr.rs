@@ -8,10 +8,10 @@
 //!
 //! # The caller's contract
 //!
-//! Only kernel code reaches these verbs: they are not in the device's `uverbs_cmd_mask`. A caller of
-//! `ib_post_send` or `ib_post_recv` keeps the list and all that it points to valid and unchanged
-//! during the call, and embeds each request in the struct that its opcode and the QP's type call for.
-//! The safety comments here use that name for it.
+//! Only kernel code reaches these verbs: they are not in the device's `uverbs_cmd_mask`. The safety
+//! comments here rely on two promises of a caller of `ib_post_send` or `ib_post_recv`. It keeps the
+//! list and all that the list points to valid and unchanged during the call. And it embeds each
+//! request in the struct that the opcode and the QP's type call for.
 
 use core::{
     marker::PhantomData,
@@ -35,8 +35,8 @@ use crate::bindings;
 
 /// The `wr_id` or `wr_cqe` of a request, which goes back in its completion.
 ///
-/// It is often a pointer that the core follows, so it can be neither made up nor copied.
-/// `WcArray::set_qp` says where it may go back.
+/// The id is often a pointer that the core follows, so safe code can neither forge nor copy one.
+/// `WcArray::set_qp` says into which completion it may go.
 pub(crate) struct WrId(u64);
 
 impl WrId {
@@ -131,13 +131,13 @@ pub(crate) struct RegWr<'a, T: ah::Operations + mr::Operations> {
     pub(crate) lkey: u32,
     /// The region's new key.
     pub(crate) key: u32,
-    /// The address of its first byte.
+    /// The address of the region's first byte.
     pub(crate) iova: u64,
-    /// Its length in bytes.
+    /// The region's length in bytes.
     pub(crate) length: u64,
-    /// The size of its pages.
+    /// The size of the region's pages.
     pub(crate) page_size: u32,
-    /// What may be done with it.
+    /// What may be done with the region.
     pub(crate) access: Access,
 }
 
@@ -167,9 +167,9 @@ pub(crate) enum WrOpcode<'a, T: ah::Operations + mr::Operations> {
     AtomicCmpAndSwp {
         /// The word to change.
         remote: RemoteMemory,
-        /// The value that it must have.
+        /// The value that the word must have.
         compare: u64,
-        /// The value that it then gets.
+        /// The value that the word then gets.
         swap: u64,
     },
     /// An atomic addition of this value.
@@ -235,8 +235,8 @@ impl<'a, T: ah::Operations + mr::Operations> SendWr<'a, T> {
         WrId(unsafe { self.base().__bindgen_anon_1.wr_id })
     }
 
-    /// Returns the local data. Fails with `EINVAL` for an opcode that has none, whose list callers
-    /// leave unset.
+    /// Returns the local data. Fails with `EINVAL` for an opcode without data, for which callers
+    /// leave the list unset.
     #[inline(always)]
     pub(crate) fn payload(&self) -> Result<Payload<'a>> {
         if matches!(
@@ -353,7 +353,7 @@ impl<'a, T: ah::Operations + mr::Operations> SendWr<'a, T> {
 ///
 /// # Invariants
 ///
-/// `next` is null, or as the `raw` of a [`SendWr`].
+/// `next` is null, or meets the invariant of [`SendWr::raw`].
 pub(crate) struct SendWrList<'a, T: ah::Operations + mr::Operations> {
     next: *const bindings::ib_send_wr,
     last: *const bindings::ib_send_wr,
@@ -368,7 +368,7 @@ impl<T: ah::Operations + mr::Operations> SendWrList<'_, T> {
     /// is connected unless `datagram` is set.
     #[inline(always)]
     pub(super) unsafe fn new(first: *const bindings::ib_send_wr, datagram: bool) -> Self {
-        // INVARIANT: The caller makes the same promise.
+        // INVARIANT: The caller vouches for `first`.
         Self {
             next: first,
             last: first,
@@ -415,7 +415,7 @@ impl RecvWrList<'_> {
     /// `first` is null, or under the caller's contract while the result lives.
     #[inline(always)]
     pub(super) unsafe fn new(first: *const bindings::ib_recv_wr) -> Self {
-        // INVARIANT: The caller makes the same promise.
+        // INVARIANT: The caller vouches for `first`.
         Self {
             next: first,
             last: first,

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The names that the driver adds to the firmware's, and what those that other tools know mean.
+//! The counter names that the driver adds to the firmware's, because other tools know them.
 
 use super::meaning::Meaning::{
     self,
     *, //
 };
 
-/// A name of ours, and the meanings whose sum it is. It exists if a counter has the first of them.
+/// A name of ours, and the meanings that it sums. The counter exists only if the firmware has a
+/// counter with the first meaning.
 pub(super) type Derived = (&'static str, &'static [Meaning]);
 
 /// mlx5's optional counters, which rdma_exporter reads.
@@ -21,7 +22,8 @@ pub(super) const OPTIONAL: [Derived; 7] = [
     ("rdma_tx_packets", &[TxPackets, TxMulticastPackets]),
 ];
 
-/// mlx5's names that exporters read, those that operators look at first on top.
+/// The names of mlx5 that exporters read. The most useful come first, as netlink may lack room for
+/// all.
 pub(super) const COMMON: [Derived; 17] = [
     ("out_of_buffer", &[OutOfBuffer]),
     ("out_of_sequence", &[OutOfSequence]),
@@ -42,7 +44,7 @@ pub(super) const COMMON: [Derived; 17] = [
     ("resp_cqe_flush_error", &[ResponderFlushes]),
 ];
 
-/// Goes before the names of the pushed block, some of which the port's table has too.
+/// The prefix of the pushed block's names, some of which the port's table has too.
 pub(super) const PUSHED_PREFIX: &str = "lif_";
 
 pub(super) const AGE: &str = "stats_age_ms";

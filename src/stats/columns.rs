@@ -36,9 +36,9 @@ const NAMED_IN_LOG: usize = 16;
 /// A counter of the firmware.
 #[derive(Clone, Copy)]
 pub(crate) struct Column {
-    /// Unique in its table.
+    /// The name, which is unique in its table.
     pub(crate) name: Name,
-    /// `None` if the name is not a known one.
+    /// What the counter means, or `None` if the driver does not know its name.
     pub(crate) meaning: Option<Meaning>,
     field: Field,
 }
@@ -60,7 +60,8 @@ impl Column {
 pub(super) struct Columns(pub(super) KVec<Column>);
 
 impl Columns {
-    /// Asks the firmware for the table that the log calls `scope`. Fails only for lack of memory.
+    /// Asks the firmware for a table's descriptors. `scope` names the table in the log. Fails only
+    /// for lack of memory.
     pub(super) fn fetch<C: Command>(
         card: &Card,
         scope: &str,
@@ -149,7 +150,7 @@ impl Columns {
         Selection::new(self.0.iter().map(|column| column.meaning), meanings)
     }
 
-    /// Returns `wanted` as the name of a counter of ours, numbered if the firmware has taken it.
+    /// Returns `wanted`, with a number added if the firmware already uses that name.
     pub(super) fn free_name(&self, wanted: Name) -> Name {
         wanted.or_numbered(2, |name| self.has(name))
     }

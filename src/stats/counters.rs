@@ -60,7 +60,7 @@ use crate::{
     },
 };
 
-/// Finds out what `card` counts. A firmware that will not say only has fewer counters.
+/// Finds out what `card` counts. If the firmware does not say, the device has fewer counters.
 pub(crate) fn probe(card: &Arc<Card>) -> Result<Arc<Stats>> {
     let view = if params::raw_counters() {
         View::Raw
@@ -92,7 +92,7 @@ pub(crate) fn probe(card: &Arc<Card>) -> Result<Arc<Stats>> {
         port,
     });
     let stats = Arc::pin_init(stats, GFP_KERNEL)?;
-    // It goes on by itself if there are values that can wrap.
+    // The worker reschedules itself if any value can wrap.
     stats.reader.run_now();
     Ok(stats)
 }
@@ -104,7 +104,7 @@ pub(crate) struct Stats {
     pub(super) reader: Work<Reader>,
     #[pin]
     pub(super) pushed: Pushed,
-    /// In the order of [`catalog::OPTIONAL`].
+    /// The optional counters, in the order of [`catalog::OPTIONAL`].
     #[pin]
     optional: Mutex<[Optional; catalog::OPTIONAL.len()]>,
     layout: PortLayout,
@@ -119,12 +119,12 @@ impl Stats {
         self.reader.read_before_reset();
     }
 
-    /// Notes that the card has been reset, and gets back no QP but QP 1. May sleep.
+    /// Notes that the card has been reset. Only QP 1 will be created again. May sleep.
     pub(crate) fn note_reset(&self) {
         self.reader.note_reset(GSI_ID);
     }
 
-    /// Goes on with a card that runs again. May sleep.
+    /// Resumes reading, once the card runs again. May sleep.
     pub(crate) fn resume(&self) {
         self.reader.resume();
     }
@@ -181,7 +181,7 @@ impl Counters for Stats {
             )
         };
         let arrived = self.reader.now();
-        // The driver's counts of the port say whether its refresh has failed.
+        // The port is refreshed even for the driver's own counters, which count failed refreshes.
         let engine = if scope == Scope::Port || sources.clone().any(is_ports) {
             self.reader.read(Target::Port, lifespan)
         } else {
@@ -194,7 +194,7 @@ impl Counters for Stats {
                 Source::Firmware(index, _) => engine.port.value(index, context.view),
                 Source::Derived(sum) => sum.sum_in(&engine.port, context.view),
                 Source::Optional(index, sum) => self.optional_value(&engine, index, sum),
-                // Values that were asked for during this read have no age, however long the card took.
+                // Values that this read has fetched have the age 0, however long the card took.
                 Source::Age => arrived
                     .saturating_sub(engine.port_refresh.sampled)
                     .as_millis() as u64,
@@ -211,7 +211,8 @@ impl Counters for Stats {
     fn modify_hw_stat(&self, index: usize, on: bool) -> Result {
         match self.layout.port.sources().get(index) {
             Some(&Source::Optional(index, sum)) => {
-                // Or the traffic from just before the switch would be on the wrong side of it.
+                // Wait out the firmware's lag, or earlier traffic would be counted after the
+                // switch.
                 self.reader.sleep_until(self.reader.now() + LAG);
                 let moment = self.reader.now();
                 let engine = self.reader.read(Target::Port, Duration::ZERO);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reads the firmware's description of its counters. No I/O, so the host's tests build it too.
+//! Parses the firmware's descriptors of its counters. The host tests build this file too.
 
 use super::engine::{
     Field,
@@ -25,7 +25,7 @@ pub(crate) enum DescriptorError {
 }
 
 impl DescriptorError {
-    /// Returns words for the log.
+    /// Returns the reason, for the log.
     pub(crate) fn reason(self) -> &'static str {
         match self {
             Self::UnknownType => "its type is unknown",
@@ -38,7 +38,7 @@ impl DescriptorError {
 /// One counter as the firmware describes it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Described<'a> {
-    /// Any bytes but NUL.
+    /// The name, which may have any bytes but NUL.
     pub(crate) text: &'a [u8],
     pub(crate) field: Result<Field, DescriptorError>,
 }

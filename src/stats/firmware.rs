@@ -45,14 +45,14 @@ pub(super) fn since(start: Instant<Monotonic>, moment: Instant<Monotonic>) -> Du
 pub(crate) struct StatsQueue {
     card: Arc<Card>,
     start: Instant<Monotonic>,
-    /// They are allocated as the engine first names them.
+    /// The buffers, each allocated when the engine first uses it.
     buffers: KVec<Buffer>,
-    /// A copy of the part of a buffer that has values, which the card cannot change.
+    /// A copy of a buffer's values, which the card cannot change.
     values: KVec<u8>,
 }
 
 impl StatsQueue {
-    /// Serves values that lie in `fields`, and counts time from `start`.
+    /// Returns a queue for reading `fields`. Its times count from `start`.
     pub(super) fn new<'a>(
         card: Arc<Card>,
         start: Instant<Monotonic>,
@@ -60,7 +60,7 @@ impl StatsQueue {
     ) -> Result<Self> {
         let extent = fields.map(Field::end).max().unwrap_or(0);
         let mut buffers = KVec::with_capacity(BUFFERS, GFP_KERNEL)?;
-        // So that reading gets on without memory.
+        // With these buffers, reads work even when memory has run out.
         for _ in 0..2 {
             buffers.push(Buffer::new(card.parent(), BUFFER_SIZE)?, GFP_KERNEL)?;
         }
@@ -78,7 +78,8 @@ impl StatsQueue {
             self.buffers.push(buffer, GFP_KERNEL)?;
         }
         let buffer = self.buffers.get_mut(index).ok_or(EINVAL)?;
-        // What the firmware does not write must pass neither for an earlier answer nor for 0.
+        // Fill with ones, so that an unwritten value looks neither like an earlier answer nor like
+        // 0.
         buffer.bytes_mut(0, self.values.len())?.fill(u8::MAX);
         let request = StatsBuffer::new(buffer.dma_addr(), qp.unwrap_or(0));
         match qp {

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The names that firmware is known to give its counters. No I/O, so the host's tests build it too.
+//! The names that firmware is known to give its counters. The host tests build this file too.
 //!
-//! This is the only list of them. A new name is one more line, and one that is missing has no
-//! meaning. The meanings are inferred from AMD's public repositories, and not checked on a card.
+//! To teach the driver a new name, add a line here. A counter that is not listed has no meaning.
+//! The meanings are inferred from AMD's public repositories, and not checked on a card.
 
 use super::meaning::Meaning::{
     self,

@@ -31,17 +31,17 @@ use crate::{
 /// Where a counter's value comes from.
 #[derive(Clone, Copy)]
 pub(super) enum Source {
-    /// This column of the firmware's table, for the port or for a set, and its meaning.
+    /// The firmware's counter at this index of the port's or the QPs' table, and its meaning.
     Firmware(usize, Option<Meaning>),
-    /// A sum of that table's columns, under a name of ours.
+    /// A sum of the firmware's counters, under a name of ours.
     Derived(Selection),
-    /// How old that table's values are.
+    /// The age of the firmware's values.
     Age,
     /// How many members a set has.
     Members,
-    /// This one of [`catalog::OPTIONAL`], for the port, and what it follows.
+    /// The port's counter at this index of [`catalog::OPTIONAL`], and the counters that it sums.
     Optional(usize, Selection),
-    /// This one of [`PUSHED`].
+    /// The counter at this index of [`PUSHED`].
     Pushed(usize),
     Software(software::Read),
     Gauge(software::Read),
@@ -49,7 +49,7 @@ pub(super) enum Source {
 }
 
 impl Source {
-    /// Returns whether it is one of the port's that can be switched on, which have no file.
+    /// Returns whether this is an optional counter of the port. Those have no sysfs file.
     fn is_optional(self) -> bool {
         matches!(self, Self::Optional(..) | Self::Switched(_))
     }
@@ -92,8 +92,8 @@ impl CounterList {
     }
 }
 
-/// Returns the position, name and source of each of `list` that has one in `columns`. Where the
-/// firmware has the name itself, its own counter stands.
+/// Returns the index, name and sources of each entry of `list` that has sources in `columns`. An
+/// entry is left out if the firmware has a counter of the same name.
 fn derive<'a>(
     columns: &'a Columns,
     list: &'a [Derived],
@@ -189,7 +189,7 @@ impl PortLayout {
 
 /// The counters of every set.
 pub(super) struct SetLayout {
-    /// Those of the firmware that are listed.
+    /// The firmware's per-QP counters for which netlink has room.
     pub(super) columns: Columns,
     pub(super) list: CounterList,
     capacity: usize,
@@ -222,8 +222,9 @@ impl SetLayout {
             list.push(&age, Source::Age, false)?;
         }
         if !list.sources.is_empty() {
-            // It claims no room. With the longest device name it can take a full set past the
-            // smallest reply, and the core then makes one of the size that the reader has offered.
+            // This counter claims no room. With the longest device name, it can make a full set
+            // exceed the smallest reply. The core then allocates a reply of the size that the
+            // reader offers.
             let members = offered.free_name(Name::new(catalog::MEMBERS.as_bytes()));
             list.push(&members, Source::Members, false)?;
         }

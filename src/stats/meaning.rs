@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a counter can mean, whatever a firmware calls it. No I/O, so the host's tests build it too.
+//! What a counter can mean, whatever the firmware calls it. The host tests build this file too.
 
 /// What a counter counts. `Tx` is what this end has sent, and `Rx` what it has received.
 ///
@@ -15,9 +15,9 @@ pub(crate) enum Meaning {
     TxMulticastBytes,
     /// Multicast packets.
     TxMulticastPackets,
-    /// As [`Self::TxBytes`].
+    /// Unicast bytes, or all bytes if the table does not tell them apart.
     RxBytes,
-    /// As [`Self::TxPackets`].
+    /// Unicast packets, acknowledgements included.
     RxPackets,
     /// Multicast bytes.
     RxMulticastBytes,
@@ -36,7 +36,7 @@ pub(crate) enum Meaning {
     TxRnrNaks,
     /// The peer had no receive posted.
     RxRnrNaks,
-    /// Packets that found no receive. Each of a connection also gets an RNR NAK.
+    /// Packets that found no posted receive. On a connection, each also gets an RNR NAK.
     OutOfBuffer,
 
     /// Packets that were sent again, after a loss or an RNR NAK.
@@ -49,7 +49,7 @@ pub(crate) enum Meaning {
     RxSequenceNaks,
     /// Responses which show that an earlier one was lost.
     ImpliedNaks,
-    /// Requests ahead of the expected one. Those after one gap share a NAK.
+    /// Requests ahead of the expected one. All requests after one gap share a NAK.
     OutOfSequence,
     /// Requests that had already arrived.
     DuplicateRequests,
@@ -60,14 +60,14 @@ pub(crate) enum Meaning {
 
     /// Completions with an error on the send queue, flushes apart.
     RequesterErrors,
-    /// The same on the receive queue.
+    /// Completions with an error on the receive queue, flushes apart.
     ResponderErrors,
     /// Flush completions on the send queue.
     RequesterFlushes,
-    /// The same on the receive queue.
+    /// Flush completions on the receive queue.
     ResponderFlushes,
 
-    // Each of these fails a requester.
+    // Each of the next events moves the requester's QP to an error state.
     /// Retries ran out, after timeouts or after RNR NAKs.
     RetriesExceeded,
     /// The peer refused a key or an address.
@@ -85,7 +85,7 @@ pub(crate) enum Meaning {
     /// A request had a bad list or length.
     BadScatterLists,
 
-    // Each of these fails a responder.
+    // Each of the next events moves the responder's QP to an error state.
     /// This end refused a key or an address.
     TxAccessNaks,
     /// This end refused a request as invalid.
@@ -95,9 +95,9 @@ pub(crate) enum Meaning {
     /// A message did not fit its receive.
     ShortReceiveBuffers,
 
-    /// Other things that go wrong, or another measure of one above.
+    /// Other errors, or a second count of events that another meaning has.
     OtherTrouble,
-    /// A level that also falls. It is no count, so nothing may sum it.
+    /// A level that can fall. Nothing may sum it.
     Gauge,
 }
 
@@ -119,7 +119,8 @@ impl Meaning {
         )
     }
 
-    /// Returns its word in the debugfs files. No event is in two meanings of one word but `other`.
+    /// Returns the meaning's word in the debugfs files. The meanings of one word count distinct
+    /// events, except for `other`.
     pub(crate) fn word(self) -> &'static str {
         match self {
             Self::TxBytes | Self::TxMulticastBytes => "tx_bytes",

@@ -2,14 +2,16 @@
 
 //! Where counters come from on this card, and what the RDMA core is told.
 //!
-//! There are four sources, and none depends on another: the firmware's port table and its per-QP
-//! table, which the [`engine`] reads, the block that it pushes by DMA, and the driver's own counts.
+//! There are four independent sources: the firmware's port table and its per-QP table, which the
+//! [`engine`] reads, the block that the firmware pushes by DMA, and the driver's own counts.
 //!
 //! The verbs own a device's [`Stats`], and each QP owns its [`QpCounters`]. The engine is private.
 //!
 //! # Locks
 //!
-//! The engine's mutex is taken before those of the optional counters and of the pushed block.
+//! A reader takes its `Admission` permit, then the engine's mutex, then the mutex of the optional
+//! counters or of the pushed block. None of these mutexes is held during a wait for the card. The
+//! engine posts commands, so its mutex comes before the spinlocks of [`crate::hw`].
 
 #![forbid(unsafe_code)]
 

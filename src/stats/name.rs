@@ -20,7 +20,7 @@ const STEM_MAX: usize = 41;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Name {
     len: u8,
-    /// Padded with NULs, of which there is always one.
+    /// The characters, followed by at least one NUL.
     bytes: [u8; STEM_MAX + 7],
 }
 
@@ -36,7 +36,7 @@ impl Name {
         Self::EMPTY.join(text)
     }
 
-    /// Appends `text`, as [`Self::new`] would take it.
+    /// Appends `text`, with the same replacements as [`Self::new`].
     pub(crate) fn join(mut self, text: &[u8]) -> Self {
         self.append(text, STEM_MAX);
         self
@@ -54,7 +54,7 @@ impl Name {
         }
     }
 
-    /// Returns this name if it is free, or else the first free one of `name_N`, from `number` up.
+    /// Returns this name if it is free, or else the first free `name_N` with N from `number` up.
     pub(crate) fn or_numbered(self, number: u16, taken: impl Fn(&Name) -> bool) -> Self {
         if self.is_usable() && !taken(&self) {
             return self;
@@ -105,8 +105,8 @@ impl fmt::Debug for Name {
 
 /// Gives each of `texts` a unique name, at the same position in `names`.
 ///
-/// The first text of each well-formed spelling keeps it, wherever in the table it stands. The
-/// others are repaired, and numbered by their position if that is not enough.
+/// A well-formed text keeps its spelling, unless an earlier one has the same. The other texts are
+/// repaired, and get their position as a suffix if they are still not unique.
 pub(crate) fn name_table<'a>(texts: impl Iterator<Item = &'a [u8]> + Clone, names: &mut [Name]) {
     names.fill(Name::EMPTY);
     for (index, text) in texts.clone().enumerate() {

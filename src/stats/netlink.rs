@@ -12,8 +12,8 @@ use crate::rdma::stats::NETLINK_MESSAGE_SIZE;
 const NEST: usize = attribute(0);
 const SCALAR: usize = attribute(4);
 
-/// The message header, and the device's index and name. A device can be renamed at any time, so
-/// this allows for the longest name.
+/// The size of the message header and of the device's index and name. A device can be renamed at
+/// any time, so this allows for the longest name.
 const PREAMBLE: usize = 16 + SCALAR + attribute(64);
 
 const fn attribute(payload: usize) -> usize {
@@ -35,9 +35,9 @@ fn value_entry(name: &Name) -> usize {
 
 /// What is left of the two replies that list a port's counters.
 pub(crate) struct PortRoom {
-    /// In the reply to `rdma statistic show`, with every optional counter on.
+    /// The bytes left in the reply to `rdma statistic show`, with every optional counter on.
     values: usize,
-    /// In the reply to `rdma statistic mode`.
+    /// The bytes left in the reply to `rdma statistic mode`.
     status: usize,
 }
 
@@ -70,7 +70,7 @@ pub(crate) struct SetRoom {
 }
 
 impl SetRoom {
-    /// No counter is given the room of these QPs, or a long table would make sets useless.
+    /// Room for this many QPs is reserved, or a long table would make sets useless.
     const MIN_QPS: usize = 16;
 
     const QP_ENTRY: usize = NEST + SCALAR;

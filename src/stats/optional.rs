@@ -4,7 +4,7 @@
 
 use core::time::Duration;
 
-/// The part of a total that was counted while this was on.
+/// The part of a total that was counted while the counter was on.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Optional {
     on_since: Option<Duration>,
@@ -13,7 +13,8 @@ pub(crate) struct Optional {
 }
 
 impl Optional {
-    /// Switches it as of `moment`. Counting starts from the first total that is as new.
+    /// Switches the counter at `moment`. The first total that is sampled from then on is the
+    /// baseline.
     pub(crate) fn switch(&mut self, on: bool, moment: Duration) {
         if self.on_since.is_some() != on {
             self.on_since = if on { Some(moment) } else { None };
@@ -21,7 +22,7 @@ impl Optional {
         }
     }
 
-    /// Takes in the total as it was at `sampled`, and returns the count.
+    /// Takes the `total` as of the time `sampled`, and returns the count.
     pub(crate) fn follow(&mut self, total: u64, sampled: Duration) -> u64 {
         if self.on_since.is_some_and(|since| sampled >= since) {
             let last = self.last.replace(total).unwrap_or(total);

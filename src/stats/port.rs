@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The values of the port's sums: those that the monitor watches, and the standard counters.
+//! Sums of the port's counters by meaning, for the monitor of failures and the standard counters.
 
 use core::time::Duration;
 
@@ -67,8 +67,8 @@ impl Stats {
         PortSum::new(&self.port, &self.pushed, meanings)
     }
 
-    /// Returns each of `sums`, in the port's table and in the pushed block. With a `lifespan`, it
-    /// asks the card unless the table's values are that new. May sleep.
+    /// Returns the values of `sums` in the port's table, and in the pushed block. With a
+    /// `lifespan`, older values of the table are refreshed first. May sleep.
     pub(crate) fn totals<const N: usize>(
         &self,
         sums: &[PortSum; N],

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The block of counters that firmware writes to host memory unasked.
+//! The pushed block: counters that the firmware writes to host memory without a command.
 
 use kernel::{
     new_mutex,
@@ -35,7 +35,7 @@ use crate::fw::stats::{
 pub(super) struct Pushed {
     #[pin]
     record: Mutex<Record>,
-    /// In the order of [`PUSHED`].
+    /// The counters, in the order of [`PUSHED`].
     pub(super) columns: Columns,
     fields: KVec<Field>,
 }
@@ -56,10 +56,10 @@ impl Pushed {
     /// Returns the totals, in the order of [`PUSHED`].
     pub(super) fn refresh(&self, context: &StatsContext) -> MutexGuard<'_, Record> {
         let mut block = [0; PUSHED_SIZE];
-        // Copied under the lock, or two readers could hand in their samples out of order.
+        // Copy under the lock, or two readers could add their samples out of order.
         let mut record = self.record.lock();
         context.card.parent().read_pushed_stats(&mut block);
-        // No reset is announced for this block, and no sum needs to know when a rise was counted.
+        // This block has no announced resets, and no sum needs the time of its deltas.
         let sample = Sample {
             block: &block,
             sequence: 1,

@@ -29,14 +29,14 @@ use crate::{
 
 /// The counters of one QP, which the engine reads until this is dropped.
 ///
-/// The calls of its methods must not overlap.
+/// Calls of its methods must not overlap.
 pub(crate) struct QpCounters {
     stats: Arc<Stats>,
     qp_num: u32,
 }
 
 impl QpCounters {
-    /// Starts to count for a new QP. It fails only for lack of memory.
+    /// Starts to count for a new QP. Fails only for lack of memory.
     pub(crate) fn new(stats: &Arc<Stats>, qp_num: u32) -> Result<Self> {
         stats.reader.lock().add_qp(qp_num)?;
         let stats = stats.clone();
@@ -78,7 +78,7 @@ impl QpCounters {
         self.trace(qp, left);
     }
 
-    /// Undoes [`Stats::read_last`], for a QP that the card has not destroyed.
+    /// Undoes [`Stats::read_last`], after the card has refused to destroy the QP.
     pub(crate) fn stay(&self) {
         let mut engine = self.stats.reader.lock();
         engine.set_presence(self.qp_num, Presence::Stays);
@@ -144,22 +144,22 @@ impl Stats {
         Ok(totals)
     }
 
-    /// Has all that a new QP counts added to `sum`.
+    /// Adds all that a new QP counts to `sum`.
     pub(crate) fn count_for_job(&self, qp: u32, sum: Arc<Sum>) {
         self.reader.lock().set_job(qp, sum);
     }
 
-    /// Has what a QP counts from now on added to `sum`, and no longer to that of its last peer.
+    /// Adds what a QP counts from now on to `sum`, in place of its last peer's sum.
     pub(crate) fn count_for_peer(&self, qp: u32, sum: Arc<Sum>) {
         self.reader.lock().set_peer(qp, sum);
     }
 
-    /// Gives a QP's present peer the last of its counts, before the QP gets another.
+    /// Reads a QP before its peer changes, so that the old peer gets all its counts.
     pub(crate) fn leave_peer(&self, qp: u32) {
         self.reader.leave_peer(qp);
     }
 
-    /// Has what QPs count for no known peer added to `sum`.
+    /// Adds to `sum` what QPs count for no known peer.
     pub(crate) fn count_for_no_peer(&self, sum: Arc<Sum>) {
         self.reader.lock().no_peer = sum;
     }

@@ -48,19 +48,19 @@ use crate::{
     rdma::log::Level, //
 };
 
-/// One failure is logged in this many seconds.
+/// The least number of seconds between two logged failures.
 const LOG_PERIOD: u64 = 600;
 
-/// The engine of one card. As a [`Work`], it is that engine's [`Runtime`].
+/// The engine of one card. `Work<Reader>` is the engine's [`Runtime`].
 #[pin_data]
 pub(super) struct Reader {
     #[pin]
     engine: Mutex<Engine<StatsQueue>>,
-    /// Verbs queue for their reads as they do for their own commands.
+    /// Verbs queue for their reads as fairly as for their own commands.
     #[pin]
     admission: Admission,
     start: Instant<Monotonic>,
-    /// The second from which on a failure is logged again.
+    /// The time, in seconds, before which no further failure is logged.
     next_log: Atomic<u64>,
     pub(super) context: StatsContext,
 }
@@ -99,7 +99,8 @@ impl Runtime for Work<Reader> {
     }
 
     fn lock(&self) -> Self::Guard<'_> {
-        // A stop takes this lock before it flushes the QPs that swap or writeback may wait for.
+        // A stop of the card takes this lock, and only then flushes the QPs that swap or writeback
+        // may be waiting for. So the lock's holder must start no I/O.
         let mut engine = NoIoGuard::lock(&self.engine);
         engine.keeps_totals = params::job_totals();
         engine
@@ -119,7 +120,7 @@ impl Runtime for Work<Reader> {
     }
 
     fn with_permits(&self, wanted: usize, read: impl FnOnce(usize)) {
-        // Only a wait that a signal may end can fail.
+        // Only a killable wait can fail.
         let _ = self.admission.with_permits(false, wanted, |permits| {
             read(permits);
             Ok(())

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The counters of a table that have some meanings.
+//! A selection of a table's counters by meaning.
 
 use super::{
     engine::{
@@ -10,7 +10,7 @@ use super::{
     meaning::Meaning, //
 };
 
-/// A bit for each of some counters, by its place in a table. A table has 128 at most.
+/// A bit for each selected counter, by its index. A table has 128 counters at most.
 #[derive(Clone, Copy)]
 pub(crate) struct Selection(u128);
 

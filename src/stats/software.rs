@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the driver counts by itself, and the names that those counts go by.
+//! The counters that the driver keeps itself, and their names.
 
 use kernel::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::hw::{
     Card, //
 };
 
-/// What all the sources share: the card, and the counts of their own troubles.
+/// What all sources of counters share: the card, and the counts of failed reads.
 pub(super) struct StatsContext {
     pub(super) card: Arc<Card>,
     pub(super) view: View,
@@ -54,11 +54,11 @@ pub(super) type Switched = fn(&Counts) -> &OptionalCount;
 pub(super) const REFRESH_FAILURES: (&str, Read) =
     ("stats_refresh_failures", |c| c.refresh_failures.get());
 
-/// The port has these two as well, if netlink has room.
+/// These two are on the port too, if netlink has room.
 pub(super) const ACTIVE_QPS: (&str, Read) = ("active_qps", |c| c.counts().qps.now());
 pub(super) const LINK_DOWNED: (&str, Read) = ("link_downed", StatsContext::link_downed);
 
-/// Those that cost time on the data path, and so are optional.
+/// Counters that cost time on the data path, and are therefore optional.
 pub(super) const SWITCHED: [(&str, Switched); 2] = [
     ("rdma_sends", |counts| &counts.sends),
     ("rdma_recvs", |counts| &counts.recvs),

@@ -36,7 +36,7 @@ use crate::{
 /// The UDP source port of datagrams, as with the C driver.
 const UD_SPORT: u16 = 28272;
 
-/// The ECN field of packets that the sender can slow down for, and of those that it cannot.
+/// The ECN field of packets whose sender can slow down, and of all other packets.
 pub(super) const ECN_CAPABLE: u8 = 0b10;
 const ECN_INCAPABLE: u8 = 0b00;
 
@@ -59,7 +59,7 @@ pub(super) fn template(attr: &AhAttr, ecn: u8, udp_sport: u16) -> HeaderTemplate
 /// The driver's data for a `struct ib_ah`. Dropping it does not sleep.
 pub(crate) struct Ah {
     id: u32,
-    /// Until the handle is destroyed.
+    /// The handle, until it is destroyed.
     address: Option<Arc<KeptAh>>,
     kept: Arc<Kept>,
     _count: GaugeGuard,
@@ -76,7 +76,7 @@ impl Ah {
             return;
         };
         self.kept.ahs.remove(self.id);
-        // Otherwise the card is being started, and whoever does that destroys the handle.
+        // If recovery holds the other reference, its drop destroys the handle.
         if let Some(mut address) = Arc::into_unique_or_drop(address) {
             address.hardware.destroy(may_sleep);
         }

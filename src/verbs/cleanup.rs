@@ -2,9 +2,9 @@
 
 //! The end of a process that leaves objects behind.
 //!
-//! The core destroys those one by one, and each would wait for the firmware. So they are first taken
-//! off the card, several at once. Their memory and their ids stay theirs until the core destroys
-//! them, which then sends a command only for what the card has refused.
+//! The core destroys the objects one by one, and each destroy would wait for the firmware. So the
+//! driver first removes them from the card, several at once. Each keeps its memory and its id until
+//! the core destroys it, which then needs a command only if the card has refused the first.
 
 use kernel::prelude::*;
 
@@ -27,7 +27,7 @@ use crate::{
 impl Device {
     /// Peers may still send to these QPs, so each batch is destroyed right after its last read.
     fn destroy_qps(&self, qps: &mut dyn Iterator<Item = &Qp>) -> Result {
-        // The process posts nothing more, so one read of the port will do.
+        // The process posts nothing more, so one read of the port's errors serves all QPs.
         let errors = PortErrors::default();
         while let Some(batch) = Batch::take(qps) {
             Qp::read_last(&batch, &errors);
@@ -43,7 +43,8 @@ impl cleanup::Operations for Device {
         self.destroy_qps(&mut objects.qps())?;
         // A card may keep a region that a window is bound to.
         let mrs = objects.mrs().filter(|(_, pd)| !pd.has_windows());
-        // Only the destroy of a single region locks out a revocation, which sends the same command.
+        // A revocation sends the same command, and only the core's destroy of the region locks it
+        // out.
         let mrs = mrs.filter(|(mr, _)| !mr.is_dmabuf());
         hw::Mr::try_destroy_all(&mut mrs.filter_map(|(mr, _)| mr.hardware()))?;
         hw::Cq::try_destroy_all(&mut objects.cqs().map(|cq| &*cq.hardware))

@@ -77,12 +77,12 @@ impl CqRing for KernelRing {
 
 /// The driver's data for a `struct ib_cq`.
 pub(crate) struct Cq {
-    /// By UDMA.
+    /// The ring on each UDMA.
     pub(super) rings: [Option<Arc<dyn CqRing>>; MAX_UDMAS],
-    /// For a CQ of the kernel.
+    /// For a kernel CQ, which is created again after a stop.
     _kept: Option<KeptGuard>,
     pub(super) hardware: Arc<hw::Cq>,
-    /// For a CQ of the kernel. A process polls its own.
+    /// The data path of a kernel CQ. A process polls its own CQs.
     kernel: Option<Arc<KernelCq>>,
     comp_vector: u32,
     _count: GaugeGuard,
@@ -194,7 +194,7 @@ impl Device {
         cqe: u32,
     ) -> Result<Cq> {
         let generation = self.card.generation()?;
-        // As from the C driver, the card gets the first ring even if the second cannot be prepared.
+        // As with the C driver, the card gets the first ring even if the second cannot be prepared.
         let response = rings.add_users(udata, cqe);
         let (hardware, creation) = hw::Cq::new(core::mem::take(&mut rings.setups));
         hardware.create(generation, &creation)?;

@@ -40,19 +40,19 @@ use crate::{
     stats::Stats, //
 };
 
-/// The card has no table of PDs, so this limit is only that of the C driver.
+/// The card has no table of PDs. This limit is the C driver's.
 const MAX_PD: u32 = 1024;
 /// Reads and atomics in flight on one QP, each way.
 const MAX_RD_ATOMIC: u8 = 16;
-/// Entries that a CQ's ring has beyond those asked for: for flushes, and for the card's lagging view
-/// of the consumer index.
+/// The spare entries of a CQ's ring: for flushes, and because the card learns the consumer index
+/// late.
 pub(super) const SPARE_CQE: u32 = 100;
 pub(super) const MAX_CQE: u32 = u16::MAX as u32 - SPARE_CQE;
 
-/// Returns the error for the owner of a new object or connection.
+/// Returns the error that the caller of a failed create or modify should get.
 ///
-/// A client in the kernel can try again when the card is back. After `ENODEV`, NFS would not: it
-/// would fail the program's read or write.
+/// A kernel client gets `EAGAIN` while the card is stopped, so that it tries again. After `ENODEV`,
+/// NFS would fail the program's read or write.
 pub(super) fn error_for_owner(error: Error, is_kernel: bool) -> Error {
     if is_kernel && error == ENODEV {
         return EAGAIN;
@@ -132,7 +132,7 @@ impl device::Operations for Device {
             max_fast_reg_page_list_len: max_mr_pages,
             max_pd: MAX_PD,
             max_ah: limits.ahs,
-            // Regions and windows share these.
+            // Regions and windows share one pool of ids.
             max_mr: limits.mrs,
             max_mw: limits.mrs,
             // A CQ has a ring on each UDMA.
@@ -155,7 +155,7 @@ impl port::Operations for Device {
     const GID_TBL_LEN: u16 = 256;
     const MAX_MSG_SZ: u32 = wqe::MAX_MESSAGE;
 
-    /// Returns the link's state, but for a card that has stopped, whose port is down.
+    /// Returns the link's state. The port of a stopped card is down.
     fn query_port(&self, port: &Port<'_>) -> Result<PortAttr> {
         let mut attr = port.query_netdev()?;
         if !self.card.is_running() {

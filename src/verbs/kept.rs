@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The objects that the card gets back when it is started again: all address handles, and the
-//! kernel's CQs, fast-registration regions and QP 1.
+//! The *kept* objects, which the driver creates again when a stopped card restarts: all address
+//! handles, and the kernel's CQs, fast-registration regions and QP 1.
 //!
-//! The core keeps QP 1 and some CQs for as long as the device is registered, and has no way to hear that
-//! they are gone. It also makes them anew when the device moves to another namespace, and does not try
-//! twice. So they can be made while the card is stopped. Lustre keeps its regions for as long as its
-//! network is up.
+//! The core keeps QP 1 and some CQs for as long as the device is registered, and cannot be told
+//! that they are gone. It also creates them anew when the device moves to another namespace, and
+//! does not try twice. So creating them must work while the card is stopped. Lustre keeps its
+//! regions for as long as its network is up.
 
 use kernel::{
     new_mutex,
@@ -48,7 +48,7 @@ use crate::{
 /// The states through which QP 1 is taken into use.
 const STEPS: [QpState; 3] = [QpState::Init, QpState::Rtr, QpState::Rts];
 
-/// How often, and how many times, a start looks whether the dropped sends of QP 1 have been polled.
+/// How often, and how many times, a restart checks that the dropped sends of QP 1 have been polled.
 const POLL_PAUSE: Delta = Delta::from_millis(10);
 const POLL_TRIES: u32 = 100;
 
@@ -73,9 +73,9 @@ struct Gsi {
     hardware: Arc<hw::Qp>,
     creation: QpCreation,
     queues: Arc<KernelQp>,
-    /// The commands that have taken it to each of [`STEPS`].
+    /// The commands that have moved the QP to each of [`STEPS`].
     steps: [Option<ModifyQp>; STEPS.len()],
-    /// Whether the firmware is known to offer it. Not all does.
+    /// Whether the firmware has ever created QP 1. Some firmware refuses to.
     is_offered: bool,
 }
 
@@ -100,9 +100,9 @@ impl Gsi {
 }
 
 struct KeptObjects {
-    /// By the id of the first ring.
+    /// The CQs, by the id of their first ring.
     cqs: RBTree<u32, KeptCq>,
-    /// By the key that they were made with.
+    /// The regions, by the key that they were created with.
     mrs: RBTree<u32, (Arc<hw::Mr>, MrCreation)>,
     gsi: Option<Gsi>,
 }
@@ -111,7 +111,8 @@ struct KeptObjects {
 #[pin_data]
 pub(crate) struct Kept {
     card: Arc<Card>,
-    /// Held across the commands about them, so that a start misses none and finds none half made.
+    /// The mutex is held across these objects' commands, so that a restart neither misses an object
+    /// nor finds one half created.
     #[pin]
     objects: Mutex<KeptObjects>,
     #[pin]
@@ -134,8 +135,8 @@ impl Kept {
         Arc::pin_init(kept, GFP_KERNEL)
     }
 
-    /// Has a card that has been started make the objects, and opens it. After an error it must be
-    /// stopped.
+    /// Creates the objects on a started card, and opens the card. After an error the caller must
+    /// stop it.
     pub(crate) fn restore_and_open(&self, generation: Generation) -> Result {
         let objects = self.objects.lock();
         for cq in objects.cqs.values() {
@@ -150,7 +151,7 @@ impl Kept {
         self.card.open(generation)
     }
 
-    /// Has the card make a CQ, now or at its next start. It fails as [`hw::Cq::create`] does.
+    /// Creates a CQ on the card, now or at its next start. Fails as [`hw::Cq::create`] does.
     pub(super) fn add_cq(self: &Arc<Self>, id: u32, cq: KeptCq) -> Result<KeptGuard> {
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
         let mut objects = self.objects.lock();
@@ -166,8 +167,8 @@ impl Kept {
         })
     }
 
-    /// Has the card make a fast-registration region, now and at each start. It then has no pages, as
-    /// after an invalidation. It fails as [`hw::Mr::create`] does.
+    /// Creates a fast-registration region on the card, now and at each start. After a start the
+    /// region has no pages, as after an invalidation. Fails as [`hw::Mr::create`] does.
     pub(super) fn add_mr(
         self: &Arc<Self>,
         mr: Arc<hw::Mr>,
@@ -184,7 +185,7 @@ impl Kept {
         })
     }
 
-    /// Has the card make QP 1, now or at its next start. It fails as [`hw::Qp::create`] does.
+    /// Creates QP 1 on the card, now or at its next start. Fails as [`hw::Qp::create`] does.
     pub(super) fn add_gsi(
         self: &Arc<Self>,
         hardware: Arc<hw::Qp>,
@@ -211,7 +212,7 @@ impl Kept {
         })
     }
 
-    /// Has the card move QP 1 to `state`, now or at its next start.
+    /// Moves QP 1 to `state` on the card, now or at its next start.
     pub(super) fn modify_gsi(&self, command: ModifyQp, state: QpState) -> Result {
         let mut objects = self.objects.lock();
         let gsi = objects.gsi.as_mut().ok_or(EINVAL)?;
@@ -240,7 +241,7 @@ enum KeptObject {
     Gsi,
 }
 
-/// An object's place in [`Kept`]. Dropping it may sleep.
+/// Keeps an object in [`Kept`] until the drop, which may sleep.
 pub(super) struct KeptGuard {
     kept: Arc<Kept>,
     object: KeptObject,

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The address handles, which the card gets back when it is started again.
+//! The address handles, which the driver creates again when a stopped card restarts.
 //!
-//! The kernel's can be made while it is stopped. The connection manager needs one to end a connection,
-//! and without it never tells the owner that the connection is over. Their verbs may not sleep.
+//! The kernel can create handles while the card is stopped. The connection manager needs one to end
+//! a connection, and otherwise never tells the owner that the connection is over. The verbs of
+//! address handles may not sleep, so these are not under the mutex of `kept.rs`.
 
 use kernel::{
     prelude::*,
@@ -26,7 +27,7 @@ use crate::{
     },
 };
 
-/// An address handle, with all that the card needs to make it.
+/// An address handle, with all that the card needs to create it.
 pub(super) struct KeptAh {
     pub(super) hardware: hw::Ah,
     pub(super) pd_id: u32,
@@ -41,9 +42,9 @@ impl KeptAh {
 }
 
 struct AhTable {
-    /// That in which the maker of a new handle has the card make it.
+    /// The generation in which [`KeptAhs::add`] creates a new handle on the card.
     generation: Option<Generation>,
-    /// By id. Whoever drops the last reference to one destroys it.
+    /// The handles, by id. Dropping the last reference to one destroys it.
     addresses: RBTree<u32, Arc<KeptAh>>,
 }
 
@@ -64,7 +65,7 @@ impl KeptAhs {
         })
     }
 
-    /// Has the card make a handle, now or at its next start. It fails as [`hw::Ah::create`] does.
+    /// Creates a handle on the card, now or at its next start. Fails as [`hw::Ah::create`] does.
     pub(super) fn add(&self, address: &Arc<KeptAh>, may_sleep: bool) -> Result {
         let flags = if may_sleep { GFP_KERNEL } else { GFP_ATOMIC };
         let node = RBTreeNode::new(address.hardware.id(), address.clone(), flags)?;
@@ -81,12 +82,12 @@ impl KeptAhs {
         }
     }
 
-    /// Forgets a handle, to which the caller has a reference. Does not sleep.
+    /// Forgets a handle. The caller must hold another reference to it. Does not sleep.
     pub(super) fn remove(&self, id: u32) {
         self.state.lock().addresses.remove(&id);
     }
 
-    /// Has a card that has been started make all the handles. May sleep.
+    /// Creates all handles on a card that has been started. May sleep.
     pub(super) fn restore(&self, generation: Generation) -> Result {
         self.state.lock().generation = Some(generation);
         let mut first = 0;
@@ -97,7 +98,8 @@ impl KeptAhs {
         Ok(())
     }
 
-    /// Moves the next handle from id `first` on to `generation`, unless all are in that.
+    /// Moves the next handle from id `first` on to `generation`. Returns `None` if all are in it
+    /// already.
     fn move_next(&self, mut first: u32, generation: Generation) -> Option<Arc<KeptAh>> {
         let state = self.state.lock();
         loop {

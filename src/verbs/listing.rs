@@ -2,9 +2,9 @@
 
 //! What `rdma resource show qp` says of a QP. Any user can ask, so a listing never stops the card.
 //!
-//! The core lists one QP after another, and each needs two commands. So once a process has listed two
-//! QPs in a row, the commands for the next few are sent together. That is done for one process at a
-//! time.
+//! The core lists one QP after another, and each needs two commands. So once a process has listed
+//! two QPs in a row, the driver *reads ahead*: it sends the commands for the next few QPs together.
+//! It does so for one process at a time.
 
 use core::time::Duration;
 
@@ -39,12 +39,12 @@ use crate::{
     },
 };
 
-/// A listing that has got no further for this long is over, and its answers are not used.
+/// A listing that makes no progress for this long is over, and its prefetched answers are not used.
 const LIFESPAN: Duration = Duration::from_millis(40);
 
-/// With this limit, the longest entry fits one netlink message.
+/// The most counters in a QP's entry, so that the entry fits one netlink message.
 const LISTED_COUNTERS: usize = 32;
-/// The sums by meaning that show a stall. A user cannot read the meanings of names in debugfs.
+/// The sums by meaning that show a stall. Only root can read the counters' meanings in debugfs.
 const LISTED_SUMS: [(&CStr, Meaning); 5] = [
     (c"sum_tx_packets", Meaning::TxPackets),
     (c"sum_rx_packets", Meaning::RxPackets),

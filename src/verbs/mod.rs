@@ -2,7 +2,14 @@
 
 //! The verbs: each object of the RDMA core, made of objects on the card.
 //!
-//! A file that is named as one of [`crate::rdma`] implements its `Operations` for [`Device`].
+//! Each file that is named after a module of [`crate::rdma`] implements that module's `Operations`
+//! for [`Device`].
+//!
+//! # Locks
+//!
+//! A QP's `changing` mutex comes first, then the mutex of [`Kept`], then the locks of
+//! [`crate::hw`]. The locks of [`datapath`] come after a shard of the handler table. No other lock
+//! is taken under the spinlocks of the listings and of the address handles.
 
 #![deny(unsafe_code)]
 

@@ -64,7 +64,8 @@ fn access_flags(access: Access) -> u16 {
     })
 }
 
-/// A region for fast registrations, with the pages of the next. Its one user maps and posts in turn.
+/// A fast-registration region, with the pages for its next registration. Its user never maps and
+/// posts at the same time.
 struct FastMr {
     _kept: KeptGuard,
     hardware: Arc<hw::Mr>,
@@ -77,7 +78,7 @@ enum Kind {
     /// The region of all DMA addresses, which the card always has.
     Dma,
     User(hw::Mr),
-    /// Its exporter can have it destroyed at any moment.
+    /// A region over a dma-buf, whose exporter can revoke it at any time.
     Dmabuf(hw::Mr),
     Fast(FastMr),
 }
@@ -85,7 +86,7 @@ enum Kind {
 /// The driver's data for a `struct ib_mr`.
 pub(crate) struct Mr {
     kind: Kind,
-    /// Unless the kind is [`Kind::Dma`].
+    /// `None` for [`Kind::Dma`].
     _count: Option<GaugeGuard>,
 }
 
@@ -232,7 +233,7 @@ impl mr::Operations for Device {
         attrs.put_u64(c"page_size", 1 << page_size_log2)
     }
 
-    /// Destroys the region now if the card's refusal can be passed on.
+    /// Destroys the region before its drop, if the core can handle a refusal.
     ///
     /// A card may keep a region that a window is bound to. When the core cleans up after a process,
     /// it tries such a region again once the windows are gone.

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A protection domain, which the card knows only as a number in other objects. So it outlives a
-//! stop of the card.
+//! A protection domain. The card knows it only as a number in other objects, so it survives a stop.
 
 use kernel::{
     prelude::*,
@@ -51,7 +50,7 @@ impl Pd {
         self.windows.load(Relaxed) != 0
     }
 
-    /// Counts a window for as long as the result lives.
+    /// Counts a window until the result is dropped.
     pub(super) fn count_window(&self) -> WindowCount {
         self.windows.add(1, Relaxed);
         WindowCount(self.windows.clone())

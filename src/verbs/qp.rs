@@ -85,7 +85,7 @@ struct QpHandler {
 
 impl EventHandler for QpHandler {
     fn event(&self, event: EqeEvent) {
-        // First, as the owner may destroy the QP as soon as it knows.
+        // Note the error first: the owner may destroy the QP as soon as it hears of the event.
         if matches!(
             event,
             EqeEvent::QpErr | EqeEvent::QpErrRequest | EqeEvent::QpErrAccess
@@ -105,7 +105,7 @@ impl EventHandler for QpHandler {
     }
 }
 
-/// The same for a QP of the kernel, whose queues the driver has to end at a stop.
+/// Passes on the events of a kernel QP, and flushes its queues when the card stops.
 struct KernelQpHandler {
     handler: QpHandler,
     queues: Arc<KernelQp>,
@@ -127,10 +127,10 @@ impl EventHandler for KernelQpHandler {
     }
 }
 
-/// What few QPs hold.
+/// What only a few QPs hold.
 #[expect(dead_code, reason = "the owners are only held")]
 enum QpExtra {
-    /// The place of QP 1.
+    /// QP 1 is created again after a stop.
     Kept(KeptGuard),
     /// The mapping of a send ring in controller memory.
     Cmb(MmapEntry),
@@ -138,15 +138,15 @@ enum QpExtra {
 
 /// The driver's data for a `struct ib_qp`.
 ///
-/// The fields drop in this order: the QP counts no more, it is observed no more, the card lets go of
-/// it, its completions are cancelled, and only then can its number be reused.
+/// The order of the fields matters. The drop ends counting and observing, destroys the QP on the
+/// card, cancels its completions, and only then frees its number.
 pub(crate) struct Qp {
     pub(super) counters: QpCounters,
     observed: ObservedQp,
     /// Boxed, or the core's allocation would be rounded up from 512 bytes to 1 KiB.
     _extra: Option<KBox<QpExtra>>,
     pub(super) hardware: Arc<hw::Qp>,
-    /// For a QP of the kernel. A process posts for itself.
+    /// The data path of a kernel QP. A process posts to its own QPs.
     kernel: Option<Arc<KernelQp>>,
     id: QueueId,
     flags: u16,
@@ -218,7 +218,7 @@ impl Device {
         Ok(to)
     }
 
-    /// Has the card make a `change` that leads to the state `to`.
+    /// Sends the command for a `change` that leads to the state `to`.
     fn send_change(&self, qp: &Qp, change: &QpChange, to: QpState) -> Result {
         let qp_num = qp.id.get();
         let template = change.attr.ah_attr.map(|ah_attr| {
@@ -230,7 +230,8 @@ impl Device {
             return self.kept.modify_gsi(command, to);
         }
         match qp.hardware.modify(command, template.as_ref()) {
-            // A stopped card has done as much, and a kernel user cannot drain its QP otherwise.
+            // A stopped card's QPs are as good as in ERR, and a kernel user needs this move to
+            // drain its QP.
             Err(ENODEV) if to == QpState::Err => {}
             result => result.map_err(|error| error_for_owner(error, qp.kernel.is_some()))?,
         }
@@ -262,7 +263,8 @@ impl qp::Operations for Device {
     fn create_qp(&self, attr: QpInitAttr<'_, Self>) -> Result<impl PinInit<Qp, Error>> {
         let card = &self.card;
         let udata = attr.udata.as_ref();
-        // Taken before the QP has counters, so that a stop in between fails the create.
+        // Take the generation before the QP has counters, so that a stop in between fails the
+        // create.
         let generation = self.generation_of_cqs(attr.send_cq, attr.recv_cq);
         let request = udata
             .map(|udata| udata.copy_in::<abi::QpReq>(abi::QpReq::MIN_LEN))

@@ -54,10 +54,10 @@ fn state_code(state: Option<QpState>) -> u8 {
         .map_or(0, |pair| pair.1 as u8)
 }
 
-/// Returns the command for `change`. `fixed_flags` are those that the QP was created with.
+/// Returns the command for `change`. `fixed_flags` are the flags that the QP was created with.
 ///
-/// The card gets the caller's values whether or not the mask names them, and judges them itself. That
-/// is what it gets from the C driver, and nothing says which of them firmware reads.
+/// The card gets the caller's values unchecked, even those that the mask leaves out. The C driver
+/// does the same, and no source says which values the firmware reads.
 pub(super) fn command(change: &QpChange, fixed_flags: u16) -> ModifyQp {
     let values = &change.attr;
     let mut flags = fixed_flags | flag(flags::SQD_NOTIFY, values.en_sqd_async_notify);
@@ -111,7 +111,7 @@ pub(super) fn known(connection: &Connection, qp_state: QpState) -> QpStatus {
     }
 }
 
-/// Fails with `EIO` if the firmware reports a state that does not exist.
+/// Decodes the answer to a query. Fails with `EIO` if the firmware reports an unknown state.
 pub(super) fn report(
     send: &QueryQpSq,
     receive: &QueryQpRq,

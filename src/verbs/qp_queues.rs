@@ -51,7 +51,7 @@ pub(super) struct Queue {
 /// A send ring in controller memory, as its process is to see it.
 pub(super) struct CmbMapping {
     pub(super) entry: MmapEntry,
-    /// See [`abi::cmb`].
+    /// The bits of [`abi::cmb`] that were granted.
     pub(super) flags: u8,
 }
 
@@ -127,8 +127,9 @@ impl Queues {
             .geometry(device.card.log(), "RQ", wqe::MIN_STRIDE_LOG2)?;
         let pin = |queue: &abi::Qdesc| {
             let get = |writable| udata.umem_get(queue.addr, queue.size.into(), writable);
-            // The card only reads the ring. But to pin untouched memory for reading, the kernel maps
-            // the zero page and then replaces it, which interrupts every CPU that runs the process.
+            // The card only reads the ring, but pinning for writing is faster. To pin untouched
+            // memory for reading, the kernel maps the zero page and later replaces it, which
+            // interrupts every CPU that runs the process.
             let umem = match get(true) {
                 Err(EFAULT) => get(false),
                 umem => umem,
@@ -188,8 +189,8 @@ impl Queues {
     }
 }
 
-/// Takes controller memory for a send ring, and returns it with its flags. It takes none if the
-/// process insists on more than it can have.
+/// Takes controller memory for a send ring, and returns it with its flags. Returns `None` if the
+/// process requires flags that it cannot have.
 fn alloc_sq_cmb(device: &Device, queue: &abi::Qdesc, wanted: u8) -> Option<(Cmb, u8)> {
     const CACHING: u8 = cmb::WC | cmb::UC;
 

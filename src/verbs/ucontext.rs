@@ -2,8 +2,8 @@
 
 //! A process's context: its doorbell page, and the card's clock.
 //!
-//! The card keeps nothing about a context, so one outlives a stop. librdmacm counts on that, since it
-//! opens a device only once.
+//! The card keeps nothing about a context, so a context survives a stop. librdmacm needs that,
+//! since it opens a device only once.
 
 use kernel::{
     page::PAGE_SHIFT,

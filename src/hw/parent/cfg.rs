@@ -42,7 +42,7 @@ pub(super) fn read(device: &auxiliary::Device<Bound>) -> Result<bindings::ionic_
 
     let mut cfg: bindings::ionic_rs_lif_cfg = pin_init::zeroed();
     // SAFETY: The bus names a device after the module that adds it, and `ionic` embeds each of its
-    // own in an `ionic_aux_dev`. The build and the check above hold it to this kernel's layout.
+    // devices in an `ionic_aux_dev`. The build and the check above ensure that the layout matches.
     unsafe { bindings::ionic_rs_read_lif_cfg(raw, &mut cfg) };
     Ok(cfg)
 }

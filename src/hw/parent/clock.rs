@@ -31,7 +31,7 @@ impl Parent {
         if self.cfg.clock_page.is_null() {
             return None;
         }
-        // INVARIANT: That has just been checked.
+        // INVARIANT: The pointer is not null.
         Some(ClockPage(self.clone()))
     }
 }

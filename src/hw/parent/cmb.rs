@@ -24,8 +24,8 @@ use crate::{
 ///
 /// # Invariants
 ///
-/// The `1 << order` pages from `page` are allocated to this from `parent`, and appear at
-/// `address`. They hold `len` bytes at least, which is a multiple of the page size.
+/// `parent` has allocated the `1 << order` pages from `page` to this value, and they appear at
+/// `address`. They hold at least `len` bytes, and `len` is a multiple of the page size.
 pub(crate) struct Cmb {
     page: u32,
     order: c_int,
@@ -42,8 +42,7 @@ impl Cmb {
     /// Takes `len` bytes of controller memory, as `ionic_get_cmb` does. It may sleep, and fails
     /// with `ENOMEM` if there is none.
     ///
-    /// With `express_stride_log2`, it asks for a view in which writing a whole WQE of that size
-    /// rings the queue's doorbell.
+    /// With `express_stride_log2`, it asks for an express doorbell for WQEs of that size.
     pub(crate) fn new(
         parent: &Arc<Parent>,
         len: u32,

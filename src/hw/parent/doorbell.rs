@@ -35,14 +35,15 @@ use crate::{
 pub(crate) struct Doorbell {
     register: *mut u64,
     qid: u32,
-    /// Set while the card does not have the queue, and is to get it with all indices at 0.
+    /// Set while the card does not have the queue. The card will get the queue with all indices at
+    /// 0.
     pub(crate) is_muted: bool,
     _parent: Arc<Parent>,
 }
 
 // SAFETY: A doorbell takes a write from any processor.
 unsafe impl Send for Doorbell {}
-// SAFETY: Each ring is one write of its own.
+// SAFETY: Each call of `ring` is a single `writeq`.
 unsafe impl Sync for Doorbell {}
 
 impl Doorbell {

@@ -19,7 +19,7 @@ use crate::{
 ///
 /// # Invariants
 ///
-/// `index` is allocated to this from `parent`, and drives the interrupt `number`.
+/// `parent` has allocated the block `index` to this value, and the block raises interrupt `number`.
 pub(in crate::hw) struct Interrupt {
     index: u32,
     number: u32,
@@ -27,7 +27,8 @@ pub(in crate::hw) struct Interrupt {
 }
 
 impl Interrupt {
-    /// Only for starting a card: the Ethernet driver takes no lock around its bitmap of blocks.
+    /// Call this only while starting a card: the Ethernet driver takes no lock around its bitmap of
+    /// blocks.
     pub(in crate::hw) fn new(parent: &Arc<Parent>) -> Result<Self> {
         let mut index = 0;
         let mut number = 0;
@@ -48,20 +49,20 @@ impl Interrupt {
         self.index
     }
 
-    /// An event that came while the block was masked fires it now.
+    /// Unmasks the block. An event that came while it was masked raises the interrupt now.
     pub(in crate::hw) fn unmask(&self) {
         // SAFETY: By the type invariant the block is ours, and the parent keeps it mapped.
         unsafe { bindings::ionic_rs_intr_unmask(self.parent.cfg.lif, self.index) }
     }
 
-    /// Has `handler`, which owns an interrupt block, serve that block.
+    /// Requests the interrupt of the block that `handler` owns.
     pub(in crate::hw) fn serve<T: irq::Handler + AsRef<Self>>(
         name: CString,
         handler: Pin<KBox<T>>,
     ) -> Result<irq::Registration<T>> {
         let number = T::as_ref(&handler).number;
-        // SAFETY: The handler lends out an `Interrupt` for as long as it lives, and by the type
-        // invariant that keeps `number` allocated.
+        // SAFETY: The handler owns the `Interrupt`, and by the type invariant that keeps `number`
+        // allocated.
         unsafe { irq::Registration::new(number, name, handler) }
     }
 }

@@ -40,7 +40,7 @@ pub(crate) enum Warning {
     Refused,
     /// A caller that may not sleep stopped waiting for an admin command.
     Timeout,
-    /// The card wrote a completion or an event that fits nothing.
+    /// The card wrote a completion or an event that matches nothing.
     BadEntry,
     /// An event queue overran.
     EqOverrun,
@@ -60,12 +60,12 @@ const SUBJECTS: [&str; 6] = [
     "long page lists",
 ];
 
-/// The log of one card. Its methods work in any context, but for [`CardLog::set_device`].
+/// The log of one card. All methods but [`CardLog::set_device`] work in any context.
 #[pin_data]
 pub(crate) struct CardLog {
-    /// Names the messages that come before the card has an RDMA device.
+    /// The device named in messages until the card has an RDMA device.
     auxiliary: ARef<Device>,
-    /// This lock is the last that is taken.
+    /// No other lock of the driver is taken under this one.
     #[pin]
     device: IrqLock<Option<log::Log>>,
     quiet: Atomic<bool>,
@@ -86,9 +86,9 @@ impl CardLog {
         })
     }
 
-    /// Has the messages carry the name of `device` from now on. May sleep.
+    /// Prints the name of `device` in all later messages. May sleep.
     pub(crate) fn set_device(&self, device: log::Log) {
-        // Dropped after the lock is released.
+        // The earlier log must be dropped after the lock is released.
         let _earlier = self.device.lock().replace(device);
     }
 
@@ -113,7 +113,7 @@ impl CardLog {
 
     /// Prints `message` as one line, if dynamic debug has switched it on and the card has a device.
     pub(crate) fn debug(&self, message: DebugMessage<'_>) {
-        // Each admin command has a message, so the lock is not taken for nothing.
+        // Each admin command has a debug message, so avoid the lock while the message is off.
         if !message.site.is_on() {
             return;
         }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The Ethernet driver, which owns the PCI function and lends us parts of it.
+//! The Ethernet driver, which owns the PCI function and shares parts of it with us.
 
 mod cfg;
 mod clock;
@@ -107,12 +107,12 @@ pub(crate) struct Parent {
     cfg: bindings::ionic_rs_lif_cfg,
     pci: ARef<Device>,
     auxiliary: ARef<Device>,
-    /// By the size of their blocks, from the smallest up to half a page.
+    /// The DMA pools, by block size from the smallest up to half a page.
     pools: KVec<Arc<DmaPool>>,
     workqueue: Arc<Workqueue>,
     /// Whether the last reset has failed.
     awaits_reset: Atomic<bool>,
-    /// On while the card is wedged.
+    /// Holds freed memory while the card is wedged.
     #[pin]
     pub(super) quarantine: Quarantine,
     /// The card's messages.
@@ -141,7 +141,8 @@ unsafe impl Binding for Parent {
 
 #[pinned_drop]
 impl PinnedDrop for Parent {
-    /// Gives a wedged card its last chance. A firmware that is being restarted may be down by now.
+    /// Tries once more to reset a wedged card. A firmware that is being restarted may be down by
+    /// now.
     fn drop(self: Pin<&mut Self>) {
         if self.is_wedged() {
             // The failure that has wedged the card was logged.
@@ -151,7 +152,8 @@ impl PinnedDrop for Parent {
 }
 
 impl Parent {
-    /// Reads the Ethernet driver's configuration, and has unbinding wait for the result. May sleep.
+    /// Reads the Ethernet driver's configuration. Unbinding waits until the result is dropped. May
+    /// sleep.
     ///
     /// # Errors
     ///
@@ -181,7 +183,8 @@ impl Parent {
         });
         let parent = Arc::pin_init(parent, GFP_KERNEL)?;
 
-        // An `UnbindWaiter` that is dropped here, on an error, would wait for `parent` for ever.
+        // Register an empty cell first. If this failed with an `UnbindWaiter` inside, its drop
+        // would wait for `parent` for ever.
         let waiter = Arc::new(kernel::sync::SetOnce::new(), GFP_KERNEL)?;
         devres::register(device.as_ref(), waiter.clone(), GFP_KERNEL)?;
         // INVARIANT: The driver core drops this before unbinding ends.
@@ -191,7 +194,7 @@ impl Parent {
 
     /// Returns the device that does the DMA.
     pub(crate) fn pci(&self) -> &Device<Bound> {
-        // SAFETY: By the type invariant it is bound.
+        // SAFETY: By the type invariant the PCI device is bound.
         unsafe { self.pci.as_bound() }
     }
 
@@ -213,8 +216,7 @@ impl Parent {
         unsafe { net::Device::from_raw(self.cfg.netdev) }
     }
 
-    /// Returns the queue for work that storage clients wait for, also while they are freeing
-    /// memory.
+    /// Returns the workqueue for work that storage clients wait for, even during memory reclaim.
     pub(crate) fn workqueue(&self) -> &Arc<Workqueue> {
         &self.workqueue
     }
@@ -298,24 +300,23 @@ impl Parent {
         })
     }
 
-    /// Makes the card forget all RDMA objects and end their DMA, and frees what it kept while it was
-    /// wedged.
+    /// Makes the card forget all RDMA objects and end their DMA. Then frees the quarantined memory.
     ///
-    /// After a failure it asks in a way that the Ethernet driver does not log.
+    /// After a failed reset, the command is sent in a way that the Ethernet driver does not log.
     pub(super) fn reset(&self) -> Result {
         let result = to_result(if self.awaits_reset.load(Relaxed) {
             // SAFETY: By the type invariant the LIF is alive, and the call takes `dev_cmd_lock`.
             unsafe { bindings::ionic_rs_reset_again(self.cfg.lif) }
         } else {
-            // SAFETY: As above, and the LIF's admin queue has its own lock.
+            // SAFETY: By the type invariant the LIF is alive, and its admin queue has its own lock.
             unsafe { bindings::ionic_rs_reset(self.cfg.lif) }
         });
         self.awaits_reset.store(result.is_err(), Relaxed);
         result.inspect(|()| self.quarantine.end())
     }
 
-    /// Resets a card that has been given memory. If it does not confirm that, it is wedged until a
-    /// later reset succeeds.
+    /// Resets a card that has been given memory. If the card does not confirm the reset, it is
+    /// wedged until a later reset succeeds.
     pub(super) fn reclaim_memory(&self) {
         if let Err(error) = self.reset() {
             self.quarantine.begin();

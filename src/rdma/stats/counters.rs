@@ -2,9 +2,9 @@
 
 //! The traits through which a driver gives its counters.
 //!
-//! Implement [`Counters`], and return [`PmaCounters`] from it if the device has those.
-//! Every method may sleep, and any user can cause a read. Where a method takes a `lifespan`, that
-//! says how old the values may be.
+//! Implement [`Counters`], and return [`PmaCounters`] from it if the device has the standard
+//! counters. Every method may sleep, and any user can cause a read. A `lifespan` says how old the
+//! values may be.
 
 use core::time::Duration;
 
@@ -22,11 +22,11 @@ use crate::{
 /// Whose counters a [`Table`] lists.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Scope {
-    /// The device's, which only sysfs shows. None of them is optional.
+    /// The device's counters, which only sysfs shows. None of them is optional.
     Device,
-    /// The port's, which sysfs and netlink show.
+    /// The port's counters, which sysfs and netlink show.
     Port,
-    /// A set's, which netlink shows. If a set or the port has none, no QP can be bound.
+    /// A set's counters, which netlink shows. If sets or the port have none, no QP can be bound.
     Set,
 }
 
@@ -36,7 +36,7 @@ pub(crate) trait Counters: Send + Sync {
     /// The registration asks once, and makes a copy.
     fn table(&self, scope: Scope) -> Option<&Table>;
 
-    /// Fills in `values`, which are those of the device or of the port from index `first` on.
+    /// Fills `values` with the counters of the device or of the port, from index `first` on.
     fn get_hw_stats(&self, scope: Scope, lifespan: Duration, first: usize, values: &mut [u64]);
 
     /// Switches the port's optional counter at `index`. All start off.

@@ -6,9 +6,12 @@
 //! device that counts for each QP also implements `counter::Operations`. Port counters cover all QPs,
 //! bound or not: this module keeps the core from adding the sets to them, and [`workarounds`] says how.
 //!
-//! Lock order: the port's `rdma_hw_stats::lock`, a QP's `changing`, `rdma_counter::lock`,
-//! `CounterState::lists`, then whatever the driver takes. A set's own `rdma_hw_stats::lock` comes before the
-//! driver's alone. Only the first two are held during a wait for the device.
+//! # Locks
+//!
+//! Take locks in this order: the `rdma_hw_stats::lock` of the port or the device, a QP's
+//! `changing`, `rdma_counter::lock`, `CounterState::lists`, then the driver's own. A set's
+//! `rdma_hw_stats::lock` is taken under none of these, and before the driver's. Only the first two
+//! are held during a wait for the device.
 
 mod counters;
 pub(super) mod table;

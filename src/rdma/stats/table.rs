@@ -18,7 +18,7 @@ use kernel::{
 
 use crate::bindings;
 
-/// What `lifespan` is at first: long enough for a pass over the files of a directory.
+/// The default `lifespan`, which is long enough for a pass over the files of a directory.
 const LIFESPAN_MS: c_ulong = 40;
 
 /// The names of some counters, in order.
@@ -48,7 +48,8 @@ impl Table {
     ///
     /// # Errors
     ///
-    /// `EINVAL` if it is not optional and follows one that is, which sysfs would get wrong.
+    /// `EINVAL` if a counter that is not optional follows an optional one, which sysfs would get
+    /// wrong.
     pub(crate) fn push(&mut self, name: &CStr, optional: bool) -> Result {
         if !optional && self.descriptors.last().is_some_and(is_optional) {
             return Err(EINVAL);
@@ -68,7 +69,7 @@ impl Table {
         Ok(self.descriptors.push(descriptor, GFP_KERNEL)?)
     }
 
-    /// Adds all the counters of `other`, wherever the optional ones then are.
+    /// Adds all the counters of `other`, even if that puts optional counters before others.
     pub(in crate::rdma) fn append(&mut self, other: &Self) -> Result {
         for (name, descriptor) in other.names.iter().zip(other.descriptors.iter()) {
             self.push_anywhere(name, is_optional(descriptor))?;
@@ -85,8 +86,8 @@ impl Table {
         self.descriptors.len()
     }
 
-    /// Returns zeroed values of which netlink lists those in `listed`, or null without memory.
-    /// `optional` says whether it lists the optional ones among them.
+    /// Returns zeroed values, or null without memory. Netlink shows only those in `listed`, and the
+    /// optional ones among them only if `optional` is set.
     ///
     /// # Safety
     ///
@@ -156,7 +157,7 @@ pub(in crate::rdma) unsafe fn values<'a>(
 ///
 /// # Safety
 ///
-/// `stats` are values that the core has not freed.
+/// The core has not freed `stats`.
 pub(in crate::rdma) unsafe fn lifespan(stats: *mut bindings::rdma_hw_stats) -> Duration {
     // SAFETY: The call reads one word of the values, atomically.
     Duration::from_millis(unsafe { bindings::rdma_rs_lifespan_ms(stats) }.into())

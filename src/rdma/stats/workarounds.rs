@@ -1,28 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! All that gets round the stock RDMA core, which assumes that a driver reads counters at once and
-//! that the port's counters leave out the bound QPs.
+//! The workarounds for the stock RDMA core, which assumes that a driver reads counters without
+//! waiting, and that the port's counters leave out the bound QPs.
 //!
-//! It rests on these facts of the core's code, which its headers do not promise.
+//! They rest on these facts of the core's code, which its headers do not promise.
 //! `tests/guest/counters/test_core.py` has a test for each fact, under the same number.
 //!
 //! 1. The core adds value `i` of every set to value `i` of the port, whatever the two tables hold
-//!    and however long they are, and for good when it frees the set. Sysfs counts its files after
-//!    its first call of `get_hw_stats`. See [`Layout`].
-//! 2. Netlink sends as many of the port's values as `get_hw_stats` returns, but for the disabled
-//!    ones, and always asks. Sysfs keeps its own copy for `lifespan` only after a return of
+//!    and however long they are. When it frees a set, it adds the values for good. Sysfs counts its
+//!    files after its first call of `get_hw_stats`. See [`Layout`].
+//! 2. Netlink always calls `get_hw_stats`, and sends as many of the port's values as that returns,
+//!    less the disabled ones. Sysfs caches the values for `lifespan` only if the call returns
 //!    `num_counters`. See [`Layout::returned`].
-//! 3. A read of the port calls `counter_update_stats` of every set, for each counter, and holds the
-//!    lock of the port's values. A dump of the sets does not. See [`CounterState::update`].
-//! 4. The core holds `rdma_counter::lock` around each callback alone, guards nothing of its own with
-//!    it, and takes it in a read of the port. See [`Unlocked`].
-//! 5. The core ignores a failed automatic bind, lists the QPs whose `counter` is set, and keeps one
-//!    reference to the set for each. It frees no QP that restrack has lent. See [`CounterState::bind`].
-//! 6. Netlink has restrack lend it a QP for an unbind. The only other unbind is that of a destroy.
-//!    See [`CounterState::unbind`].
+//! 3. A read of the port holds the lock of the port's values, and calls `counter_update_stats` of
+//!    every set once for each counter. A dump of the sets does not hold that lock. See
+//!    [`CounterState::update`].
+//! 4. The core holds `rdma_counter::lock` only around each callback, and guards none of its own
+//!    data with it. A read of the port takes that lock too. See [`Unlocked`].
+//! 5. The core ignores a failed automatic bind. It lists the QPs whose `counter` is set, and keeps
+//!    one reference to the set for each. It frees no QP that has a restrack reference. See
+//!    [`CounterState::bind`].
+//! 6. An unbind by netlink holds a restrack reference to the QP. The only other unbind is that of a
+//!    destroy. See [`CounterState::unbind`].
 //!
-//! Only `test_hostile.py` meets this one, by chance: before Linux 7.3, a destroy drops the QP's
-//! reference to its set even if an unbind by netlink has just taken that. See [`pay_for_late_unbind`].
+//! One more fact has no test of its own, though `test_hostile.py` can hit it: before Linux 7.3, a
+//! destroy drops the QP's reference to its set even if an unbind by netlink has just taken that
+//! reference. See [`pay_for_late_unbind`].
 
 use core::{
     ops::Range,
@@ -56,10 +59,11 @@ use crate::bindings;
 
 /// One table for the port and for the sets, in which each hides the other's part.
 ///
-/// So the core adds only zeros to what the port shows, and never goes past the end of its values.
+/// So the core adds only zeros to what the port shows, and never writes past the end of the port's
+/// values.
 pub(in crate::rdma) struct Layout {
     table: Table,
-    /// The device's own table. As a copy, it cannot change while the core reads it.
+    /// A copy of the device's table, which cannot change while the core reads it.
     device: Table,
     pub(in crate::rdma) port: Range<usize>,
     set: Range<usize>,
@@ -72,7 +76,7 @@ impl Layout {
         device.append(own)?;
         table.append(port)?;
         table.append(set)?;
-        // Hidden by both. `returned` needs a value after the port's, even if sets have none.
+        // Both the port and the sets hide this counter. `returned` needs a value after the port's.
         table.push_anywhere(c"", false)?;
         Ok(Self {
             table,
@@ -119,8 +123,8 @@ impl Layout {
         unsafe { self.table.alloc_values(self.set.clone(), false) }
     }
 
-    /// Returns what `get_hw_stats` returns for the port. Netlink sends all values either way. Sysfs
-    /// keeps them if it `may_keep` them, and then for a jiffy at least.
+    /// Returns what `get_hw_stats` must return for the port. Netlink sends all values either way.
+    /// Sysfs caches them, for a jiffy at least, only if `may_keep` is set.
     pub(in crate::rdma) fn returned(&self, may_keep: bool) -> c_int {
         self.port.end as c_int + c_int::from(!may_keep)
     }
@@ -130,7 +134,7 @@ impl Layout {
 #[repr(C)]
 pub(in crate::rdma) struct Counter {
     raw: Opaque<bindings::rdma_counter>,
-    /// It changes under [`CounterState::lists`].
+    /// The count changes only under [`CounterState::lists`].
     listed: AtomicUsize,
 }
 
@@ -168,11 +172,11 @@ impl Counter {
 
 /// Why a QP is not listed in a set.
 pub(in crate::rdma) enum BindError {
-    /// Another bind has come first.
+    /// Another bind of the QP has come first.
     IsBound,
     /// The bind was by hand, and netlink can list no more QPs in the set.
     IsFull,
-    /// This is what the core is to be told.
+    /// The error to return to the core.
     Other(Error),
 }
 
@@ -180,10 +184,11 @@ pub(in crate::rdma) enum BindError {
 pub(in crate::rdma) struct CounterState {
     pub(in crate::rdma) counters: Arc<dyn Counters>,
     pub(in crate::rdma) layout: Layout,
-    /// Guards `ib_qp::counter` of every QP, which the core itself only reads. It has the counter of
-    /// each unbind that has cleared that field, and still has the QP's reference to the counter.
+    /// Guards `ib_qp::counter` of every QP, which the core itself only reads. The vector has the
+    /// counter of each running unbind that has cleared that field and still holds the QP's
+    /// reference.
     lists: Pin<KBox<Mutex<KVec<*mut bindings::rdma_counter>>>>,
-    /// The port's live values, once the core has asked for them. It frees them only when it
+    /// The port's values, once the core has asked for them. The core frees them only when it
     /// unregisters the device, after all QPs and the port's files are gone.
     port_values: AtomicPtr<bindings::rdma_hw_stats>,
 }
@@ -200,16 +205,16 @@ impl CounterState {
         })
     }
 
-    /// Notes the values that sysfs shows for the port. At the first call, it cuts the sets' part off
-    /// them, as sysfs makes a file even for a hidden value.
+    /// Notes the values that sysfs shows for the port. The first call cuts off the sets' part,
+    /// because sysfs creates a file even for a hidden value.
     ///
     /// # Safety
     ///
     /// The core has passed `stats` to the running `get_hw_stats` of the port.
     pub(in crate::rdma) unsafe fn note_port_values(&self, stats: *mut bindings::rdma_hw_stats) {
         if self.port_values.swap(stats, Relaxed) != stats {
-            // SAFETY: The core makes its first call before it publishes the values. It adds freed sets
-            // to other values, which stay whole.
+            // SAFETY: The core makes its first call before it publishes the values. It adds freed
+            // sets to a different array, which keeps its length.
             unsafe { (*stats).num_counters = self.layout.port.end as c_int };
         }
     }
@@ -237,11 +242,12 @@ impl CounterState {
         unsafe { table.list((*raw).stats, set.clone(), counter.has_optional()) };
     }
 
-    /// Calls `join`, which makes `qp` a member of the driver's set, and has the core list the QP in
-    /// `counter`. `changing` is the QP's mutex.
+    /// Calls `join`, which makes `qp` a member of the driver's set, and makes the core list the QP
+    /// in `counter`. `changing` is the QP's mutex.
     ///
-    /// The core lists a set's QPs in one netlink message, which has room for `capacity`. In automatic
-    /// mode, further QPs join all the same. They are *unlisted*: the core takes them to be in no set.
+    /// The core lists a set's QPs in one netlink message, which has room for `capacity`. In
+    /// automatic mode, further QPs still join the driver's set. They are *unlisted*: to the core,
+    /// they are in no set.
     ///
     /// # Safety
     ///
@@ -258,7 +264,7 @@ impl CounterState {
         let unlocked = unsafe { Unlocked::new(counter) };
         let _changing = changing.lock();
         let lists = self.lists.lock();
-        // SAFETY: `lists` is locked. The core has tested this without a lock.
+        // SAFETY: `lists` is locked. (The core's own test of this field took no lock.)
         if !unsafe { counter_of(qp) }.is_null() {
             return Err(BindError::IsBound);
         }
@@ -289,8 +295,8 @@ impl CounterState {
         outcome
     }
 
-    /// Has the core no longer list `qp`, and calls `leave` unless the QP is being destroyed. Returns
-    /// false if the QP was in no set. `next_member` is the driver's operation of that name.
+    /// Makes the core stop listing `qp`, and calls `leave` unless the QP is being destroyed.
+    /// Returns false if the QP was in no set. `next_member` is the driver's operation of that name.
     ///
     /// # Safety
     ///
@@ -305,25 +311,28 @@ impl CounterState {
         let mut unbinding = self.lists.lock();
         // SAFETY: `lists` is locked.
         let raw = unsafe { counter_of(qp) };
-        // If two unbinds race, the later finds the QP in no set, or in another than the one that the
-        // core has locked.
+        // If two unbinds race, the later finds the QP in no set, or in a set that the core has not
+        // locked.
         // SAFETY: A listed QP has a reference to its counter.
         if raw.is_null() || !unsafe { Counter::from_raw(raw) }.is_locked_by_current() {
-            // SAFETY: `lists` is locked, and each of these has a reference until it is taken out.
+            // SAFETY: `lists` is locked, and each counter in it has a reference until it is
+            // removed.
             return unsafe { pay_for_late_unbind(&unbinding) };
         }
         // SAFETY: The core drops the QP's reference to the counter only after the callback.
         let counter = unsafe { Counter::from_raw(raw) };
-        // A destroy goes on whatever the callback returns, so this cannot fail for lack of memory.
+        // A destroy goes on whatever the callback returns, so lack of memory must not fail the
+        // unbind.
         let is_noted = unbinding.push(raw, GFP_KERNEL).is_ok();
-        // This comes before the wait, during which a second unbind can then finish with the counter.
+        // Clear the field before the wait, so that a second unbind can finish meanwhile.
         // SAFETY: `lists` is locked.
         unsafe { bindings::rdma_rs_set_qp_counter(qp.as_raw(), ptr::null_mut()) };
         // SAFETY: The current thread holds the counter's lock, which the core took for the callback.
         let unlocked = unsafe { Unlocked::new(counter) };
         drop(unbinding);
 
-        // A destroy has its own last read of the QP, which then serves the set too.
+        // Only netlink holds a reference. A destroy reads the QP itself, and that read serves the
+        // set too.
         // SAFETY: The QP is borrowed, and the call reads one word of it, atomically.
         if unsafe { bindings::rdma_rs_qp_has_restrack_ref(qp.as_raw()) } {
             let _changing = changing.lock();
@@ -336,7 +345,7 @@ impl CounterState {
             }
         }
 
-        // This waits for a later unbind that has the counter's lock.
+        // Wait for a later unbind that holds the counter's lock.
         drop(unlocked);
         let mut unbinding = self.lists.lock();
         if let Some(index) = unbinding.iter().position(|&it| is_noted && it == raw) {
@@ -357,8 +366,9 @@ impl CounterState {
         true
     }
 
-    /// Calls `refresh` with the port's `lifespan`, and has `read` fill in the counter's values. It does
-    /// neither if the core only wants to add those to the port, or is freeing the counter.
+    /// Calls `refresh` with the port's `lifespan`, and then `read` to fill in the counter's values.
+    /// Calls neither if the core only wants to add the values to the port, or is freeing the
+    /// counter.
     ///
     /// # Safety
     ///
@@ -379,10 +389,10 @@ impl CounterState {
         if counter.listed.load(Relaxed) != 0 {
             refresh(self.lifespan());
         }
-        // SAFETY: The core sets `stats` from `Layout::alloc_set` before the first bind. A dump reads
-        // the set's part of the values under this lock, and a read of the port reads the other part.
-        // The core reads them without the lock to free the set, but after a call of this that saw no
-        // listed QP, when nothing writes them.
+        // SAFETY: The core sets `stats` from `Layout::alloc_set` before the first bind. A dump
+        // reads the set's part of the values under this lock, and a read of the port reads the
+        // other part. The core reads them without the lock only to free the set. No QP is listed by
+        // then, so nothing writes them.
         unsafe {
             let stats = (*counter.raw.get()).stats;
             bindings::mutex_lock(&raw mut (*stats).lock);
@@ -404,10 +414,11 @@ unsafe fn counter_of(qp: &IbQp) -> *mut bindings::rdma_counter {
     unsafe { (*qp.as_raw()).counter }
 }
 
-/// Gives the core a reference to drop after the later of two unbinds of a QP, and returns whether it
-/// did. That unbind must then succeed, as netlink drops nothing after an error and a destroy does.
+/// Takes an extra reference to the set, which the core drops after the later of two unbinds of a
+/// QP. Returns whether it did. That unbind must then succeed: after an error, a destroy drops the
+/// reference and netlink does not.
 ///
-/// Its counter is the one that the core has locked for it, if the earlier is among `unbinding`.
+/// The set is the counter among `unbinding` that the core has locked for the current thread.
 ///
 /// # Safety
 ///
@@ -424,7 +435,7 @@ unsafe fn pay_for_late_unbind(unbinding: &[*mut bindings::rdma_counter]) -> bool
     false
 }
 
-/// A set's lock, let go until this is dropped, so that a wait for the card holds up nobody else.
+/// Releases a set's lock until the drop, so that a wait for the card holds up no other thread.
 ///
 /// # Invariants
 ///
@@ -451,16 +462,17 @@ impl Drop for Unlocked<'_> {
     }
 }
 
-/// Lists QP `number` in `counter`, as a bind by the core would, if it exists, is in no list, and
-/// `is_member` then still agrees. Returns whether it did.
+/// Lists QP `number` in `counter`, as a bind by the core would. The QP must exist and be in no
+/// list, and `is_member` must still return true. Returns whether the QP was listed.
 ///
 /// # Safety
 ///
 /// The caller has a reference to `counter`, and holds [`CounterState::lists`].
 unsafe fn list_qp(counter: &Counter, number: u32, is_member: impl FnOnce() -> bool) -> bool {
     let counter = counter.raw.get();
-    // SAFETY: The counter is alive. Restrack keeps the QP until the put. The QP's destroy callback
-    // waits for that and then looks at `counter`, so it drops the reference that is taken here.
+    // SAFETY: The counter is alive, and restrack keeps the QP until the put. The QP's destroy
+    // callback waits for the put and then reads `counter`, so it drops the reference that is taken
+    // here.
     unsafe {
         let qp = bindings::rdma_rs_qp_get((*counter).device, number);
         if qp.is_null() {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The statistics commands that the firmware has not answered, and what that says of its health.
+//! The unanswered statistics commands, and what they show about the firmware's health.
 
 use core::time::Duration;
 
@@ -9,17 +9,17 @@ use kernel::prelude::*;
 /// How many buffers the card can own at once.
 pub(crate) const BUFFERS: usize = 46;
 
-/// A command is lost after this much silence. It allows for firmware that takes a second.
+/// A command counts as lost after this much silence. Some firmware takes a second to answer.
 pub(crate) const LOST_AFTER: Duration = Duration::from_millis(1250);
 
 /// Whose values are wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Target {
-    /// Those of the port.
+    /// The port.
     Port,
-    /// Those of all the members of the set with this id.
+    /// All members of the set with this id.
     Set(u32),
-    /// Those of the QP with this number, for a verb.
+    /// The QP with this number.
     Qp(u32),
 }
 
@@ -39,7 +39,7 @@ impl Target {
     }
 }
 
-/// Which of the two commands is meant. Firmware that fails one may still answer the other.
+/// Which of the two read commands is meant. Firmware that fails one may still answer the other.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ReadKind {
     Port,
@@ -51,9 +51,9 @@ pub(super) enum ReadKind {
 pub(crate) enum Failure {
     /// The firmware has answered with an error.
     Refused,
-    /// It has answered, and has written nothing or all ones.
+    /// The firmware has answered, but has written nothing or all ones.
     Blank,
-    /// It has not answered in time.
+    /// The firmware has not answered in time.
     Silent,
     /// There is no memory for a buffer, or no room in the admin queue.
     NoRoom,
@@ -64,19 +64,19 @@ pub(crate) enum Failure {
 /// A bit for each buffer whose command has been answered.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Answers {
-    /// Whatever the answer is.
+    /// The buffers whose commands have any answer.
     pub(crate) all: u64,
-    /// With an error.
+    /// The buffers whose commands the firmware has refused.
     pub(crate) refused: u64,
 }
 
 /// The admin queue, with numbered buffers. No method waits for the card.
 pub(crate) trait Firmware {
-    /// Asks for the values of `qp`, or else of the port. If the last command for `buffer` has no
-    /// answer yet, it never gets one.
+    /// Posts a read of `qp`, or of the port for `None`. If the last command for `buffer` is still
+    /// unanswered, its answer will be ignored.
     fn post(&mut self, buffer: usize, qp: Option<u32>) -> Result<(), Failure>;
 
-    /// Has the card fetch all that was posted.
+    /// Tells the card about all posted commands.
     fn ring_doorbell(&mut self);
 
     /// Returns the answers that have come since the last call, or `None` if the card has stopped.
@@ -86,7 +86,7 @@ pub(crate) trait Firmware {
     /// not written is all ones.
     fn values(&mut self, buffer: usize) -> &[u8];
 
-    /// Returns when the command for `buffer` was sent, or when one in front of it was last answered.
+    /// Returns when the command for `buffer` was sent, or when an older command was last answered.
     fn last_progress(&self, buffer: usize) -> Duration;
 
     /// Returns how many commands verbs have sent.
@@ -96,18 +96,18 @@ pub(crate) trait Firmware {
 /// Why a command was sent.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
-    /// For the port, or for the QP of a verb.
+    /// To read the port, or one QP for a verb.
     Single,
     /// To refresh this set.
     Set(u32),
-    /// To see a QP's values before they wrap twice.
+    /// For the sweep, which reads each QP before its values can wrap twice.
     Sweep,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ReadState {
     Awaited,
-    /// A reader has stopped waiting for it.
+    /// A reader has stopped waiting for the answer.
     Overdue,
     /// No answer is expected, but the buffer is still the card's.
     Lost,
@@ -115,7 +115,7 @@ pub(super) enum ReadState {
 
 #[derive(Clone, Copy)]
 pub(super) struct StatsRead {
-    /// Whose values it asks for, unless they are of no use any more.
+    /// Whose values the command reads, or `None` if the answer is to be ignored.
     pub(super) target: Option<Target>,
     pub(super) table: ReadKind,
     pub(super) purpose: Purpose,
@@ -127,14 +127,14 @@ pub(super) struct StatsRead {
 
 pub(super) struct StatsReads<F> {
     pub(super) firmware: F,
-    /// Oldest first. Only the last for each target can be in flight.
+    /// The commands, oldest first. Only the newest for each target can be in flight.
     unanswered: KVec<StatsRead>,
-    /// The last number that was given to a command or to the start of a refresh.
+    /// The last sequence number. Each command and each start of a refresh takes the next one.
     pub(super) sequence: u64,
-    /// By [`ReadKind`].
+    /// The sequence numbers of the newest answered and lost commands, by [`ReadKind`].
     last_answered: [u64; 2],
     last_lost: [u64; 2],
-    /// That of the last answer that came in time.
+    /// The latency of the last answer that came in time.
     pub(super) latency: Duration,
     pub(super) timeouts: u64,
 }
@@ -167,21 +167,21 @@ impl<F: Firmware> StatsReads<F> {
         self.last_answered[0].max(self.last_answered[1])
     }
 
-    /// Returns whether a command is lost, and no later one has been answered. For a lost command of
-    /// `table`, only answers of that table count.
+    /// Returns whether a command is lost and no later one has been answered. A lost command of
+    /// `table` is cleared only by an answer of the same kind.
     pub(super) fn is_silent(&self, table: ReadKind) -> bool {
         let newest_lost = self.last_lost[0].max(self.last_lost[1]);
         self.last_lost[table as usize] > self.last_answered[table as usize]
             || newest_lost > self.newest_answered()
     }
 
-    /// Forgets all commands, as a card that has been reset has.
+    /// Forgets all commands, after a reset of the card.
     pub(super) fn forget(&mut self) {
         self.unanswered.retain(|_| false);
         self.last_lost = [0; 2];
     }
 
-    /// Makes the answers that are owed for `target` count for nothing.
+    /// Ignores the answers that are still to come for `target`.
     pub(super) fn discard(&mut self, target: Target) {
         for command in self.unanswered.iter_mut() {
             command.target.take_if(|it| *it == target);
@@ -195,8 +195,8 @@ impl<F: Firmware> StatsReads<F> {
         purpose: Purpose,
     ) -> Result<(), Failure> {
         if self.unanswered.len() == BUFFERS {
-            // Or a long spell of losses would end all reading. A card answers in order, so it is
-            // done with the oldest before it writes to that buffer again.
+            // Reuse the buffer of the oldest lost command, or many losses would end all reading.
+            // The card works in order, so it finishes the old command before the new one.
             let lost = self
                 .unanswered
                 .iter()
@@ -221,12 +221,13 @@ impl<F: Firmware> StatsReads<F> {
         pushed.map_err(|_| Failure::NoRoom)
     }
 
-    /// Removes and returns the oldest command that has one of `answers`.
+    /// Removes and returns the oldest command whose bit is set in `answers`.
     pub(super) fn take_answered(&mut self, now: Duration, answers: u64) -> Option<StatsRead> {
         let is_answered = |it: &StatsRead| answers >> it.buffer & 1 != 0;
         let index = self.unanswered.iter().position(is_answered)?;
         let mut command = self.unanswered.remove(index).ok()?;
-        // Samples must come in order, and firmware may have run a lost command after a later one.
+        // Samples must be added in order, but the firmware may have run a lost command after a
+        // later one. Ignore each answer whose order is not certain.
         for (at, other) in self.unanswered.iter_mut().enumerate() {
             if other.target == command.target && at < index {
                 other.target = None;
@@ -242,8 +243,8 @@ impl<F: Firmware> StatsReads<F> {
         Some(command)
     }
 
-    /// Returns the oldest command in flight, as it was, if it is lost from now on: because the card
-    /// has stopped, has answered a later one, or has been silent for too long.
+    /// Marks the oldest command in flight as lost, if the card has stopped, has answered a later
+    /// command or has been silent too long. Returns the command with its earlier state.
     pub(super) fn take_lost(&mut self, now: Duration, is_stopped: bool) -> Option<StatsRead> {
         let newest_answered = self.newest_answered();
         let mut commands = self.unanswered.iter_mut();

@@ -24,12 +24,12 @@ pub(crate) enum Order {
     Big,
 }
 
-/// Why a value cannot lie where it is said to.
+/// Why a field is not valid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FieldError {
-    /// It ends beyond the block.
+    /// The value ends beyond the block.
     Outside,
-    /// Its offset is not a multiple of its size.
+    /// The offset is not a multiple of the value's size.
     Misaligned,
 }
 
@@ -39,7 +39,7 @@ pub(crate) struct Field {
     offset: usize,
     width: Width,
     order: Order,
-    /// It holds a level, and no count.
+    /// Whether the value is a level and not a count.
     pub(crate) is_gauge: bool,
 }
 
@@ -71,7 +71,7 @@ impl Field {
         self.offset + self.width as usize
     }
 
-    /// Returns whether it is a count that is narrow enough to wrap.
+    /// Returns whether the field is a count that is narrow enough to wrap.
     pub(crate) fn wraps(&self) -> bool {
         !self.is_gauge && self.width != Width::Bits64
     }
@@ -87,7 +87,8 @@ impl Field {
 
     /// Returns the value, or `None` if the block does not hold one.
     ///
-    /// Sixty-four ones are what a failed bus read leaves, and no count ever gets there.
+    /// A 64-bit value of all ones counts as missing: a failed bus read gives that, and no count
+    /// does.
     pub(super) fn read(&self, block: &[u8]) -> Option<u64> {
         let bytes = block.get(self.offset..)?;
         let little = match self.width {

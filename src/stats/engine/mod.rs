@@ -2,11 +2,12 @@
 
 //! Decides what to ask the firmware and when, and turns its answers into totals.
 //!
-//! The [`Engine`] never waits, and is told the time, so the host's tests run it against a simulated
-//! card. Threads drive it through a [`Runtime`]. Each call does all the work that is due, whoever it
-//! is for.
+//! The [`Engine`] never waits, and its callers pass in the time. So the host tests can run it
+//! against a simulated card. Threads drive it through a [`Runtime`]. Each call does all the work
+//! that is due, for any reader.
 //!
-//! A moment is given as the time since any fixed earlier one.
+//! A time is a `Duration` since a fixed start. The order of commands and other events is given by
+//! sequence numbers.
 
 mod commands;
 mod field;
@@ -72,21 +73,21 @@ use self::{
     window::Window, //
 };
 
-/// How often values that can wrap are read. Two periods and a sweep fit in the second that the manual's
-/// rates allow between two reads.
+/// How often values that can wrap are read. The manual's rates allow one second between two reads,
+/// which is enough for two periods and a sweep.
 const WRAP_PERIOD: Duration = Duration::from_millis(400);
 
-/// The most QPs that are read for that in each period.
+/// The most QPs that the sweep reads in one period.
 const SWEEP_BUDGET: usize = 128;
 
-/// What has gone wrong since these were last taken.
+/// The errors since the last [`Engine::take_errors`].
 #[derive(Default)]
 pub(crate) struct ErrorCounts {
-    /// Of the port, of a set or by the timer.
+    /// Failed reads of the port, of a set and of the sweep.
     pub(crate) refresh_failures: u64,
-    /// Of reads that a verb has waited for.
+    /// Failed reads of a QP that a verb has waited for.
     pub(crate) qp_read_failures: u64,
-    /// Values that fell unannounced.
+    /// Values that fell although no reset was announced.
     pub(crate) values_fell: u64,
     /// Commands that were not answered in time.
     pub(crate) timeouts: u64,
@@ -98,35 +99,37 @@ pub(crate) struct ErrorCounts {
 pub(crate) struct Engine<F> {
     /// The port's values.
     pub(crate) port: Record,
-    /// How fresh they are.
+    /// How fresh the port's values are.
     pub(crate) port_refresh: Refresh,
     port_fields: KVec<Field>,
-    /// The command of the port's last sample, and of the last one in which a count had risen.
+    /// The sequence numbers of the port's last sample, and of the last sample in which a count
+    /// grew.
     port_sampled: u64,
     port_grew: u64,
-    /// A reset may have cleared the port's values after any sample up to this one.
+    /// A reset may have cleared the port's values after any sample up to this sequence number.
     port_reset_until: u64,
     /// The QPs and their sets.
     pub(crate) sets: Sets,
     /// What QPs have counted for no known peer.
     pub(crate) no_peer: Arc<Sum>,
-    /// Whether the totals by job and by peer are worth commands.
+    /// Whether QPs are read for the totals by job and by peer.
     pub(crate) keeps_totals: bool,
     /// How many readers are asleep until an answer comes.
     sleepers: usize,
-    /// When the card shows the traffic of every QP that has been reset.
+    /// When the firmware's lag ends for the QP that was reset last.
     resets_shown_at: Duration,
     view: View,
     commands: StatsReads<F>,
     window: Window,
     /// The sets that are being refreshed, in order of arrival.
     refreshing: KVec<u32>,
-    /// When they go on, if they are pausing for verbs.
+    /// When the refreshes resume, if they are pausing for verbs.
     resume_at: Option<Duration>,
     port_wraps: bool,
     qps_wrap: bool,
     next_period: Duration,
-    /// How many more QPs to read in this period, and the number at which to go on.
+    /// How many more QPs the sweep may read in this period, and the QP number at which it
+    /// continues.
     sweep_budget: usize,
     sweep_next: u32,
     /// The sequence number at the start of this period.
@@ -171,7 +174,7 @@ impl<F: Firmware> Engine<F> {
         self.dispatch(now);
     }
 
-    /// Takes in a reset of a card that is still stopped. Of its QPs, it gets back only `kept_qp`.
+    /// Notes a reset of the card, which is still stopped. Only `kept_qp` will be created again.
     fn note_reset(&mut self, now: Duration, kept_qp: u32) {
         self.run(now);
         self.commands.forget();
@@ -180,8 +183,8 @@ impl<F: Firmware> Engine<F> {
             .for_each_qp(|number, qp| qp.lose(number == kept_qp));
     }
 
-    /// Marks the sums of each QP that may have counted something since its last sample, before the
-    /// card loses those counts. A sample after command `sequence` has them all.
+    /// Prepares for a reset of the card: marks the sums of each QP as incomplete, unless the QP is
+    /// idle or has a sample after `sequence`.
     pub(crate) fn check_all_read_after(&mut self, sequence: u64) {
         self.sets
             .for_each_qp(|_, qp| qp.check_read_after(sequence, self.keeps_totals));
@@ -210,7 +213,7 @@ impl<F: Firmware> Engine<F> {
         core::mem::take(&mut self.errors)
     }
 
-    /// Takes in the answers that have come, and ends the commands that will get none.
+    /// Processes the answers that have come, and ends the commands that will get none.
     fn collect(&mut self, now: Duration) {
         let answers = self.commands.firmware.answers();
         let Answers { all, refused } = answers.unwrap_or_default();
@@ -335,7 +338,8 @@ impl<F: Firmware> Engine<F> {
         }
     }
 
-    /// Sends no more for the sets until someone asks again, as each command ties up a buffer.
+    /// Stops the sweep and all refreshes of sets, because each further command would tie up a
+    /// buffer.
     fn abandon_sets(&mut self, failure: Failure) {
         self.sweep_budget = 0;
         for &id in self.refreshing.iter() {
@@ -348,16 +352,18 @@ impl<F: Firmware> Engine<F> {
         in_flight.filter(|it| it.purpose != Purpose::Single).count()
     }
 
-    /// Sends what there is room for, and all that was posted before.
+    /// Posts the commands that are due, and rings the doorbell.
     fn dispatch(&mut self, now: Duration) {
         self.post_due(now);
         self.commands.firmware.ring_doorbell();
     }
 
-    /// Posts what there is room for, and ends the refreshes of sets that have all their answers.
+    /// Posts as many reads as the window allows, and ends the refreshes that have all their
+    /// answers.
     fn post_due(&mut self, now: Duration) {
         if self.next_period().is_some_and(|start| now >= start) {
-            // From the start of the last period, so that a late timer does not add up.
+            // Count from the start of the last period, so that the delays of the timer do not add
+            // up.
             let next = self.next_period + WRAP_PERIOD;
             self.next_period = if next > now { next } else { now + WRAP_PERIOD };
             self.sweep_budget = if self.qps_wrap { SWEEP_BUDGET } else { 0 };
@@ -374,7 +380,7 @@ impl<F: Firmware> Engine<F> {
 
         let verb_commands = self.commands.firmware.verb_commands();
         for _ in 0..self.window.room(now, self.in_window(), verb_commands) {
-            // In turns, so that neither holds up the other on firmware that cannot keep up.
+            // The sets and the sweep alternate, so that neither starves on slow firmware.
             let next = if self.sweep_went_last {
                 self.next_of_sets(now).or_else(|| self.next_of_sweep())
             } else {
@@ -415,7 +421,8 @@ impl<F: Firmware> Engine<F> {
             && self.commands.find(Target::Qp(number)).is_none()
     }
 
-    /// Returns the next QP that a refresh needs, unless verbs or another read of it go first.
+    /// Returns the next QP that a refresh needs. Returns `None` while the refresh pauses for verbs,
+    /// or while that QP is already being read.
     fn next_of_sets(&mut self, now: Duration) -> Option<(Purpose, u32)> {
         for &id in self.refreshing.iter() {
             if let Some(qp) = self.sets.next_to_refresh(id) {
@@ -430,7 +437,7 @@ impl<F: Firmware> Engine<F> {
         None
     }
 
-    /// Returns the next QP, round and round, whose counts are wanted and have no sample of this period.
+    /// Returns the next QP, round-robin, whose counts are wanted and have no sample in this period.
     fn next_of_sweep(&mut self) -> Option<(Purpose, u32)> {
         if self.sweep_budget == 0 {
             return None;
@@ -462,7 +469,7 @@ impl<F: Firmware> Engine<F> {
         if let Some(set) = self.sets.get_mut(id) {
             set.next = Some(qp + 1);
         }
-        // So that a refresh that has asked about its last member is known to be through.
+        // Look ahead, so that `has_answers` knows when the last member has been asked about.
         self.sets.next_to_refresh(id);
     }
 }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The counters of one QP, and the sums that their rises go to.
+//! The counters of one QP, and the sums that its deltas are added to.
 //!
-//! Moments are given as sequence numbers of commands.
+//! All times in this file are sequence numbers.
 
 use kernel::{
     prelude::*,
@@ -27,22 +27,22 @@ pub(crate) struct Membership {
     /// The set's id.
     pub(crate) set: u32,
     pub(super) sum: Arc<Sum>,
-    /// Samples up to this command may be from before the QP joined.
+    /// Samples up to this sequence number may be from before the QP joined.
     pub(super) joined: u64,
-    /// What it has counted in the set.
+    /// What the QP has counted in the set.
     pub(crate) counts: KVec<u64>,
-    /// No read at its bind, reset or unbind has failed.
+    /// Whether all reads at the QP's bind, resets and unbind have succeeded.
     pub(crate) is_exact: bool,
 }
 
-/// How far a QP's destroy has got. Once that has begun, only the destroy asks about the QP.
+/// How far a QP's destroy has got. Once the destroy has begun, nothing else reads the QP.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Presence {
     /// No destroy has begun.
     Stays,
-    /// A refresh waits for this read.
+    /// The destroy is reading the QP. A refresh of its set waits for that read.
     InLastRead,
-    /// It has been read for the last time, if that was wanted.
+    /// The destroy has read the QP, or had no need to.
     Leaves,
     /// Nothing asks about the QP. A reset has removed it, or the card has no per-QP counters.
     Unreadable,
@@ -50,28 +50,28 @@ pub(crate) enum Presence {
 
 /// The counters of one QP.
 pub(crate) struct Qp {
-    /// What it has counted since its creation, when the card's counters are 0.
+    /// What the QP has counted since its creation, at which the card's counters are 0.
     pub(crate) record: Record,
     pub(super) membership: Option<KBox<Membership>>,
-    /// The totals of its job and of its peer, if somebody keeps those.
+    /// The totals of the QP's job and of its peer, if `src/jobs` keeps them.
     pub(super) job: Option<Arc<Sum>>,
     peer: Option<Arc<Sum>>,
-    /// Samples up to this command may have traffic of an earlier peer after them.
+    /// A delta that starts at or before this sequence number may include an earlier peer's traffic.
     peer_since: u64,
-    /// It may carry traffic after any sample up to this one.
+    /// The QP may have carried traffic after any sample up to this sequence number.
     runs_until: u64,
     pub(super) presence: Presence,
-    /// The last command that gave a sample, or else its creation.
+    /// The last command that gave a sample. Before the first sample, the QP's creation.
     pub(super) sampled: u64,
-    /// The last command that ended.
+    /// The last command that ended, with or without a sample.
     pub(super) ended: u64,
-    /// Why that gave no sample.
+    /// Why that command gave no sample.
     pub(super) failure: Option<Failure>,
-    /// The firmware may clear the values after any sample up to this one.
+    /// The firmware may clear the values after any sample up to this sequence number.
     reset_until: u64,
-    /// Its job and its peer have been told that they may lack some of its counts.
+    /// Whether the job and the peer are already marked as lacking counts of this QP.
     is_unread: bool,
-    /// How many samples have had only zeros since its last bind, reset or change of peer.
+    /// How many samples have had only zeros since the last bind, reset or change of peer.
     pub(super) empty_samples: u8,
 }
 
@@ -94,17 +94,17 @@ impl Qp {
         }
     }
 
-    /// Returns whether the card may still be asked about it.
+    /// Returns whether the card may still be asked about the QP.
     pub(super) fn is_present(&self) -> bool {
         matches!(self.presence, Presence::Stays | Presence::InLastRead)
     }
 
-    /// Returns whether it may carry traffic now.
+    /// Returns whether the QP may carry traffic now.
     pub(super) fn is_running(&self) -> bool {
         self.runs_until == STILL_RUNS
     }
 
-    /// Returns whether it ever may have.
+    /// Returns whether the QP may ever have carried traffic.
     pub(super) fn has_run(&self) -> bool {
         self.runs_until != NEVER_RAN
     }
@@ -125,7 +125,7 @@ impl Qp {
             && (self.sampled <= self.runs_until || self.may_be_blank())
     }
 
-    /// Returns whether a set needs its counts, or the totals by job if those are kept.
+    /// Returns whether a set or the totals by job need the QP's counts.
     pub(super) fn is_wanted(&self, keeps_totals: bool) -> bool {
         if self.presence == Presence::Leaves {
             return false;
@@ -133,7 +133,7 @@ impl Qp {
         self.membership.is_some() || keeps_totals && self.may_have_counted()
     }
 
-    /// Notes that a reset of the card has removed it, with what it has counted since its last sample.
+    /// Notes that a reset of the card has removed the QP, and its counts since the last sample.
     pub(super) fn lose(&mut self, comes_back: bool) {
         if let Some(membership) = &mut self.membership {
             membership.is_exact = false;
@@ -163,7 +163,7 @@ impl Qp {
         }
     }
 
-    /// Has the traffic after command `sequence` counted for `peer`.
+    /// Counts the traffic after command `sequence` for `peer`.
     pub(super) fn set_peer(&mut self, peer: Arc<Sum>, sequence: u64) {
         let is_same = self.peer.as_ref().is_some_and(|it| Arc::ptr_eq(it, &peer));
         if !is_same && self.may_have_counted() {
@@ -172,17 +172,17 @@ impl Qp {
         self.peer = Some(peer);
     }
 
-    /// Notes that it may carry traffic from now on.
+    /// Notes that the QP may carry traffic from now on.
     pub(super) fn start(&mut self) {
         self.runs_until = STILL_RUNS;
     }
 
-    /// Notes that the firmware may clear its values from now on.
+    /// Notes that the firmware may clear the QP's values from now on.
     pub(super) fn begin_reset(&mut self) {
         self.reset_until = u64::MAX;
     }
 
-    /// Notes that it no longer may after command `sequence`. A reset that has failed stops nothing.
+    /// Notes that the reset ended after command `sequence`. Only a successful reset stops the QP.
     pub(super) fn end_reset(&mut self, sequence: u64, has_succeeded: bool) {
         self.reset_until = sequence;
         if has_succeeded {
@@ -190,8 +190,8 @@ impl Qp {
         }
     }
 
-    /// Counts a sample that has only zeros. No sum starts from the first such sample. If that was a
-    /// blank answer, the sum would get all that the QP has counted before.
+    /// Counts a sample that has only zeros. No sum takes the first such sample as its baseline: if
+    /// the answer was blank, the sum would get all that the QP has counted before.
     fn note_empty_sample(&mut self, sequence: u64) {
         self.empty_samples = self.empty_samples.saturating_add(1);
         if self.empty_samples > 1 {
@@ -209,9 +209,10 @@ impl Qp {
         }
     }
 
-    /// Adds what command `sequence` has read to each sum. Returns how many values fell unannounced.
+    /// Adds the deltas in `block` to the QP's sums. Returns how many values fell without a reset.
     ///
-    /// A rise that may be from two peers goes to `no_peer`. Without memory, it fails and adds nothing.
+    /// A delta that may span two peers goes to `no_peer`. Without memory, the call adds nothing and
+    /// fails.
     pub(super) fn sample(
         &mut self,
         fields: &[Field],

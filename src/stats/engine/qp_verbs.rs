@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the verbs of a QP tell the engine. None of it sends a command.
+//! What the verbs of a QP tell the engine. Nothing here sends a command.
 
 use core::time::Duration;
 
@@ -48,14 +48,14 @@ impl<F: Firmware> Engine<F> {
         }
     }
 
-    /// Has all that a new QP counts added to `job`.
+    /// Adds all that a new QP counts to `job`.
     pub(crate) fn set_job(&mut self, number: u32, job: Arc<Sum>) {
         if let Some(qp) = self.sets.qps.get_mut(&number) {
             qp.job = Some(job);
         }
     }
 
-    /// Has what a QP counts from now on added to `peer`.
+    /// Adds what a QP counts from now on to `peer`.
     pub(crate) fn set_peer(&mut self, number: u32, peer: Arc<Sum>) {
         if let Some(qp) = self.sets.qps.get_mut(&number) {
             qp.set_peer(peer, self.commands.sequence);
@@ -75,7 +75,7 @@ impl<F: Firmware> Engine<F> {
         Some(self.sets.qps.get(&number)?.membership.as_ref()?.set)
     }
 
-    /// Has a new member count for its set from its first sample after command `sequence`.
+    /// Makes the first sample after command `sequence` the baseline of a set's new member.
     pub(super) fn begin_counting(&mut self, number: u32, sequence: u64) {
         let Some(qp) = self.sets.qps.get_mut(&number) else {
             return;
@@ -93,7 +93,7 @@ impl<F: Firmware> Engine<F> {
         qp.is_some_and(|qp| qp.ended == qp.sampled && qp.may_be_blank())
     }
 
-    /// Has a QP that may have counted something show only zeros twice more, before that is believed.
+    /// Requires two more samples of zeros before the engine believes that a QP has counted nothing.
     pub(super) fn forget_empty_samples(&mut self, number: u32) {
         let qp = self.sets.qps.get_mut(&number);
         if let Some(qp) = qp.filter(|qp| qp.may_have_counted()) {
@@ -117,7 +117,7 @@ impl<F: Firmware> Engine<F> {
         qp.is_some_and(|qp| qp.is_wanted(self.keeps_totals))
     }
 
-    /// Returns from when on the card shows all of a QP's traffic.
+    /// Returns when the firmware's lag ends for a QP, which is never while the QP runs.
     pub(super) fn complete_at(&self, number: u32) -> Duration {
         match self.sets.qps.get(&number) {
             Some(qp) if qp.is_running() => Duration::MAX,

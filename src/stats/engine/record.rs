@@ -3,8 +3,8 @@
 //! Totals that never fall, made from raw values that may wrap, be cleared or be blank.
 //!
 //! A count that reads as 0 may have been cleared, may have wrapped to exactly 0, or may be missing
-//! from a blank answer. Such a value is *in doubt*: it adds nothing, and the next value decides. The
-//! same holds for a value of all ones.
+//! from a blank answer. Such a value is *in doubt*: it adds nothing, and the next value decides. A
+//! value of all ones is in doubt too.
 
 use kernel::prelude::*;
 
@@ -23,19 +23,19 @@ pub(crate) enum View {
 pub(crate) struct Sample<'a> {
     /// The bytes in which the fields lie.
     pub(crate) block: &'a [u8],
-    /// The number of the sample, which is above 0, and not below that of any earlier one.
+    /// The sample's sequence number. It is above 0, and not below that of any earlier sample.
     pub(crate) sequence: u64,
-    /// A reset may have cleared the values after any sample up to this one.
+    /// A reset may have cleared the values after any sample up to this sequence number.
     pub(crate) reset_until: u64,
 }
 
-/// How much one count has risen.
+/// How much one count has grown between two samples.
 pub(crate) struct Delta {
     /// The index of the count's field.
     pub(crate) index: usize,
-    /// The rise, which is not 0.
+    /// The difference, which is not 0.
     pub(crate) amount: u64,
-    /// The sample after which the firmware counted it.
+    /// The sequence number of the earlier sample.
     pub(crate) since: u64,
 }
 
@@ -82,15 +82,15 @@ impl Cell {
     }
 }
 
-/// The last raw value and the total of some fields of a table, in their order.
+/// The last raw value and the total for some fields of a table, in the table's order.
 ///
-/// The default has no field. Most counters of a QP stay 0, so a QP's record gets a field only when
-/// [`Record::make_room`] finds a value in it.
+/// The default record has no field. Most counters of a QP stay 0, so a QP's record gets a field
+/// only when [`Record::make_room`] finds a value in it.
 #[derive(Default)]
 pub(crate) struct Record(KVec<Cell>);
 
 impl Record {
-    /// Has `fields` fields, and starts as if each raw value had been 0.
+    /// Returns a record with `fields` fields, whose raw values start at 0.
     pub(crate) fn new(fields: usize) -> Result<Self> {
         let mut cells = KVec::from_elem(Cell::default(), fields, GFP_KERNEL)?;
         for (index, cell) in cells.iter_mut().enumerate() {
@@ -99,8 +99,8 @@ impl Record {
         Ok(Self(cells))
     }
 
-    /// Adds the fields that are not 0 in `block`, and were 0 in the sample `last`. It fails only for
-    /// lack of memory.
+    /// Adds a cell for each field that is not 0 in `block` and has none. Such a field was still 0
+    /// in the sample `last`. Fails only for lack of memory.
     pub(crate) fn make_room(&mut self, fields: &[Field], block: &[u8], last: u64) -> Result {
         let needed = (0..)
             .zip(fields)
@@ -135,8 +135,8 @@ impl Record {
         self.0.get(place.ok()?)
     }
 
-    /// Adds each count's rise up to `sample` to its total, and gives that rise to `on_delta`. Returns
-    /// how many 64-bit values fell unannounced. A gauge has no rise, and only takes its value.
+    /// Adds each count's delta to its total, and passes the delta to `on_delta`. A gauge only takes
+    /// its new value. Returns how many 64-bit values fell without a reset.
     pub(crate) fn add(
         &mut self,
         fields: &[Field],
@@ -158,7 +158,7 @@ impl Record {
                 cell.sampled = sample.sequence;
                 continue;
             }
-            // Most counts are of errors, and do not move.
+            // Most counters count errors, and do not change.
             if value == cell.raw && cell.zeros == 0 {
                 cell.sampled = sample.sequence;
                 continue;
@@ -199,8 +199,8 @@ impl Record {
         })
     }
 
-    /// Has the counts that read as 0 start from 0, if one of 64 bits goes on below its old value.
-    /// Such a count cannot wrap, so the zeros were those of a clear.
+    /// Restarts from 0 each count that has read as 0, if one of them has 64 bits and now continues
+    /// below its old value. A 64-bit count cannot wrap, so the zeros came from a clear.
     fn follow_clear(&mut self, fields: &[Field], block: &[u8]) {
         let proves_clear = |cell: &Cell| {
             let field = &fields[cell.index];

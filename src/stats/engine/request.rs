@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a reader asks of the engine, when it is served, and how long it waits for that.
+//! A reader's request for values: when it is served, and how long the reader waits.
 
 use core::time::Duration;
 
@@ -18,10 +18,10 @@ use super::{
     Target, //
 };
 
-/// The longest wait for the port. Timers round up, and 250 ms is the promise.
+/// The longest wait for the port. The manual promises 250 ms, and timers round up.
 const FULL_WAIT: Duration = Duration::from_millis(200);
 
-/// The wait for firmware that has gone silent, and was quick before.
+/// The wait for firmware that was quick before, and has gone silent.
 const BRIEF_WAIT: Duration = Duration::from_millis(20);
 
 /// One reader's need for values.
@@ -41,8 +41,8 @@ impl Refresh {
 }
 
 impl<F: Firmware> Engine<F> {
-    /// Asks for values that were refreshed within `lifespan`. With none, and for a QP, they must be
-    /// asked for after `now`.
+    /// Returns a request for values no older than `lifespan`. For a QP, or with a lifespan of 0,
+    /// only a command that is posted from now on serves it.
     pub(super) fn request(&self, now: Duration, target: Target, lifespan: Duration) -> Request {
         Request {
             target,
@@ -52,7 +52,7 @@ impl<F: Firmware> Engine<F> {
         }
     }
 
-    /// Asks for the values of a QP, and posts the command so that it shares a doorbell with others.
+    /// Returns a request for a QP's values, and posts the command without ringing the doorbell.
     pub(super) fn request_qp(&mut self, now: Duration, qp: u32) -> Request {
         let request = self.request(now, Target::Qp(qp), Duration::ZERO);
         if !self.is_served(&request) {
@@ -62,8 +62,8 @@ impl<F: Firmware> Engine<F> {
         request
     }
 
-    /// Works on `request`. Returns until when to wait for an answer, or `None` if the reader is to go
-    /// on with the values that there are.
+    /// Works on `request`. Returns until when the reader should sleep, or `None` if the reader
+    /// should go on with the present values.
     pub(super) fn poll(&mut self, now: Duration, request: &Request) -> Option<Duration> {
         if self.is_served(request) {
             return None;
@@ -82,7 +82,7 @@ impl<F: Firmware> Engine<F> {
         }
         let refresh = self.refresh(request.target);
         if refresh.is_some_and(|it| it.running.is_none()) {
-            // The one that has just ended began too early to serve.
+            // The refresh that has just ended began before the request. Poll again at once.
             return Some(now);
         }
         let deadline = self.deadline(now, request);
@@ -95,7 +95,7 @@ impl<F: Firmware> Engine<F> {
         None
     }
 
-    /// Returns whether the values that there are will do for `request`.
+    /// Returns whether the present values satisfy `request`.
     pub(super) fn is_served(&mut self, request: &Request) -> bool {
         if let Target::Qp(number) = request.target {
             let qp = self.sets.qps.get(&number);
@@ -105,19 +105,20 @@ impl<F: Firmware> Engine<F> {
         refresh.is_none_or(|refresh| refresh.serves(request))
     }
 
-    /// Sends the command of a verb, which gets one try.
+    /// Posts the read that a verb waits for. A read that has failed is not repeated.
     fn ask_for_verb(&mut self, now: Duration, request: &Request, qp: u32) -> Result<(), Failure> {
         match self.sets.qps.get(&qp) {
             Some(qp) if qp.ended > request.sequence => qp.failure.map_or(Ok(()), Err),
-            // On a silent card, one command at a time is enough to find out that it is back.
+            // On a silent card, one command in flight is enough to notice that the card is back.
             _ if now >= self.deadline(now, request) => Err(Failure::Silent),
             _ if self.commands.find(request.target).is_some() => Ok(()),
             _ => self.commands.post(now, request.target, Purpose::Single),
         }
     }
 
-    /// A read of the port has a fixed time. The others wait for as long as the firmware makes
-    /// progress, and a verb waits longest, since its moment will not come again.
+    /// Returns when the reader gives up. A read of the port has a fixed limit. Other reads wait
+    /// while the firmware makes progress. A verb waits longest, because no later read can replace
+    /// its read.
     fn deadline(&self, now: Duration, request: &Request) -> Duration {
         let table = request.target.table();
         let patience = match (self.commands.is_silent(table), request.target) {

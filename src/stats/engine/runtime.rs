@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The threads that run the engine: whoever waits for it, and else a worker.
+//! The threads that run the engine: the readers that wait for it, or else a worker.
 
 use core::{
     ops::DerefMut,
@@ -20,18 +20,18 @@ use super::{
     EVERY_QP, //
 };
 
-/// The longest that firmware is taken to need until it shows an event. Users report 11 ms.
+/// How long the firmware may take to show an event in its counters. Users report 11 ms.
 pub(crate) const LAG: Duration = Duration::from_millis(15);
 
-/// How long the reset of a card that has failed waits for the last values, if the firmware answers.
+/// How long the reset of a failed card waits for the last values, while the firmware answers.
 const BEFORE_RESET: Duration = Duration::from_secs(10);
 
 /// The most QPs that one verb asks about at once.
 const READS_OF_A_VERB: usize = 8;
 
-/// What a thread needs of its host, and what it can then ask of the engine.
+/// The clock, lock and sleep that the engine needs, and the blocking operations built on them.
 ///
-/// The calls that are about one QP must not overlap, but for those that only read it.
+/// Calls about the same QP must not overlap, unless they only read it.
 pub(crate) trait Runtime {
     /// The card.
     type Firmware: Firmware;
@@ -40,30 +40,30 @@ pub(crate) trait Runtime {
     where
         Self: 'a;
 
-    /// Returns the present moment.
+    /// Returns the present time.
     fn now(&self) -> Duration;
 
-    /// The lock is never held during a wait.
+    /// Locks the engine. The lock is never held during a wait.
     fn lock(&self) -> Self::Guard<'_>;
 
-    /// Returns a function that sleeps until an answer comes after this call, or until its argument.
-    /// It may return earlier.
+    /// Returns a function that sleeps until an answer comes after this call, or until the given
+    /// time. The function may return earlier.
     fn sleeper(&self) -> impl FnOnce(Duration);
 
     /// Returns whether the thread has a fatal signal pending.
     fn is_killed(&self) -> bool;
 
-    /// Has [`Runtime::work`] called at once.
+    /// Schedules [`Runtime::work`] at once.
     fn wake_worker(&self);
 
-    /// Calls `read` when it is the turn of this thread's verb, with how many of the `wanted` commands
-    /// it may have in flight. That is one at least.
+    /// Waits for a permit, and calls `read` with how many commands it may have in flight: from 1 to
+    /// `wanted`.
     fn with_permits(&self, wanted: usize, read: impl FnOnce(usize));
 
     /// Counts and logs what has gone wrong.
     fn report(&self, errors: ErrorCounts);
 
-    /// Does the work that no reader is there for. Returns when to be called again.
+    /// Runs the engine while no reader does. Returns when the worker should run next.
     fn work(&self) -> Option<Duration> {
         let sleep = self.sleeper();
         let mut engine = self.lock();
@@ -79,14 +79,15 @@ pub(crate) trait Runtime {
         Some(Duration::ZERO)
     }
 
-    /// Waits until the values of `target` are fresh or it is time to go on, and returns the engine.
+    /// Waits until the values of `target` are fresh or the deadline passes. Returns the locked
+    /// engine.
     fn read(&self, target: Target, lifespan: Duration) -> Self::Guard<'_> {
-        // A dump of many QPs can take minutes.
+        // A dump of many QPs can take minutes, so a fatal signal ends it.
         let is_set = matches!(target, Target::Set(_));
         self.read_unless(target, lifespan, || is_set && self.is_killed())
     }
 
-    /// The same, but goes on as soon as it `must_end`.
+    /// Waits as [`Runtime::read`] does, but stops as soon as `must_end` returns true.
     fn read_unless(
         &self,
         target: Target,
@@ -98,14 +99,14 @@ pub(crate) trait Runtime {
         self.wait(engine, &request, must_end)
     }
 
-    /// Runs the engine until `request` is served, it is time to go on, or the wait `must_end`.
+    /// Runs the engine until `request` is served, its deadline passes, or `must_end` returns true.
     fn wait<'a>(
         &'a self,
         mut engine: Self::Guard<'a>,
         request: &Request,
         must_end: impl Fn() -> bool,
     ) -> Self::Guard<'a> {
-        // So it is for all but the first file of a pass over the port's files.
+        // In a pass over the port's sysfs files, all reads but the first end here.
         if engine.is_served(request) {
             return engine;
         }
@@ -132,8 +133,8 @@ pub(crate) trait Runtime {
 
     /// Reads what a reset is about to clear: the port, and as many QPs as there is time for.
     ///
-    /// A QP can carry traffic after its read. So the port is read again at the end, and the QPs' reads
-    /// count as complete only if the port has not moved meanwhile.
+    /// A QP can carry traffic after its read. So the port is read again at the end, and the reads
+    /// of the QPs count as complete only if no count of the port has grown meanwhile.
     fn read_before_reset(&self) {
         let end = self.now() + BEFORE_RESET;
         let began = self.read(Target::Port, Duration::ZERO).commands.sequence;
@@ -148,12 +149,13 @@ pub(crate) trait Runtime {
         engine.check_all_read_after(if was_idle { began } else { u64::MAX });
     }
 
-    /// Takes in a reset of a card that is still stopped. Of its QPs, it gets back only `kept_qp`.
+    /// Notes a reset of the card, which is still stopped. Only `kept_qp` will be created again.
     fn note_reset(&self, kept_qp: u32) {
         self.lock().note_reset(self.now(), kept_qp);
     }
 
-    /// Goes on with a card that runs again. The port is read first, as the reset may have cleared it.
+    /// Resumes reading, once the card runs again. The port comes first, as the reset may have
+    /// cleared its values.
     fn resume(&self) {
         let engine = self.read(Target::Port, Duration::ZERO);
         let has_doubt = engine.port.has_doubt(engine.port_sampled);
@@ -172,8 +174,8 @@ pub(crate) trait Runtime {
         sequence
     }
 
-    /// As [`Runtime::read_qp`], for the values from which a sum is to start. An answer that may be
-    /// blank is asked for again, or the sum would get counts from before its time.
+    /// Reads the baseline from which a sum starts, as [`Runtime::read_qp`] does. A read that may be
+    /// blank is repeated, or the sum would get earlier counts.
     fn read_baseline(&self, qp: u32) -> u64 {
         self.lock().forget_empty_samples(qp);
         let sequence = self.read_qp(qp);
@@ -192,8 +194,8 @@ pub(crate) trait Runtime {
         self.read_qps(qps, is_stale, None);
     }
 
-    /// Reads each of `qps` that `is_wanted`, several at once. From its turn on a QP has
-    /// `presence`, if that is given.
+    /// Reads each of `qps` for which `is_wanted` returns true, several at once. If `presence` is
+    /// given, each QP gets it just before its read.
     fn read_qps(
         &self,
         mut qps: &[u32],
@@ -223,21 +225,21 @@ pub(crate) trait Runtime {
         }
     }
 
-    /// Returns at `moment` or later.
+    /// Sleeps until `moment` at least.
     fn sleep_until(&self, moment: Duration) {
         while self.now() < moment {
             self.sleeper()(moment);
         }
     }
 
-    /// Waits until the card shows all that a QP has counted up to this call. A sum that started
-    /// from an earlier read would get counts from before its time.
+    /// Waits until the card shows all that a QP has counted so far. With an earlier baseline, a sum
+    /// would get counts from before its start.
     fn wait_out_lag(&self, qp: u32) {
         let complete_at = self.lock().complete_at(qp);
         self.sleep_until(complete_at.min(self.now() + LAG));
     }
 
-    /// Gives a QP's present peer the last of its counts, before the QP gets another.
+    /// Reads a QP before its peer changes, so that the old peer gets all its counts.
     fn leave_peer(&self, qp: u32) {
         let engine = self.lock();
         let is_followed = engine.keeps_totals || engine.set_of(qp).is_some();
@@ -283,8 +285,8 @@ pub(crate) trait Runtime {
         outcome
     }
 
-    /// Reads the QPs that are about to be destroyed, once, if their counts are wanted. A QP that
-    /// another thread is reading is read too, or its destroy could overtake that thread's command.
+    /// Reads QPs that are about to be destroyed, if their counts are wanted. A QP that another
+    /// thread is reading is read too, or its destroy could overtake that thread's command.
     fn read_last(&self, qps: &[u32]) {
         let mut engine = self.lock();
         let sequence = engine.commands.sequence;

@@ -19,21 +19,21 @@ use super::{
 };
 use crate::os::XArray;
 
-/// The id of a set that stands for all QPs. Only its refresh has a use.
+/// The id of a pseudo-set of all QPs. It can be refreshed, but has no sum.
 pub(crate) const EVERY_QP: u32 = 0;
 
-/// A sum over members that come and go.
+/// A set of QPs, and the sum of what they counted as its members.
 pub(crate) struct Set {
     sum: Arc<Sum>,
     /// The sum at the end of the last refresh that read every member.
     pub(crate) shown: KVec<u64>,
-    /// How fresh that is.
+    /// How fresh `shown` is.
     pub(crate) refresh: Refresh,
-    /// The numbers of the QPs that are bound to it.
+    /// The QP numbers of the members.
     members: XArray,
     /// How many members there are.
     pub(crate) len: usize,
-    /// The number from which on the refresh has yet to visit the members, unless it is through.
+    /// The QP number at which the running refresh continues, or `None` once it has visited all.
     pub(super) next: Option<u32>,
 }
 
@@ -54,9 +54,9 @@ impl Set {
 pub(crate) struct Sets {
     pub(super) fields: KVec<Field>,
     sets: RBTree<u32, Set>,
-    /// By number.
+    /// The QPs, by number.
     pub(crate) qps: RBTree<u32, Qp>,
-    /// Ids count up, so that no reader takes a new set for an old one that has fallen.
+    /// Ids count up, or a reader could take a new set for an old one whose counters have fallen.
     last_id: u32,
 }
 
@@ -82,7 +82,7 @@ impl Sets {
         Ok(id)
     }
 
-    /// Forgets a set. Any members go on counting for themselves.
+    /// Forgets a set. Its members keep their own records.
     pub(crate) fn destroy(&mut self, id: u32) {
         self.sets.remove(&id);
     }
@@ -104,7 +104,7 @@ impl Sets {
         self.sets.get(&id)?.members.find(first)
     }
 
-    /// Adds a QP that is in no set. It does not count there yet.
+    /// Adds a QP that is in no set. The set gets its counts only after `begin_counting`.
     pub(super) fn join(&mut self, id: u32, number: u32) -> Result {
         let qp = self.qps.get_mut(&number).ok_or(EINVAL)?;
         let set = self.sets.get_mut(&id).ok_or(EINVAL)?;
@@ -135,7 +135,7 @@ impl Sets {
         Some(left)
     }
 
-    /// Moves a set's refresh on to the next member that it needs a sample of, and returns that.
+    /// Advances a set's refresh to the next member that needs a sample, and returns its number.
     pub(super) fn next_to_refresh(&mut self, id: u32) -> Option<u32> {
         let set = self.sets.get(&id)?;
         let needs_sample = |qp: &Qp| {
@@ -183,7 +183,7 @@ impl Sets {
         }
     }
 
-    /// Shows the sums of a set whose members have all just been read, and the highest of each gauge.
+    /// Publishes a set's sums, once all its members have been read. A gauge gets the highest value.
     pub(super) fn publish(&mut self, id: u32, view: View) {
         let Some(set) = self.sets.get_mut(&id) else {
             return;

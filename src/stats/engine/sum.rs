@@ -13,8 +13,8 @@ use kernel::{
     },
 };
 
-/// A total for each per-QP counter. Rises are added as they are read, so a QP that leaves takes
-/// nothing away. It can be read without the engine.
+/// A total for each per-QP counter, which can be read without the engine's lock. Deltas are added
+/// as they are read, so a QP that leaves takes nothing away.
 pub(crate) struct Sum {
     totals: KVec<Atomic<u64>>,
     unread: Atomic<u64>,
@@ -28,7 +28,7 @@ fn saturating_add(total: &Atomic<u64>, amount: u64) {
 }
 
 impl Sum {
-    /// Returns `counters` zeros. It fails only for lack of memory.
+    /// Returns a sum of `counters` zeros. Fails only for lack of memory.
     pub(crate) fn new(counters: usize) -> Result<Arc<Self>> {
         let mut totals = KVec::with_capacity(counters, GFP_KERNEL)?;
         for _ in 0..counters {
@@ -63,7 +63,7 @@ impl Sum {
         saturating_add(&self.unread, qps);
     }
 
-    /// Returns of how many QPs the totals may lack counts that can no longer be read.
+    /// Returns how many QPs have lost counts that belong in these totals.
     pub(crate) fn unread(&self) -> u64 {
         self.unread.load(Relaxed)
     }

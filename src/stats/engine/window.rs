@@ -7,9 +7,9 @@ use core::time::Duration;
 /// A limit on the commands in flight.
 ///
 /// Firmware that overlaps commands answers a deep queue as fast as a short one, and the window
-/// opens. Firmware that takes them in turn makes the queue show as delay, and the window closes
-/// until a verb would wait little. While there are verbs, the window is one command, and a refresh
-/// pauses after each answer, so that most of their commands meet none of its own.
+/// opens. On firmware that runs commands one by one, the latency grows with the queue, and the
+/// window closes until a verb would wait little. While verbs send commands, the window is one
+/// command and a refresh pauses after each answer. Most verbs then find the firmware idle.
 #[derive(Default)]
 pub(super) struct Window {
     size: usize,
@@ -22,17 +22,18 @@ pub(super) struct Window {
 
 impl Window {
     pub(super) const MAX: usize = 32;
-    /// Two keep a serial firmware busy while the host handles an answer.
+    /// Two commands keep a serial firmware busy while the host handles an answer.
     const MIN: usize = 2;
     /// The delay from queueing that is always acceptable.
     const QUEUEING: Duration = Duration::from_millis(2);
-    /// How long what was seen of the firmware, and of verbs, is taken to hold.
+    /// How long the window remembers the firmware's latency and the last verb.
     const MEMORY: Duration = Duration::from_millis(20);
 
-    /// With the timer's rounding, about the time of connecting a QP.
+    /// The pause after an answer. With the timer's rounding, it is about the time to connect a QP.
     const PAUSE: Duration = Duration::from_millis(4);
 
-    /// A refresh pauses only this long, so that nobody's verbs can keep the values old.
+    /// A refresh stops pausing after this time, so that a stream of verbs cannot keep the values
+    /// old.
     const PATIENCE: Duration = Duration::from_secs(1);
 
     /// Returns how many more commands may be sent, given a running count of the verbs' commands.
@@ -58,7 +59,7 @@ impl Window {
         limit.saturating_sub(in_flight)
     }
 
-    /// Returns until when a refresh that `began` then is to send nothing, if that is after `now`.
+    /// Returns the end of the pause of a refresh that started at `began`, if it is pausing now.
     pub(super) fn paused_until(&self, now: Duration, began: Duration) -> Option<Duration> {
         let end = (self.used? + Self::PAUSE).min(self.verb_seen? + Self::MEMORY);
         if now >= end || now >= began + Self::PATIENCE {
@@ -67,14 +68,14 @@ impl Window {
         Some(end)
     }
 
-    /// Notes an answer that took `latency`, and was one of `in_flight`.
+    /// Notes an answer that took `latency`, while `in_flight` commands were in flight.
     pub(super) fn answered(&mut self, now: Duration, latency: Duration, in_flight: usize) {
         self.used = Some(now);
         self.fastest = self.fastest.min(latency);
         if latency.saturating_sub(self.fastest) > Self::QUEUEING.max(self.fastest) {
             self.size = self.size.saturating_sub(1).max(Self::MIN);
         } else if self.size < 2 * in_flight && self.size < Self::MAX {
-            // Only a window that is in use has been shown to be harmless.
+            // Grow only a window that is in use. An idle one has shown nothing about the firmware.
             self.size += 1;
         }
     }

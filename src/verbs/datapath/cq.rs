@@ -38,7 +38,7 @@ use crate::{
     },
 };
 
-/// Passes on the events of a CQ's rings. As a job, it announces completions that the host made.
+/// Passes on the events of a CQ's rings. As a work item, it announces the driver's own flushes.
 pub(in crate::verbs) struct CqHandler(pub(in crate::verbs) CqEvents);
 
 impl EventHandler for CqHandler {
@@ -63,7 +63,7 @@ struct UdmaCq {
     doorbell: Doorbell,
     /// The consumer index that the card knows.
     reported_index: u16,
-    /// How far that may lag: half of the room that the queue's owner does not count on.
+    /// How far `reported_index` may lag: half of the entries beyond those that the owner asked for.
     max_lag: u16,
     arms_any: u16,
     arms_solicited: u16,
@@ -88,9 +88,9 @@ impl UdmaCq {
 
 struct CqState {
     lower: UdmaCq,
-    /// Unless the card has one UDMA.
+    /// The second ring, if the card has two UDMAs.
     upper: Option<UdmaCq>,
-    /// Which UDMA goes first changes with each poll, so that neither starves.
+    /// Whether `upper` is polled first. This alternates, so that neither ring starves.
     swapped: bool,
     qps: QpTable,
 }
@@ -108,7 +108,7 @@ type Memory = (u32, CompletionRing<Cqe>);
 
 #[pin_data]
 pub(in crate::verbs) struct KernelCq {
-    /// Announces flushes. A handler may not be called from within the verb that causes them.
+    /// Notifies the owner of flushes. A verb that causes a flush must not call the handler itself.
     #[pin]
     comp_work: Work<Arc<CqHandler>>,
     #[pin]
@@ -117,7 +117,7 @@ pub(in crate::verbs) struct KernelCq {
 }
 
 impl KernelCq {
-    /// A queue of `entries`, with a ring on each UDMA.
+    /// Returns a CQ for `entries` completions, with a ring on each UDMA.
     pub(in crate::verbs) fn new(
         card: &Arc<Card>,
         (lower, upper): (Memory, Option<Memory>),
@@ -146,8 +146,8 @@ impl KernelCq {
         Arc::pin_init(cq, GFP_KERNEL)
     }
 
-    /// Makes the rings as new, for a card that has let go of them, and rings no doorbell until
-    /// [`KernelCq::resume`]. The requests of the entries that are lost get flushed or posted again.
+    /// Empties the rings after a reset of the card, and mutes the doorbells until
+    /// [`KernelCq::resume`]. The requests of the lost entries are flushed or posted again.
     pub(in crate::verbs) fn suspend(&self) {
         for udma_cq in self.state.lock().udmas() {
             udma_cq.doorbell.is_muted = true;
@@ -155,7 +155,8 @@ impl KernelCq {
         }
     }
 
-    /// Goes on once the card has made the rings. The owner is notified, so that it arms them again.
+    /// Resumes once the card has created the rings again. The owner is notified, so that it rearms
+    /// the CQ.
     pub(in crate::verbs) fn resume(&self) {
         for udma_cq in self.state.lock().udmas() {
             udma_cq.doorbell.is_muted = false;
@@ -175,12 +176,12 @@ impl KernelCq {
 
     pub(super) fn add(&self, qp_num: u32, qp: QpEntry) -> Result {
         let node = RBTreeNode::new(qp_num, qp, GFP_KERNEL)?;
-        // Dropped after the lock is released, like every entry.
+        // An entry must be dropped after the lock is released.
         let _replaced = self.state.lock().qps.insert(node);
         Ok(())
     }
 
-    /// Forgets a QP that the card has let go of. May sleep.
+    /// Forgets a QP that is no longer on the card. May sleep.
     pub(super) fn remove(&self, qp_num: u32) {
         self.cancel(qp_num);
         let _node = self.state.lock().qps.remove(qp_num);
@@ -197,7 +198,7 @@ impl KernelCq {
         }
     }
 
-    /// Has the next polls flush the stopped queues of a QP.
+    /// Makes the next polls flush the stopped queues of a QP.
     #[cold]
     pub(super) fn flush(&self, qp_num: u32) {
         self.state.lock().qps.mark_stopped(qp_num);

@@ -62,11 +62,12 @@ fn sge(piece: &Sge) -> wqe::Sge {
     }
 }
 
-/// A cleared slot, and the base that goes into it last.
+/// A cleared slot, and the base header that is written to it last.
 struct Wqe<'a> {
     head: &'a mut Head,
     tail: &'a mut [u8],
-    /// Whether any request of the queue has written past its head. Until then all tails are clear.
+    /// Whether any request of the queue has written past its head. Until then, no tail needs
+    /// clearing.
     tails_used: &'a mut bool,
     base: wqe::BaseHdr,
     flags: u16,
@@ -93,7 +94,7 @@ impl<'a> Wqe<'a> {
         })
     }
 
-    /// Returns the total length.
+    /// Writes a scatter list, and returns the total length.
     #[inline(always)]
     fn scatter(&mut self, list: &[Sge], max_sge: usize) -> Result<u32> {
         const SECOND: usize = wqe::PAYLOAD + size_of::<wqe::Sge>();
@@ -122,7 +123,7 @@ impl<'a> Wqe<'a> {
         Ok(total as u32)
     }
 
-    /// Returns the total length.
+    /// Writes a scatter list or inline data, and returns the total length.
     #[inline(always)]
     fn payload(&mut self, payload: Payload<'_>, max_sge: usize) -> Result<u32> {
         match payload {
@@ -159,7 +160,7 @@ fn long_list(head: &mut Head, tail: &mut [u8], list: &[Sge]) -> u64 {
     total
 }
 
-/// Returns the total length.
+/// Writes inline data, and returns the total length.
 fn inline<'a>(
     head: &mut Head,
     tail: &mut [u8],
@@ -193,7 +194,7 @@ pub(super) fn receive(
     max_sge: usize,
     tails_used: &mut bool,
 ) -> Result<u32> {
-    // A card that is not done with a slot says so in it.
+    // The card sets this flag in a slot that it is still using.
     let (old, _) = wqe::BaseHdr::from_bytes_prefix(bytes).ok_or(EIO)?;
     if old.flags.get() & flags::FENCE != 0 {
         return Err(EAGAIN);
@@ -218,7 +219,7 @@ pub(super) struct EncodedWr {
     pub(super) opcode: SendOpcode,
     pub(super) len: u32,
     pub(super) signaled: bool,
-    /// The request is a message of a connection, and ends when the peer has answered.
+    /// Whether the request is a message on a connection, which ends when the peer has answered.
     pub(super) sequenced: bool,
 }
 
@@ -419,7 +420,7 @@ impl Encoder {
     }
 }
 
-/// Gives a receive's slot another `id`, and takes back what a card that is gone has noted in it.
+/// Gives a receive's slot another `id`, and clears the flag that the card set before its reset.
 pub(super) fn renumber(bytes: &mut [u8], id: u16) -> Result {
     let (base, _) = wqe::BaseHdr::from_bytes_mut_prefix(bytes).ok_or(EIO)?;
     base.wqe_id = u64::from(id).into();

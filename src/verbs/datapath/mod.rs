@@ -3,13 +3,14 @@
 //! The data path of kernel users: posting, polling and flushing. Nothing here allocates or sleeps
 //! once a queue exists.
 //!
-//! The card does not flush a failed queue. It says that the queue has stopped, and `poll_cq` then
-//! completes what is left, once it has taken all that the card wrote before.
+//! The card does not flush a failed queue. It only reports that the queue has stopped. `poll_cq`
+//! then flushes the remaining requests, after all completions that the card wrote before.
 //!
 //! # Locks
 //!
-//! A CQ's lock, then a send or a receive queue's. Both keep interrupts off. Posting takes only
-//! the second, unless the queue has stopped.
+//! Take a CQ's lock before a send queue's or a receive queue's. Both turn interrupts off. A post
+//! takes only the queue's lock. If the queue has stopped, the post releases that and takes the
+//! CQ's.
 
 mod cq;
 mod encode;

@@ -60,7 +60,8 @@ pub(super) struct WorkQueues {
 
 /// The data path of a QP that the kernel posts to.
 ///
-/// Dropping it cancels the QP's completions, so the card must have let go of the QP. That may sleep.
+/// Dropping it cancels the QP's completions, so the QP must be off the card first. The drop may
+/// sleep.
 pub(in crate::verbs) struct KernelQp {
     qp_num: u32,
     queues: Arc<WorkQueues>,
@@ -166,15 +167,15 @@ impl KernelQp {
         }
     }
 
-    /// Has the CQs flush both queues, which the card has let go of. Does not sleep.
+    /// Flushes both queues, which the card no longer uses. Does not sleep.
     pub(in crate::verbs) fn flush(&self) {
         self.queues.sq.lock().phase.stop();
         self.queues.rq.lock().phase.stop();
         self.cqs().for_each(|cq| cq.flush(self.qp_num));
     }
 
-    /// For QP 1, which the card is to make again: drops the sends, keeps the receives, and rings no
-    /// doorbell. Does not sleep.
+    /// Prepares QP 1 to be created again: drops the sends, keeps the receives, and mutes the
+    /// doorbells. Does not sleep.
     pub(in crate::verbs) fn suspend(&self) {
         self.queues.rq.lock().doorbell.is_muted = true;
         let mut sq = self.queues.sq.lock();
@@ -184,7 +185,7 @@ impl KernelQp {
         self.send_cq.flush(self.qp_num);
     }
 
-    /// Goes on once the card has made the QP again, and has moved it to RTS if it `may_send`.
+    /// Resumes once the card has created the QP again. `may_send` says that the QP is in RTS.
     ///
     /// Fails with `EBUSY` if the owner has yet to poll the sends that were dropped.
     pub(in crate::verbs) fn resume(&self, may_send: bool) -> Result {

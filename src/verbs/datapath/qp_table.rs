@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The QPs that complete into one kernel CQ, and handing each its entries.
+//! The QPs that complete into one kernel CQ, and the dispatch of the CQ's entries to them.
 
 use kernel::{
     prelude::*,
@@ -30,7 +30,7 @@ use crate::{
     rdma::wc::WcArray, //
 };
 
-/// A QP that completes here, and for which of its queues.
+/// A QP, and which of its queues complete into this CQ.
 pub(super) struct QpEntry {
     pub(super) queues: Arc<WorkQueues>,
     pub(super) is_send_cq: bool,
@@ -52,7 +52,7 @@ impl QpEntry {
         unsafe { wc.set_qp(&self.queues.events) };
     }
 
-    /// Returns whether it stopped for lack of room.
+    /// Flushes the QP's stopped queues. Returns whether `wc` was too small for all their requests.
     fn flush(&self, wc: &mut WcArray<'_>) -> bool {
         self.name_in(wc);
         let sends_left = self.is_send_cq && {
@@ -67,11 +67,12 @@ impl QpEntry {
     }
 }
 
-/// A ring's entries during one poll. Those that follow each other for one queue are served under
-/// one lookup and one lock.
+/// Takes a ring's entries during one poll. Consecutive entries for one queue share one lookup and
+/// one lock.
 struct RingReader<'a> {
     ring: &'a mut CompletionRing<Cqe>,
-    /// One lap at most, whatever the card writes meanwhile.
+    /// How many more entries to take. A poll takes one lap at most, whatever the card writes
+    /// meanwhile.
     budget: u16,
     card: &'a Card,
 }
@@ -87,7 +88,7 @@ impl RingReader<'_> {
         Some(entry)
     }
 
-    /// Lets `take` have `first`, and the entries like it that follow.
+    /// Calls `take` for `first`, and for the following entries of the same kind and queue.
     #[inline(always)]
     fn run(
         &mut self,
@@ -115,9 +116,9 @@ fn ignore(card: &Card, qp_num: u32, Unexpected(why): Unexpected) {
 /// The QPs by number. Each is in one of the trees, and moves between them without allocating.
 pub(super) struct QpTable {
     quiet: RBTree<u32, QpEntry>,
-    /// Those that may have requests to flush.
+    /// The QPs that may have requests to flush.
     stopped: RBTree<u32, QpEntry>,
-    /// The one whose ended sends did not all fit into the last poll.
+    /// The QP whose finished sends did not all fit into the last poll.
     unfinished: Option<u32>,
 }
 
@@ -172,7 +173,7 @@ impl QpTable {
         }
     }
 
-    /// Goes on where the last poll had no room.
+    /// Reports the finished sends for which the last poll had no room.
     #[inline(always)]
     pub(super) fn resume(&mut self, wc: &mut WcArray<'_>) {
         if let Some(qp_num) = self.unfinished {
@@ -195,7 +196,7 @@ impl QpTable {
         self.note(qp_num, phase, unfinished);
     }
 
-    /// Hands out the entries of `ring` while `wc` has room.
+    /// Dispatches the entries of `ring` while `wc` has room.
     #[inline(always)]
     pub(super) fn serve(
         &mut self,

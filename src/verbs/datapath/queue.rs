@@ -16,7 +16,7 @@ pub(super) enum Phase {
     /// The QP's state does not allow requests.
     Closed,
     Open,
-    /// The card has let go of the queue, but its last completions may still be in the CQ.
+    /// The card no longer uses the queue, but its last completions may still be in the CQ.
     Stopped,
     /// A request has been reported as failed, so all later ones are flushed.
     Flushing,

@@ -54,10 +54,10 @@ pub(super) struct RecvQueue {
     pub(super) doorbell: Doorbell,
     max_sge: usize,
     datagram: bool,
-    /// By slot, which is also the id that a completion has.
+    /// The request in each slot. A completion names its request by the slot's index.
     posted: KVVec<Option<PostedRecv>>,
     producer: u16,
-    /// The oldest request that is still posted, unless there is none.
+    /// The slot of the oldest posted request, or `producer` if there is none.
     consumer: u16,
     pub(super) phase: Phase,
 }
@@ -82,7 +82,7 @@ impl RecvQueue {
         })
     }
 
-    /// Forgets all requests, as the card has.
+    /// Forgets all requests, after the QP's move to RESET.
     pub(super) fn reset(&mut self) {
         self.posted.fill_with(|| None);
         self.producer = 0;
@@ -90,8 +90,8 @@ impl RecvQueue {
         self.phase = Phase::Closed;
     }
 
-    /// Gives what is posted to a card that has made the queue again, and so begins at its first slot.
-    /// The order of the requests can change.
+    /// Posts the outstanding requests again, from the first slot on, after the card has created the
+    /// queue again. The order of the requests can change.
     pub(super) fn resume(&mut self) -> Result {
         let mut count = 0;
         for index in 0..=self.ring.geometry().mask() {
@@ -113,7 +113,7 @@ impl RecvQueue {
         Ok(())
     }
 
-    /// Returns how many requests it took, and why it took no more.
+    /// Posts `wrs`. Returns how many were posted, and the error of the first that was not.
     #[inline(always)]
     pub(super) fn post(&mut self, wrs: &mut RecvWrList<'_>) -> (u16, Result) {
         if self.phase == Phase::Closed {
@@ -168,7 +168,7 @@ impl RecvQueue {
             return Ok(());
         }
         let body = entry.recv();
-        // Newer firmware has a use for the bits above the id.
+        // Newer firmware uses the bits above the id.
         let request = self
             .take(body.wqe_id.get() as u16)
             .ok_or(Unexpected("no such request is posted"))?;
@@ -201,7 +201,7 @@ impl RecvQueue {
             Some(RecvOp::SendInv) => RecvOpcode::SendWithInv(extra.get()),
             Some(RecvOp::RdmaImm) => RecvOpcode::RdmaWriteWithImm(extra.to_bytes()),
         };
-        // The data of a write does not go into the buffer, but users of datagrams expect none.
+        // The data of an RDMA write does not go into the buffer. A datagram QP gets no such writes.
         if len > room && (self.datagram || !matches!(message, RecvOpcode::RdmaWriteWithImm(_))) {
             return None;
         }
@@ -221,7 +221,7 @@ impl RecvQueue {
         })
     }
 
-    /// Flushes what is posted, oldest first. Returns whether it stopped for lack of room.
+    /// Flushes the posted requests, oldest first. Returns whether `wc` was too small for all.
     pub(super) fn flush(&mut self, wc: &mut WcArray<'_>) -> bool {
         self.phase = Phase::Flushing;
         while !wc.is_full() {

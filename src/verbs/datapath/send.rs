@@ -41,9 +41,9 @@ use crate::{
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum WqeState {
-    /// It ends with a sequence number.
+    /// The request ends with a completion that has its message sequence number, or a later one.
     AwaitsPeer,
-    /// It ends with a completion of its own.
+    /// The request ends with a completion of its own.
     AwaitsCard,
     Done,
     Failed,
@@ -63,7 +63,7 @@ pub(super) struct SendQueue {
     tails_used: bool,
     pub(super) doorbell: Doorbell,
     encoder: Encoder,
-    /// By slot. Those from `consumer` up to `producer` are filled.
+    /// The request in each slot. The slots from `consumer` up to `producer` are filled.
     posted: KVVec<Option<PostedSend>>,
     producer: u16,
     consumer: u16,
@@ -93,7 +93,7 @@ impl SendQueue {
         })
     }
 
-    /// Forgets all requests, as the card has.
+    /// Forgets all requests, after the QP's move to RESET.
     pub(super) fn reset(&mut self) {
         self.posted.fill_with(|| None);
         self.producer = 0;
@@ -109,7 +109,7 @@ impl SendQueue {
         self.consumer == self.producer
     }
 
-    /// Returns how many requests it took, and why it took no more.
+    /// Posts `wrs`. Returns how many were posted, and the error of the first that was not.
     #[inline(always)]
     pub(super) fn post<T: Driver>(&mut self, wrs: &mut SendWrList<'_, T>) -> (u16, Result) {
         if self.phase == Phase::Closed {
@@ -158,7 +158,8 @@ impl SendQueue {
         Ok(())
     }
 
-    /// Ends all messages up to the entry's sequence number. A failure is that of the last.
+    /// Ends all messages up to the entry's sequence number. An error applies only to the last of
+    /// them.
     #[inline(always)]
     pub(super) fn complete_msn(&mut self, entry: &Cqe) -> Result<(), Unexpected> {
         if self.phase == Phase::Flushing {
@@ -207,8 +208,8 @@ impl SendQueue {
         Ok(())
     }
 
-    /// Reports the requests that have ended, in order; with `flush`, the others too. Returns whether
-    /// it stopped for lack of room.
+    /// Reports the requests that have ended, in order. With `flush`, reports the others too.
+    /// Returns whether `wc` was too small for all.
     #[inline(always)]
     pub(super) fn report(&mut self, wc: &mut WcArray<'_>, flush: bool) -> bool {
         let is_due = |request: &PostedSend| {
@@ -234,8 +235,9 @@ impl SendQueue {
                     wc.push_error(request.id, queue::status(request.detail), request.detail);
                     self.phase = Phase::Flushing;
                 }
-                // A datagram of QP 1 is lost, as on a dead link, and is sent again later. The
-                // connection manager would take a flush for its own cancel, and tell nobody.
+                // Report a datagram of QP 1 as sent, as on a dead link, so that it is sent again
+                // later. The connection manager would take a flush for its own cancel, and tell
+                // nobody.
                 _ if self.doorbell.is_muted => {
                     if request.signaled {
                         wc.push_send(request.id, request.opcode, request.detail);
