@@ -1,0 +1,343 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reliable connections, which go back to the first unacknowledged packet as those of the model do.
+
+use std::{collections::VecDeque, net::Ipv4Addr, time::Duration};
+
+use fastrand::Rng;
+
+use crate::cluster::{Cluster, Event, Time};
+
+pub const RETRIES: u64 = 7;
+/// What a `min_rnr_timer` of 24 stands for.
+const RNR_WAIT: Duration = Duration::from_micros(40_960);
+
+pub struct Qp {
+    pub card: usize,
+    pub rank: usize,
+    pub qpn: u64,
+    pub address: Ipv4Addr,
+    /// The QP at the other end.
+    pub far: usize,
+    /// Whether ARP gave it another card than that of `far`.
+    pub is_misdirected: bool,
+    pub udp_sport: u64,
+    pub mtu: u64,
+    pub first_psn: u64,
+    /// Whether the job's rounds use it, so that it counts those that are skipped.
+    pub is_in_rounds: bool,
+    pub created_at: Time,
+    pub connected_at: Option<Time>,
+    pub failure: Option<Failure>,
+    pub ended_at: Option<Time>,
+    pub heard_at: Time,
+    pub counts: Counts,
+    pub requester: Requester,
+    /// Whether a NAK has asked for the expected packet, so that later ones go unanswered.
+    pub has_asked: bool,
+}
+
+/// The PSNs here count from 0.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub posted: u64,
+    pub sq_psn: u64,
+    pub rq_psn: u64,
+    pub tx_packets: u64,
+    pub rx_packets: u64,
+    pub timeouts: u64,
+    pub rx_rnr_naks: u64,
+    pub tx_sequence_naks: u64,
+}
+
+#[derive(Default)]
+pub struct Requester {
+    outstanding: VecDeque<Message>,
+    /// The first packet that is not acknowledged.
+    unacknowledged: u64,
+    retries: u64,
+    deadline: Option<Time>,
+    /// One event serves a timer however often it is restarted.
+    has_timer_event: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Failure {
+    pub cause: Cause,
+    pub at: Time,
+    pub had_link: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cause {
+    RetriesExceeded,
+    RemoteInvalidRequest,
+    InvalidRequestByPeer,
+    LocalAccessError,
+    DeviceStopped,
+    FirmwareRestarted,
+}
+
+#[derive(Clone, Copy)]
+pub enum Payload {
+    Notice { channel: usize },
+    Data { channel: usize, lane: usize },
+}
+
+#[derive(Clone, Copy)]
+pub struct Message {
+    payload: Payload,
+    first: u64,
+    end: u64,
+}
+
+/// Each comes with the PSN that the responder expects next.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Answer {
+    Ack,
+    OutOfSequence,
+    NotReady,
+    InvalidRequest,
+}
+
+impl Qp {
+    pub fn is_running(&self) -> bool {
+        self.connected_at.is_some() && self.failure.is_none() && self.ended_at.is_none()
+    }
+
+    /// Counts as if the one round that it has had were so many.
+    pub fn repeat_round(&mut self, rounds: u64) {
+        self.counts.posted *= rounds;
+        self.counts.sq_psn *= rounds;
+        self.counts.rq_psn *= rounds;
+        self.counts.tx_packets *= rounds;
+        self.counts.rx_packets *= rounds;
+        self.requester.unacknowledged *= rounds;
+    }
+}
+
+impl Cluster<'_> {
+    /// Returns the path that a switch's hash of the addresses and the port gives a QP's packets.
+    pub fn path_of(&self, qp: usize, paths: u64) -> u64 {
+        let qp = &self.qps[qp];
+        let addresses = [qp.address, self.qps[qp.far].address].map(|it| u64::from(it.to_bits()));
+        let flow = (addresses[0] << 32 | addresses[1]).wrapping_mul(qp.udp_sport | 1 << 20);
+        Rng::with_seed(flow).u64(..paths)
+    }
+
+    /// Returns the share of a QP's packets that the far QP does not take in.
+    fn loss(&self, qp: usize) -> f64 {
+        let (near, far) = (&self.qps[qp], &self.qps[self.qps[qp].far]);
+        let (from, to) = (&self.cards[near.card], &self.cards[far.card]);
+        let mut bad_paths = self.bad_paths.iter().filter(|it| it.rail == from.rail);
+        let is_cut = from.link.is_down
+            || to.link.is_down
+            || near.is_misdirected
+            || !far.is_running()
+            || bad_paths.any(|it| self.path_of(qp, it.paths) == it.number);
+        if is_cut {
+            return 1.0;
+        }
+        1.0 - (1.0 - from.link.tx_loss) * (1.0 - to.link.rx_loss)
+    }
+
+    /// Counts a packet for the QP, unless it is lost.
+    fn hears(&mut self, qp: usize, loss: f64) -> bool {
+        if loss > 0.0 && self.rng.f64() < loss {
+            return false;
+        }
+        self.qps[qp].counts.rx_packets += 1;
+        self.qps[qp].heard_at = self.now;
+        true
+    }
+
+    pub fn post(&mut self, id: usize, payload: Payload, bytes: u64) {
+        let qp = &mut self.qps[id];
+        if !qp.is_running() {
+            return;
+        }
+        let first = qp.counts.sq_psn;
+        let message = Message {
+            payload,
+            first,
+            end: first + bytes.div_ceil(qp.mtu),
+        };
+        qp.counts.posted += 1;
+        qp.counts.sq_psn = message.end;
+        qp.requester.outstanding.push_back(message);
+        self.posted += 1;
+        self.transmit(id, message);
+    }
+
+    fn transmit(&mut self, id: usize, message: Message) {
+        let qp = &mut self.qps[id];
+        let first = message.first.max(qp.requester.unacknowledged);
+        let packets = message.end - first;
+        qp.counts.tx_packets += packets;
+        let card = &mut self.cards[qp.card];
+        let on_wire = Duration::from_nanos(packets * qp.mtu * 8000 / card.speed_mbps);
+        card.busy_until = card.busy_until.max(self.now) + on_wire;
+        let delay = card.busy_until - self.now + self.scenario.latency;
+        if qp.requester.deadline.is_none() {
+            self.restart_timer(id);
+        }
+        self.schedule(delay, Event::Request(id, message, first));
+    }
+
+    pub fn on_request(&mut self, sender: usize, message: Message, first: u64) {
+        let id = self.qps[sender].far;
+        let is_data = matches!(message.payload, Payload::Data { .. });
+        // A port drops the frames that exceed its MTU.
+        if is_data && self.qps[sender].mtu > self.qps[id].mtu {
+            return;
+        }
+        let has_short_packets = is_data && self.qps[sender].mtu < self.qps[id].mtu;
+        let loss = self.loss(sender);
+        for psn in first..message.end {
+            if !self.hears(id, loss) {
+                continue;
+            }
+            let is_last = psn + 1 == message.end;
+            let expected = self.qps[id].counts.rq_psn;
+            if psn < expected {
+                if is_last {
+                    self.answer(id, Answer::Ack);
+                }
+            } else if psn > expected {
+                if !self.qps[id].has_asked {
+                    self.qps[id].counts.tx_sequence_naks += 1;
+                    self.answer(id, Answer::OutOfSequence);
+                }
+            } else if has_short_packets {
+                self.answer(id, Answer::InvalidRequest);
+                return self.fail(id, Cause::InvalidRequestByPeer);
+            } else if psn == message.first && !self.has_receive(message.payload) {
+                self.answer(id, Answer::NotReady);
+            } else {
+                self.qps[id].counts.rq_psn += 1;
+                self.qps[id].has_asked = false;
+                if is_last {
+                    self.answer(id, Answer::Ack);
+                    self.on_arrival(message.payload);
+                }
+            }
+        }
+    }
+
+    fn answer(&mut self, id: usize, answer: Answer) {
+        let qp = &mut self.qps[id];
+        qp.counts.tx_packets += 1;
+        qp.has_asked |= answer != Answer::Ack;
+        let event = Event::Answer(id, answer, qp.counts.rq_psn);
+        self.schedule(self.scenario.latency, event);
+    }
+
+    pub fn on_answer(&mut self, responder: usize, answer: Answer, psn: u64) {
+        let id = self.qps[responder].far;
+        if !self.hears(id, self.loss(responder)) {
+            return;
+        }
+        self.acknowledge_before(id, psn);
+        let qp = &mut self.qps[id];
+        match answer {
+            Answer::Ack => {}
+            Answer::OutOfSequence => self.retry(id),
+            Answer::InvalidRequest => self.fail(id, Cause::RemoteInvalidRequest),
+            Answer::NotReady => {
+                qp.counts.rx_rnr_naks += 1;
+                qp.requester.retries = 0;
+                qp.requester.deadline = None;
+                self.schedule(RNR_WAIT, Event::RnrTimer(id));
+            }
+        }
+    }
+
+    fn acknowledge_before(&mut self, id: usize, psn: u64) {
+        let requester = &mut self.qps[id].requester;
+        if psn <= requester.unacknowledged {
+            return;
+        }
+        requester.unacknowledged = psn;
+        requester.retries = 0;
+        let is_done = |message: &mut Message| message.end <= psn;
+        while let Some(message) = self.qps[id].requester.outstanding.pop_front_if(is_done) {
+            self.on_completion(message.payload);
+        }
+        self.restart_timer(id);
+    }
+
+    fn restart_timer(&mut self, id: usize) {
+        let timer = self.ranks[self.qps[id].rank].timer;
+        let requester = &mut self.qps[id].requester;
+        if requester.outstanding.is_empty() {
+            requester.deadline = None;
+            return;
+        }
+        requester.deadline = Some(self.now + timer);
+        if !requester.has_timer_event {
+            requester.has_timer_event = true;
+            self.schedule(timer, Event::Timer(id));
+        }
+    }
+
+    pub fn on_timer(&mut self, id: usize) {
+        let qp = &mut self.qps[id];
+        qp.requester.has_timer_event = false;
+        let Some(deadline) = qp.requester.deadline.filter(|_| qp.is_running()) else {
+            return;
+        };
+        if deadline > self.now {
+            qp.requester.has_timer_event = true;
+            return self.schedule(deadline - self.now, Event::Timer(id));
+        }
+        qp.counts.timeouts += 1;
+        self.retry(id);
+    }
+
+    fn retry(&mut self, id: usize) {
+        let requester = &mut self.qps[id].requester;
+        if requester.retries == RETRIES {
+            return self.fail(id, Cause::RetriesExceeded);
+        }
+        requester.retries += 1;
+        self.send_again(id);
+    }
+
+    pub fn send_again(&mut self, id: usize) {
+        if !self.qps[id].is_running() {
+            return;
+        }
+        self.qps[id].requester.deadline = None;
+        for message in self.qps[id].requester.outstanding.clone() {
+            self.transmit(id, message);
+        }
+    }
+
+    pub fn fail(&mut self, id: usize, cause: Cause) {
+        let qp = &mut self.qps[id];
+        if !qp.is_running() {
+            return;
+        }
+        let card = &mut self.cards[qp.card];
+        qp.failure = Some(Failure {
+            cause,
+            at: self.now,
+            had_link: !card.link.is_down,
+        });
+        let rank = qp.rank;
+        card.failures.add(self.ranks[rank].job.id, rank, id);
+        self.on_error(rank);
+    }
+
+    pub fn destroy(&mut self, id: usize) {
+        let qp = &mut self.qps[id];
+        if qp.ended_at.is_some() {
+            return;
+        }
+        qp.ended_at = Some(self.now);
+        if qp.connected_at.is_some() {
+            let job = self.ranks[qp.rank].job.id;
+            self.cards[qp.card].ends.add(job, qp.rank, id);
+        }
+    }
+}

@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What `blame` must achieve on simulated clusters. `CLUSTER_SEEDS` says on how many.
+
+use ionic_cluster::score::{default_tool, Outcome, Trials};
+
+const SAMPLE: u64 = 400;
+
+#[test]
+#[ignore = "the tool's blame does not meet these targets yet"]
+fn blame_names_most_culprits_and_never_an_innocent() {
+    let seeds = std::env::var("CLUSTER_SEEDS").map_or(SAMPLE, |it| it.parse().unwrap());
+    let trials = Trials::run(&default_tool(), 0..seeds).unwrap();
+    println!("{trials}");
+    assert_eq!(trials.innocents(), 0);
+    assert!(trials.share(Outcome::Right) >= 0.90);
+    assert!(trials.share(Outcome::Few) >= 0.99);
+}
