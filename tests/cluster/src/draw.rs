@@ -59,6 +59,10 @@ fn messages_in_round(job: &Job) -> usize {
     sends * job.ranks.max(job.cards.len()) * job.qps
 }
 
+fn shortest_compute(job: &Job) -> Duration {
+    LONGEST_COMPUTE.min(TIME_FOR_MESSAGE * messages_in_round(job) as u32)
+}
+
 /// Returns whether the job goes on in spite of the fault, or may.
 fn is_survivable(fault: &Fault) -> bool {
     matches!(fault.name(), "loses" | "flaps")
@@ -173,8 +177,7 @@ impl Dice {
                 job.cards.end = (job.cards.end / 2).max(1);
             }
         }
-        let least = LONGEST_COMPUTE.min(TIME_FOR_MESSAGE * messages_in_round(&job) as u32);
-        job.compute = self.seconds(0.03, 1.0).max(least);
+        job.compute = self.seconds(0.03, 1.0).max(shortest_compute(&job));
         job
     }
 
@@ -368,6 +371,11 @@ impl Dice {
         }
         if count == 2 {
             faults.push(self.fault_that(&job, |fault| !fault.is_of_setup()));
+        }
+        // Real jobs send far more than these, so none of them escapes a lossy link.
+        if faults[0].name() == "loses" {
+            job.bytes = 32 * job.mtu;
+            job.compute = shortest_compute(&job).max(Duration::from_millis(20));
         }
         // A process whose QPs were never connected leaves nothing behind.
         if faults[0].name() == "wrong_rail" {

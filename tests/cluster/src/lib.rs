@@ -19,5 +19,6 @@ mod snapshot;
 mod start;
 mod transport;
 pub mod truth;
+mod watch;
 
 pub use simulate::{simulate, Simulation};

@@ -66,6 +66,7 @@ pub fn round(job: &Job, me: usize) -> Vec<Step> {
             let peers: Vec<usize> = (1..hosts).map(|step| (me + step) % hosts).collect();
             program.exchange(&peers, &peers);
         }
+        Pattern::Shift => program.exchange(&[(me + hosts - 1) % hosts], &[(me + 1) % hosts]),
         Pattern::Doubling => {
             for bit in 0..hosts.ilog2() {
                 let peer = [me ^ (1 << bit)];

@@ -36,6 +36,8 @@ pub struct Rank<'a> {
     pub state: State,
     /// A fault that waits for its step.
     pub fault: Option<RankFault>,
+    /// Whether one of its QPs has failed.
+    pub has_failure: bool,
     /// Whether the launcher has decided to end it.
     pub is_doomed: bool,
 }
@@ -76,6 +78,10 @@ pub struct Lane {
 }
 
 impl Rank<'_> {
+    pub fn is_in_trouble(&self) -> bool {
+        self.has_failure || matches!(self.state, State::Ended(_, exit) if exit != Exit::Code(0))
+    }
+
     /// Returns `None` once it has ended.
     pub fn activity(&self) -> Option<Activity> {
         match self.state {

@@ -110,6 +110,8 @@ pub enum Pattern {
     Ring,
     Tree,
     AllToAll,
+    /// One step of a ring in each round, as some jobs of the rig have it.
+    Shift,
     /// Recursive doubling. The hosts are a power of two.
     Doubling,
     /// Each replica is a pipeline of hosts. A ring joins the same stage of all replicas.
@@ -289,6 +291,7 @@ impl Pattern {
             Self::Ring => "ring",
             Self::Tree => "tree",
             Self::AllToAll => "alltoall",
+            Self::Shift => "shift",
             Self::Doubling => "doubling",
             Self::Pipeline { replicas: 1 } => "pipeline",
             Self::Pipeline { .. } => "pipelines",
@@ -349,6 +352,11 @@ impl fmt::Display for Job {
         )?;
         writeln!(
             f,
+            "    messages of {} bytes, posted_modulus {}",
+            self.bytes, self.posted_modulus
+        )?;
+        writeln!(
+            f,
             "    {:?}, on an error: {:?}, survivors crash: {}, workers: {:.1?}, watchdog: {:?}",
             self.launcher, self.on_error, self.survivors_crash, self.workers, self.watchdog,
         )
@@ -370,6 +378,9 @@ impl fmt::Display for Scenario {
             writeln!(f, "  After {rounds:.2} rounds: {:?}", stage.course)?;
             for fault in &stage.faults {
                 writeln!(f, "  Fault: {fault}")?;
+            }
+            if stage.faults.len() > 1 {
+                writeln!(f, "  The faults are {:.1?} apart", stage.between_faults)?;
             }
             write!(f, "  That lasts {:.1?}", stage.lasts)?;
             if let Some(idle) = stage.idle_after {

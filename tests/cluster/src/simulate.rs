@@ -9,8 +9,8 @@ use crate::{
     launcher::KILL_WAIT,
     rank::State,
     scenario::{Activity, Course, Fault, Scenario, Stage},
-    snapshot,
     truth::{Culprit, Truth},
+    watch,
 };
 
 /// No healthy round takes this long.
@@ -30,7 +30,7 @@ pub fn simulate(scenario: &Scenario) -> Simulation {
         truth.culprits = cluster.play(stage);
     }
     Simulation {
-        snapshots: snapshot::take_all(&mut cluster),
+        snapshots: watch::all_hosts(&mut cluster),
         truth,
     }
 }
@@ -120,9 +120,7 @@ impl<'a> Cluster<'a> {
                 if !rank.job.is_bystander {
                     messages += qp.counts.posted;
                 }
-                if qp.counts.rx_packets > 0 {
-                    qp.heard_at = self.now;
-                }
+                qp.heard_at = qp.heard_at.and(Some(self.now));
                 qp.repeat_round(rounds.into());
             }
         }

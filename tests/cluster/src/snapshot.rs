@@ -1,103 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Watches each host as `ionic-rdma-jobs snapshot` does, and writes its lines in format 1.
+//! Writes a host's snapshot in format 1.
 
 use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, BinaryHeap},
+    collections::{BTreeMap, BTreeSet},
     fmt::Write,
-    time::Duration,
 };
 
 use crate::{
     cluster::{Cluster, Time},
     launcher::Exit,
-    rank::{Rank, State},
+    rank::State,
     scenario::{card_name, host_name, Activity, Library},
-    transport::{Cause, Counts, Qp, RETRIES},
+    transport::{Cause, Counts, RETRIES},
+    watch::{stall_of, Sample},
 };
 
-const INTERVAL: Duration = Duration::from_secs(1);
-const SCRAPE_SECONDS: u64 = 60;
 const PSN_MODULUS: u64 = 1 << 24;
 const LINK_LOSSES_KEPT: usize = 8;
 
-struct Sample {
-    time: Time,
-    /// The QPs that exist and were connected.
-    qps: BTreeMap<usize, Counts>,
-    /// In the order of the host's ranks.
-    activities: Vec<Option<Activity>>,
-}
-
-/// Returns the snapshots of all hosts that live, in the order in which they were finished.
-pub fn take_all(cluster: &mut Cluster) -> String {
-    let mut due = BinaryHeap::new();
-    let mut samples: Vec<Vec<Sample>> = Vec::new();
-    for host in 0..cluster.hosts.len() {
-        samples.push(Vec::new());
-        if !cluster.hosts[host].is_dead {
-            let delay = cluster.scenario.spread.mul_f64(cluster.rng.f64());
-            due.push(Reverse((cluster.now + delay, host)));
-        }
-    }
-    let mut text = String::new();
-    while let Some(Reverse((time, host))) = due.pop() {
-        cluster.run_for(time - cluster.now);
-        let samples = &mut samples[host];
-        samples.push(take_sample(cluster, host));
-        match pause_after(cluster, samples) {
-            Some(pause) => due.push(Reverse((time + pause + cluster.some_ms(1, 40), host))),
-            None => Writer::new(cluster, host, samples).write(&mut text),
-        }
-    }
-    text
-}
-
-fn take_sample(cluster: &Cluster, host: usize) -> Sample {
-    let ranks = || {
-        cluster.hosts[host]
-            .ranks
-            .iter()
-            .map(|&it| &cluster.ranks[it])
-    };
-    let mut qps = BTreeMap::new();
-    for &id in ranks().flat_map(|rank| &rank.qps) {
-        let qp = &cluster.qps[id];
-        if qp.connected_at.is_some() && qp.ended_at.is_none() {
-            qps.insert(id, qp.counts);
-        }
-    }
-    Sample {
-        time: cluster.now,
-        qps,
-        activities: ranks().map(Rank::activity).collect(),
-    }
-}
-
-/// The tool takes two samples, and a third if a QP has ever had trouble.
-fn pause_after(cluster: &Cluster, samples: &[Sample]) -> Option<Duration> {
-    let [_, second] = samples else {
-        return (samples.len() == 1).then_some(INTERVAL);
-    };
-    let mut needed = Duration::ZERO;
-    for (&id, counts) in &second.qps {
-        let qp = &cluster.qps[id];
-        if !qp.is_running() {
-            continue;
-        }
-        if counts.timeouts > 0 {
-            let timer = cluster.ranks[qp.rank].job.timer(4.5);
-            needed = needed.max(timer.min(Duration::from_secs(10)));
-        }
-        if counts.tx_sequence_naks > 0 {
-            needed = needed.max(Duration::from_secs(4));
-        }
-        if counts.rx_rnr_naks > 0 {
-            needed = needed.max(Duration::from_secs(2));
-        }
-    }
-    (needed > INTERVAL).then(|| (needed - INTERVAL).max(INTERVAL))
+/// Appends the lines of a host whose last sample has just been taken.
+pub fn write(cluster: &Cluster, host: usize, samples: &[Sample], text: &mut String) {
+    Writer::new(cluster, host, samples).write(text);
 }
 
 /// A kind and its JSON object, without zeros. No text of the simulator needs escapes.
@@ -343,11 +267,9 @@ impl<'a> Writer<'a> {
 
         let exists = qp.ended_at.is_none();
         let has_failure_record = self.failures.contains(&id);
-        if exists || cluster.scenario.has_totals {
+        if exists || cluster.scenario.has_totals || has_failure_record {
             line.number("tx_packets", qp.counts.tx_packets);
             line.number("rx_packets", qp.counts.rx_packets);
-        }
-        if exists || cluster.scenario.has_totals || has_failure_record {
             line.number("timeouts", qp.counts.timeouts);
         }
         if exists {
@@ -369,8 +291,7 @@ impl<'a> Writer<'a> {
     /// Adds what the samples show of a QP that exists.
     fn add_watched(&self, line: &mut Line, id: usize) {
         let qp = &self.cluster.qps[id];
-        let (first, last) = (self.samples[0].qps[&id], qp.counts);
-        let previous = self.samples[self.samples.len() - 2].qps[&id];
+        let (first, last) = (self.samples[0].qps[&id].counts, qp.counts);
         line.text("state", if qp.is_running() { "RTS" } else { "ERR" });
         // A card that has stopped answers no query.
         if qp.failure.is_none_or(|it| it.cause != Cause::DeviceStopped) {
@@ -386,30 +307,12 @@ impl<'a> Writer<'a> {
         line.number("new_timeouts", rise(|it| it.timeouts));
         line.number("new_rx_rnr_naks", rise(|it| it.rx_rnr_naks));
         line.number("new_tx_sequence_naks", rise(|it| it.tx_sequence_naks));
-        line.number("quiet_since", self.ms(self.first_quiet_read(qp)));
-
-        if !qp.is_running() || rise(|it| it.sq_psn) > 0 {
-            return;
+        if last.tx_packets + last.rx_packets > 0 {
+            let reading = self.samples[self.samples.len() - 1].qps[&id];
+            line.number("quiet_since", self.ms(reading.quiet_since));
         }
-        let has_heard = rise(|it| it.rx_packets) > 0;
-        if last.rx_rnr_naks > previous.rx_rnr_naks {
-            line.text("stall", "no_buffer");
-        } else if rise(|it| it.timeouts) > u64::from(has_heard) {
-            line.text("stall", "no_answer");
+        if let Some(stall) = stall_of(self.samples, id).filter(|_| qp.is_running()) {
+            line.text("stall", stall);
         }
-    }
-
-    /// Returns when the QP was first read after the last packet that it received.
-    fn first_quiet_read(&self, qp: &Qp) -> Time {
-        let mut samples = self.samples.iter().map(|it| it.time);
-        let sample = samples.find(|&time| time >= qp.heard_at);
-        let sample = sample.unwrap_or(self.cluster.now);
-        if !self.cluster.scenario.is_scraped {
-            return sample;
-        }
-        // Prometheus spreads its targets over the interval.
-        let phase = 37 * self.host as u64 % SCRAPE_SECONDS;
-        let scrape = (qp.heard_at.as_secs() + 1 + phase).next_multiple_of(SCRAPE_SECONDS) - phase;
-        sample.min(Time::from_secs(scrape))
     }
 }

@@ -81,6 +81,7 @@ impl<'a> Cluster<'a> {
                     meetings: (0, 0),
                     state: State::Rests,
                     fault: None,
+                    has_failure: false,
                     is_doomed: false,
                 });
                 if let Some(limit) = job.watchdog {
@@ -172,6 +173,7 @@ impl<'a> Cluster<'a> {
         let has_one_address = self.cards[cards[0]].address == self.cards[cards[1]].address;
         for (near, far) in [(0, 1), (1, 0)] {
             let job = self.ranks[ranks[near]].job;
+            let place = (ranks[near] - self.ranks[ranks[near]].all.start) / job.ranks;
             let created_at = self.now + self.some_ms(0, 200);
             let connected_at = self.now + self.some_ms(200, 400);
             let is_misdirected = has_one_address || self.misses(cards[near], cards[far]);
@@ -194,14 +196,15 @@ impl<'a> Cluster<'a> {
                 first_psn: match job.library {
                     Library::Nccl | Library::Lockstep => 0,
                     Library::Gloo => self.rng.u64(..1 << 24),
-                    Library::Plain => 1000 * self.ranks[ranks[near]].host as u64,
+                    Library::Plain => 1000 * place as u64,
                 },
                 is_in_rounds,
                 created_at,
                 connected_at: can_connect.then_some(connected_at),
                 failure: None,
                 ended_at: None,
-                heard_at: connected_at,
+                heard_at: None,
+                timed_out_at: None,
                 counts: Counts::default(),
                 requester: Requester::default(),
                 has_asked: false,

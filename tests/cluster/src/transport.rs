@@ -6,7 +6,10 @@ use std::{collections::VecDeque, net::Ipv4Addr, time::Duration};
 
 use fastrand::Rng;
 
-use crate::cluster::{Cluster, Event, Time};
+use crate::{
+    cluster::{Cluster, Event, Time},
+    records::Record,
+};
 
 pub const RETRIES: u64 = 7;
 /// What a `min_rnr_timer` of 24 stands for.
@@ -30,7 +33,9 @@ pub struct Qp {
     pub connected_at: Option<Time>,
     pub failure: Option<Failure>,
     pub ended_at: Option<Time>,
-    pub heard_at: Time,
+    /// The times of its last packet and its last timeout.
+    pub heard_at: Option<Time>,
+    pub timed_out_at: Option<Time>,
     pub counts: Counts,
     pub requester: Requester,
     /// Whether a NAK has asked for the expected packet, so that later ones go unanswered.
@@ -147,7 +152,7 @@ impl Cluster<'_> {
             return false;
         }
         self.qps[qp].counts.rx_packets += 1;
-        self.qps[qp].heard_at = self.now;
+        self.qps[qp].heard_at = Some(self.now);
         true
     }
 
@@ -291,6 +296,7 @@ impl Cluster<'_> {
             return self.schedule(deadline - self.now, Event::Timer(id));
         }
         qp.counts.timeouts += 1;
+        qp.timed_out_at = Some(self.now);
         self.retry(id);
     }
 
@@ -318,14 +324,15 @@ impl Cluster<'_> {
         if !qp.is_running() {
             return;
         }
-        let card = &mut self.cards[qp.card];
+        let (card, rank) = (qp.card, qp.rank);
         qp.failure = Some(Failure {
             cause,
             at: self.now,
-            had_link: !card.link.is_down,
+            had_link: !self.cards[card].link.is_down,
         });
-        let rank = qp.rank;
-        card.failures.add(self.ranks[rank].job.id, rank, id);
+        self.ranks[rank].has_failure = true;
+        let record = self.record(id);
+        self.cards[card].failures.add_failure(record);
         self.on_error(rank);
     }
 
@@ -336,8 +343,20 @@ impl Cluster<'_> {
         }
         qp.ended_at = Some(self.now);
         if qp.connected_at.is_some() {
-            let job = self.ranks[qp.rank].job.id;
-            self.cards[qp.card].ends.add(job, qp.rank, id);
+            let card = qp.card;
+            let record = self.record(id);
+            let is_in_trouble = |it: &Record| self.ranks[it.rank].is_in_trouble();
+            self.cards[card].ends.add_end(record, is_in_trouble);
+        }
+    }
+
+    fn record(&self, qp: usize) -> Record {
+        let rank = self.qps[qp].rank;
+        Record {
+            time: self.now,
+            job: self.ranks[rank].job.id,
+            rank,
+            qp,
         }
     }
 }
