@@ -195,9 +195,62 @@ u64 rdma_rs_current_start_time(void)
 	return current_leader()->start_time;
 }
 
-int rdma_rs_current_exit_status(void)
+struct exit_watch {
+	struct wait_queue_entry wait;
+	struct pid *pid;
+	/* 0, or the time in ms since 1970 above 16 bits of wait status. */
+	atomic64_t end;
+};
+
+u64 rdma_rs_exit_watch_read(void *raw)
 {
-	return current->flags & PF_EXITING ? current->exit_code : 0;
+	struct exit_watch *watch = raw;
+	struct task_struct *task;
+	u64 end = atomic64_read(&watch->end);
+
+	if (end)
+		return end;
+	guard(rcu)();
+	task = pid_task(watch->pid, PIDTYPE_TGID);
+	/* do_exit() sets the group's code before the last thread leaves this count. */
+	if (task && !atomic_read_acquire(&task->signal->live)) {
+		end = ktime_to_ms(ktime_get_real()) << 16 | (u16)task->signal->group_exit_code;
+		atomic64_cmpxchg(&watch->end, 0, end);
+	}
+	return atomic64_read(&watch->end);
+}
+
+static int exit_watch_wake(struct wait_queue_entry *wait, unsigned int mode, int flags, void *key)
+{
+	rdma_rs_exit_watch_read(container_of(wait, struct exit_watch, wait));
+	return 0;
+}
+
+/* It waits where a pidfd does. That queue is woken before the process can be reaped. */
+void *rdma_rs_exit_watch_new(void)
+{
+	struct exit_watch *watch = kzalloc(sizeof(*watch), GFP_KERNEL);
+
+	if (!watch)
+		return NULL;
+	watch->pid = get_task_pid(current, PIDTYPE_TGID);
+	init_waitqueue_func_entry(&watch->wait, exit_watch_wake);
+	add_wait_queue(&watch->pid->wait_pidfd, &watch->wait);
+	return watch;
+}
+
+u32 rdma_rs_exit_watch_pid(void *raw)
+{
+	return pid_vnr(((struct exit_watch *)raw)->pid);
+}
+
+void rdma_rs_exit_watch_free(void *raw)
+{
+	struct exit_watch *watch = raw;
+
+	remove_wait_queue(&watch->pid->wait_pidfd, &watch->wait);
+	put_pid(watch->pid);
+	kfree(watch);
 }
 
 void rdma_rs_current_comm(char *name, size_t size)

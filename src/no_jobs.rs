@@ -75,7 +75,12 @@ impl ObservedQp {
     pub(crate) fn on_connecting(&self, _: Option<[u8; 16]>, _: bool) {}
     pub(crate) fn on_stopping(&self, _: &PortErrors) {}
     pub(crate) fn on_settled(&self) {}
+    pub(crate) fn on_reset(&self) {}
     pub(crate) fn on_destroying(&self) {}
+
+    pub(crate) fn visible_pid(&self) -> u32 {
+        0
+    }
 
     pub(crate) fn describe(&self, _: &mut DriverAttrs) -> Result {
         Ok(())

@@ -2,11 +2,14 @@
 
 //! The attributes that a QP's owner has last set. The card can enter an error state by itself.
 
-use crate::rdma::{
-    ah::AhAttr,
-    qp_attr::{
-        QpChange,
-        QpState, //
+use crate::{
+    os,
+    rdma::{
+        ah::AhAttr,
+        qp_attr::{
+            QpChange,
+            QpState, //
+        },
     },
 };
 
@@ -25,6 +28,14 @@ pub(crate) struct Connection {
     pub(crate) retry_cnt: u8,
     /// How often a packet is sent again after an RNR NAK.
     pub(crate) rnr_retry: u8,
+    /// The path MTU in bytes, or 0.
+    pub(crate) mtu: u16,
+    /// When the QP moved to RTR, in milliseconds since 1970, or 0.
+    pub(crate) connected_at: i64,
+    /// Whether the send ring has requests from before the last move to RESET. The provider then
+    /// starts again at the first slot with the colour that it had, so the colours no longer count
+    /// its requests.
+    pub(super) has_old_requests: bool,
 }
 
 impl Connection {
@@ -35,12 +46,19 @@ impl Connection {
         timeout: 0,
         retry_cnt: 0,
         rnr_retry: 0,
+        mtu: 0,
+        connected_at: 0,
+        has_old_requests: false,
     };
 
     /// Returns the connection after `change`, which leads to `state`.
     pub(crate) fn after(self, change: &QpChange, state: QpState) -> Self {
         if state == QpState::Reset {
             return Self::RESET;
+        }
+        let mut connected_at = self.connected_at;
+        if state == QpState::Rtr {
+            connected_at = os::real_ms();
         }
         Self {
             state,
@@ -49,6 +67,9 @@ impl Connection {
             timeout: change.timeout().unwrap_or(self.timeout),
             retry_cnt: change.retry_cnt().unwrap_or(self.retry_cnt),
             rnr_retry: change.rnr_retry().unwrap_or(self.rnr_retry),
+            mtu: change.path_mtu().unwrap_or(self.mtu),
+            connected_at,
+            has_old_requests: self.has_old_requests,
         }
     }
 

@@ -27,6 +27,25 @@ fn decode(entry: &CqeBytes) -> Cqe {
     fw::decode(entry)
 }
 
+/// Returns how many entries have been written to a ring that began with zeros, modulo two laps.
+/// `depth` is a power of two, and `color` reads the bit that a slot has set in the odd laps.
+pub(super) fn position_by_color(depth: u32, color: impl Fn(u32) -> bool) -> u32 {
+    // The slots before the writer's next slot have the colour of this lap.
+    let is_odd_lap = color(0);
+    let mut low = 1;
+    let mut high = depth;
+    while low < high {
+        let middle = low + (high - low) / 2;
+        if color(middle) == is_odd_lap {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    let laps_before = u32::from(!is_odd_lap);
+    (laps_before * depth + low) & (2 * depth - 1)
+}
+
 /// A completion with an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct BadCompletion {
@@ -49,26 +68,11 @@ pub(crate) trait CqRing: Send + Sync {
 
     /// Returns how many completions the card has written, modulo two laps.
     fn position(&self) -> u32 {
-        let color = |slot| {
+        position_by_color(self.depth(), |slot| {
             let mut entry = [CqeBytes::default()];
             self.read(slot, &mut entry);
             decode(&entry[0]).color()
-        };
-        // The slots before the card's next slot have the colour of this lap, which is 1 in odd
-        // laps.
-        let is_odd_lap = color(0);
-        let mut low = 1;
-        let mut high = self.depth();
-        while low < high {
-            let middle = low + (high - low) / 2;
-            if color(middle) == is_odd_lap {
-                low = middle + 1;
-            } else {
-                high = middle;
-            }
-        }
-        let laps_before = u32::from(!is_odd_lap);
-        (laps_before * self.depth() + low) & (2 * self.depth() - 1)
+        })
     }
 
     /// Returns the first bad completion of a QP among the latest that were written after `since`.

@@ -105,6 +105,7 @@ pub(crate) use parent::{
     Warning, //
 };
 pub(crate) use qp::{
+    Posted,
     Qp,
     QpAnswer,
     QpCreation,

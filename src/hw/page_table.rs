@@ -34,7 +34,8 @@ pub(super) enum BackingMemory {
     User(Umem),
     /// Memory of a process that the driver reads too.
     SharedUser(Arc<Umem>),
-    Cmb(Arc<Cmb>),
+    /// Controller memory, and the process's own copy of the ring if the driver can read that.
+    Cmb(Arc<Cmb>, Option<KBox<Umem>>),
     /// A dma-buf. The `ib_mr` keeps it until the object has been destroyed.
     Dmabuf,
 }
@@ -69,11 +70,11 @@ impl PageTable {
         Ok((Self { memory, ..self }, umem))
     }
 
-    /// Describes controller memory.
-    pub(crate) fn cmb(memory: &Arc<Cmb>) -> Self {
+    /// Describes controller memory, into which a process copies the ring in `original`.
+    pub(crate) fn cmb(memory: &Arc<Cmb>, original: Option<KBox<Umem>>) -> Self {
         Self {
             pages: Pages::contiguous(memory.offset()),
-            memory: BackingMemory::Cmb(memory.clone()),
+            memory: BackingMemory::Cmb(memory.clone(), original),
             list: None,
         }
     }

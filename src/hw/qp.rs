@@ -2,6 +2,8 @@
 
 //! A queue pair on the card.
 
+use core::mem::offset_of;
+
 use kernel::{
     new_spinlock,
     prelude::*,
@@ -14,6 +16,7 @@ use kernel::{
 use super::{
     admin::Wait,
     ah,
+    cq_ring::position_by_color,
     handlers::HandlerRegistration,
     object::CardObject,
     page_table::BackingMemory,
@@ -23,6 +26,7 @@ use super::{
     Cq,
     EventHandler,
     Generation,
+    Geometry,
     PageList,
     QueueId,
     QueueMemory, //
@@ -46,12 +50,20 @@ use crate::{
             Type,
             GSI_ID, //
         },
+        wqe::{
+            self,
+            BaseHdr, //
+        },
     },
     os::{
+        self,
         plain::AsBytes,
         Id, //
     },
-    rdma::qp_attr::QpType, //
+    rdma::qp_attr::{
+        QpState,
+        QpType, //
+    },
 };
 
 /// What a new QP is made of.
@@ -77,6 +89,15 @@ pub(crate) struct QpSetup {
     pub(crate) handler: Arc<dyn EventHandler>,
 }
 
+/// How many requests have been posted to a send ring.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Posted {
+    /// Their number, modulo `modulus`.
+    pub(crate) count: u32,
+    /// Two laps of the ring, or 0 if it cannot be read.
+    pub(crate) modulus: u32,
+}
+
 /// What the card needs to create a [`Qp`]. Dropping it may sleep.
 pub(crate) struct QpCreation {
     command: CreateQp,
@@ -89,7 +110,11 @@ pub(crate) struct Qp {
     object: CardObject<DestroyQp>,
     /// The QP's entry in the handler table, which also has its number.
     handler: HandlerRegistration,
-    _memory: [BackingMemory; 2],
+    /// The send ring and the receive ring.
+    memory: [BackingMemory; 2],
+    send_geometry: Geometry,
+    /// In milliseconds since 1970.
+    pub(crate) created_at: i64,
     /// Where the card keeps an RC QP's header template.
     ah_id: Option<Id>,
     /// A kernel user must be able to drain its QP even with a fatal signal pending.
@@ -150,7 +175,9 @@ impl Qp {
         let qp = pin_init!(Self {
             object: CardObject::new(card, DestroyQp { qp_id: id.into() }),
             handler: registration,
-            _memory: memory,
+            memory,
+            send_geometry: setup.sq.geometry,
+            created_at: os::real_ms(),
             ah_id,
             modify_wait: if setup.dbid == card.parent().dbid() {
                 Wait::Sleep
@@ -182,8 +209,40 @@ impl Qp {
     }
 
     /// Notes what a modify has led to.
-    pub(crate) fn set_connection(&self, connection: Connection) {
+    pub(crate) fn set_connection(&self, mut connection: Connection) {
+        if connection.state == QpState::Reset {
+            connection.has_old_requests = self.read_posted().count != 0;
+        }
         *self.connection.lock() = connection;
+    }
+
+    /// Returns how many send requests a process has posted since the QP was connected. The process
+    /// can write its ring, so this is its own word.
+    pub(crate) fn posted(&self) -> Posted {
+        if self.connection().has_old_requests {
+            return Posted::default();
+        }
+        self.read_posted()
+    }
+
+    fn read_posted(&self) -> Posted {
+        let ring = match &self.memory[0] {
+            BackingMemory::User(ring) => ring,
+            BackingMemory::Cmb(_, Some(ring)) => ring,
+            _ => return Posted::default(),
+        };
+        let depth = 1 << self.send_geometry.depth_log2();
+        let count = position_by_color(depth, |slot| {
+            let start = (slot as usize) << self.send_geometry.stride_log2();
+            let mut flags = [0; 2];
+            // The ring was checked to lie within the memory, so this does not fail.
+            let _ = ring.read(start + offset_of!(BaseHdr, flags), &mut flags);
+            u16::from_be_bytes(flags) & wqe::flags::COLOR != 0
+        });
+        Posted {
+            count,
+            modulus: 2 * depth,
+        }
     }
 
     /// Sends CREATE_QP. It may sleep, and fails as [`Card::exchange`] does.

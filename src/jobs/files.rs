@@ -17,7 +17,10 @@ use super::{
         LIFESPAN, //
     },
     port::PortLines,
-    qp::Qp,
+    qp::{
+        Qp,
+        QpLabel, //
+    },
     report::Rises,
     rows::Totals,
     text::{
@@ -150,6 +153,19 @@ fn qps(jobs: &Jobs, text: &mut Text) -> Result {
     Ok(())
 }
 
+/// Ends the line of a record with what every record has.
+fn end_record(text: &mut Text, qp: &QpLabel, totals: &[u64]) -> Result {
+    text.put(fmt!(
+        " timeout={} retry_cnt={}",
+        qp.connection.timeout,
+        qp.connection.retry_cnt
+    ))?;
+    for (key, value) in qp.numbers() {
+        text.put(fmt!(" {}={}", key, value))?;
+    }
+    counts(text, totals.iter().copied())
+}
+
 fn failures(jobs: &Jobs, text: &mut Text) -> Result {
     jobs.read_errors();
     jobs.look(os::monotonic() + LOOK_TIME);
@@ -162,17 +178,15 @@ fn failures(jobs: &Jobs, text: &mut Text) -> Result {
     for entry in failures.records.in_order() {
         let report = &entry.record;
         text.put(fmt!(
-            "failure time={} cause={} {} time_ms={} link={} timeout={} retry_cnt={} rose={}",
+            "failure time={} cause={} {} time_ms={} link={} rose={}",
             report.time_ms / 1000,
             report.cause.name(),
             report.qp,
             report.time_ms,
             u8::from(report.has_link),
-            report.qp.connection.timeout,
-            report.qp.connection.retry_cnt,
             Rises(jobs.stats.qp_columns(), report)
         ))?;
-        counts(text, report.totals.iter().copied())?;
+        end_record(text, &report.qp, &report.totals)?;
         if entry.dropped != 0 {
             let cgroup = Escaped(report.qp.owner.ancestor(entry.dropped_level));
             text.put(fmt!(
@@ -183,16 +197,9 @@ fn failures(jobs: &Jobs, text: &mut Text) -> Result {
         }
     }
     drop(failures);
-    for entry in jobs.history.ended.lock().in_order() {
-        let ended = &entry.record;
-        text.put(fmt!(
-            "ended time_ms={} signal={} exit_code={} {}",
-            ended.time_ms,
-            ended.exit.signal,
-            ended.exit.code,
-            ended.qp
-        ))?;
-        counts(text, ended.totals.iter().copied())?;
+    for (_, ended) in jobs.history.ended.lock().0.iter() {
+        text.put(fmt!("ended time_ms={} {}", ended.time_ms, ended.qp))?;
+        end_record(text, &ended.qp, &ended.totals)?;
     }
     Ok(())
 }

@@ -17,6 +17,7 @@ use kernel::{
 
 use super::{
     cause::Cause,
+    ends::Ends,
     ledger::Ledger,
     owner::OwnerKey,
     records::{
@@ -84,7 +85,11 @@ pub(super) struct History {
     #[pin]
     pub(super) failures: Mutex<Failures>,
     #[pin]
-    pub(super) ended: Mutex<Records<OwnerKey, Ended>>,
+    pub(super) ended: Mutex<Ends<Ended>>,
+    /// When the link was last lost, in milliseconds since 1970. The oldest is first, and 0 is no
+    /// loss.
+    #[pin]
+    pub(super) link_lost_at: Mutex<[i64; 8]>,
 }
 
 impl History {
@@ -117,7 +122,8 @@ impl History {
             columns <- new_mutex!(KVec::new()),
             ledger <- new_mutex!(Ledger::new()?),
             failures <- new_mutex!(failures),
-            ended <- new_mutex!(Records::new()),
+            ended <- new_mutex!(Ends::new()),
+            link_lost_at <- new_mutex!([0; 8]),
         });
         Arc::pin_init(history, GFP_KERNEL)
     }
@@ -144,8 +150,8 @@ impl History {
             convert(&mut entry.record.totals)?;
             convert(&mut entry.record.earlier)?;
         }
-        for entry in self.ended.lock().in_order() {
-            convert(&mut entry.record.totals)?;
+        for (_, ended) in self.ended.lock().0.iter_mut() {
+            convert(&mut ended.totals)?;
         }
 
         let mut ledger = self.ledger.lock();

@@ -53,16 +53,21 @@ impl Lineage {
 }
 
 /// Returns the items of the cgroup that is to give way. `items` are sorted by their `lineage`. Among
-/// children that have equally many, the one with the highest `rank` is chosen.
+/// children that have equally many, the one with the highest `rank` is chosen. The way down ends
+/// above a child that has fewer than `least`.
 pub(super) fn most_crowded<T, K: Ord>(
     mut items: &[T],
+    least: usize,
     lineage: impl Fn(&T) -> &Lineage,
     rank: impl Fn(&[T]) -> K,
 ) -> &[T] {
     for level in 0..LEVELS {
         let children = items.chunk_by(|a, b| lineage(a).0[level] == lineage(b).0[level]);
         let fullest = children.max_by_key(|child| (child.len(), rank(child)));
-        items = fullest.unwrap_or_default();
+        match fullest {
+            Some(child) if child.len() >= least => items = child,
+            _ => break,
+        }
     }
     items
 }

@@ -8,12 +8,14 @@
 //!
 //! # Locks
 //!
-//! The mutex of the failures comes first, and then that of the ledger. Those of the ended QPs, of the
-//! search and of the counter engine come last. None is held during a wait for the card.
+//! The mutex of the failures comes first, and then that of the ledger. Those of the ended QPs, of
+//! the link, of the search and of the counter engine come last. None is held during a wait for the
+//! card.
 
 #![deny(unsafe_code)]
 
 mod cause;
+mod ends;
 mod files;
 #[expect(unsafe_code, reason = "a global lock has to be initialised")]
 mod history;

@@ -93,6 +93,8 @@ pub(crate) struct Monitor {
     has_events: Atomic<bool>,
     /// The second of the last periodic run. Events cause more runs.
     second: Atomic<u64>,
+    /// How often the link had been lost when that was last looked at.
+    link_losses: Atomic<u32>,
 }
 
 impl Jobs {
@@ -105,6 +107,7 @@ impl Jobs {
         let history = History::open(card.parent().pci_name(), &stats)?;
         let monitor = pin_init!(Monitor {
             counters: search::COUNTERS.map(|meanings| stats.select(meanings)),
+            link_losses: Atomic::new(card.parent().netdev().carrier_losses()),
             card,
             stats,
             queries,
@@ -147,6 +150,19 @@ impl Monitor {
     fn update(&self, lifespan: Option<Duration>) {
         let reading = self.stats.totals(&self.counters, lifespan);
         self.search.lock().update(&reading);
+    }
+
+    /// Gives the present time to each new loss of the link, and returns the times of the last
+    /// losses.
+    pub(super) fn note_link_losses(&self) -> [i64; 8] {
+        let mut times = self.history.link_lost_at.lock();
+        let losses = self.card.parent().netdev().carrier_losses();
+        let new = losses.wrapping_sub(self.link_losses.xchg(losses, Relaxed));
+        for _ in 0..times.len().min(new as usize) {
+            times[0] = os::real_ms();
+            times.rotate_left(1);
+        }
+        *times
     }
 
     /// Returns the numbers of the QPs in order, and holds no lock between two of them.
@@ -307,6 +323,8 @@ impl Monitor {
 
     /// Records a failure of a QP that has counted `totals`, if `judge` gives a cause for it.
     fn record(&self, qp_num: u32, totals: KVec<u64>, judge: impl FnOnce(&Qp) -> Option<Cause>) {
+        // A loss of the link must not seem to come after a failure that it has caused.
+        self.note_link_losses();
         let mut failures = self.history.failures.lock();
         let mut guard = self.history.ledger.lock();
         let ledger = &mut *guard;
@@ -392,6 +410,7 @@ impl Monitor {
 
 impl WorkHandler for Monitor {
     fn run(self: &Work<Self>) -> Option<Delta> {
+        self.note_link_losses();
         let second = os::monotonic().as_secs();
         let last = self.second.xchg(second, Relaxed);
         // Firmware may push nothing, and an error must be seen while its failure can explain it.

@@ -17,6 +17,7 @@ use kernel::{
 };
 
 use super::{
+    ledger::Ledger,
     monitor::Jobs,
     qp::{
         PeerKey,
@@ -36,7 +37,7 @@ use crate::{
         self,
         process::{
             self,
-            Exit, //
+            ExitWatch, //
         },
         Escaped, //
     },
@@ -47,7 +48,7 @@ use crate::{
     },
 };
 
-/// With this limit, the longest entry of `rdma resource show` fits one netlink message.
+/// With this limit, an entry of `rdma resource show` has room for the longest escaped path.
 const LISTED_CGROUP_BYTES: usize = 339;
 
 /// Takes the events that mean that a QP has failed.
@@ -189,49 +190,55 @@ impl ObservedQp {
         }
     }
 
-    /// Notes that the QP has had its last read, and is about to be destroyed. Its end is recorded if
-    /// it is connected and its process is in trouble.
+    /// Notes that the card has moved the QP to RESET. [`hw::Qp`] still has the old connection.
+    pub(crate) fn on_reset(&self) {
+        self.record_end(&self.jobs.history.ledger.lock());
+    }
+
+    /// Notes that the QP has had its last read, and is about to be destroyed.
     pub(crate) fn on_destroying(&self) {
         let ledger = &mut *self.jobs.lock_after_queries(self.qp_num);
         let Some(qp) = ledger.qps.get_mut(&self.qp_num) else {
             return;
         };
-        let earlier = core::mem::replace(&mut qp.phase, Phase::Destroying);
-        let owner = &qp.owner;
-        let is_connected = qp.hardware.connection().peer().is_some();
-        if earlier == Phase::Destroying || !is_connected || owner.pid() == 0 {
+        if core::mem::replace(&mut qp.phase, Phase::Destroying) != Phase::Destroying {
+            self.record_end(ledger);
+        }
+    }
+
+    /// Records the end of the QP's connection, if it has one and belongs to a process.
+    fn record_end(&self, ledger: &Ledger) {
+        let Some(qp) = ledger.qps.get(&self.qp_num) else {
+            return;
+        };
+        if qp.hardware.connection().peer().is_none() || qp.owner.pid() == 0 {
             return;
         }
-        // A child that has inherited the QP may be the last to let go of it.
-        let mut exit = Exit::default();
-        if os::current_process() == owner.pid() {
-            exit = Exit::current();
-        }
-        let row = ledger.jobs.rows.get(&owner.key);
-        if exit == Exit::default() && row.is_none_or(|row| row.totals.failures == 0) {
-            return;
-        }
+        // An exit can take seconds to close its files, so its time is noted before that of its QPs.
+        qp.owner.exit();
         // Without the totals by job, the QP may not have been read.
         let mut totals = KVec::new();
         if params::job_totals() {
             totals = self.jobs.stats.qp_totals(self.qp_num).unwrap_or_default();
         }
+        let row = ledger.jobs.rows.get(&qp.owner.key);
         let ended = Ended {
             time_ms: os::real_ms(),
             qp: qp.label(),
-            exit,
+            follows_failure: row.is_some_and(|row| row.totals.failures != 0),
             totals,
         };
         // Without memory there is only less evidence.
-        let _ = self
-            .jobs
-            .history
-            .ended
-            .lock()
-            .push(owner.lineage, owner.key, ended);
+        let _ = self.jobs.history.ended.lock().push(os::monotonic(), ended);
     }
 
-    /// Writes the QP's owner and the cause of its failure, for `rdma resource show`.
+    /// Returns the id that the QP's process has or had in the caller's namespace, or 0.
+    pub(crate) fn visible_pid(&self) -> u32 {
+        let pid = self.with(|qp| qp.owner.watch.as_ref().map(ExitWatch::visible_pid));
+        pid.flatten().unwrap_or(0)
+    }
+
+    /// Writes the QP's owner, its history and the cause of its failure, for `rdma resource show`.
     pub(crate) fn describe(&self, attrs: &mut DriverAttrs) -> Result {
         let (qp, cause) = self.with(|qp| (qp.label(), qp.cause)).ok_or(EINVAL)?;
         attrs.put_text(c"process", fmt!("{}", Escaped(&qp.owner.name)))?;
@@ -241,6 +248,9 @@ impl ObservedQp {
                 let mark = if listed == cgroup { "" } else { "..." };
                 attrs.put_text(c"cgroup", fmt!("{}{}", Escaped(listed), mark))?;
             }
+        }
+        for (key, value) in qp.numbers() {
+            attrs.put_unless_zero(key, value)?;
         }
         if let (Some(cause), Some(_)) = (cause, qp.connection.peer()) {
             attrs.put_text(c"cause", fmt!("{}", cause.name()))?;

@@ -13,6 +13,8 @@ use crate::os::{
     self,
     process::{
         self,
+        Exit,
+        ExitWatch,
         Process, //
     },
     Cgroup,
@@ -49,6 +51,8 @@ pub(super) struct Owner {
     pub(super) cgroup: KVec<u8>,
     /// The host's id of its user, which is 0 for the kernel.
     pub(super) uid: u32,
+    /// A module has none.
+    pub(super) watch: Option<ExitWatch>,
 }
 
 impl Owner {
@@ -60,6 +64,7 @@ impl Owner {
             name: KVec::new(),
             cgroup: KVec::new(),
             uid: 0,
+            watch: None,
         };
         owner.name.extend_from_slice(name.to_bytes(), GFP_KERNEL)?;
         Ok(Arc::new(owner, GFP_KERNEL)?)
@@ -73,6 +78,7 @@ impl Owner {
             name: process::current_comm()?,
             cgroup: cgroup.map_or(Ok(KVec::new()), Cgroup::path)?,
             uid: os::current_user().unwrap_or(0),
+            watch: Some(ExitWatch::current()?),
         };
         Ok(Arc::new(owner, GFP_KERNEL)?)
     }
@@ -86,6 +92,20 @@ impl Owner {
             .nth(level)
             .map_or(self.cgroup.len(), |(at, _)| usize::max(at, 1));
         self.cgroup.get(..end).unwrap_or_default()
+    }
+
+    /// Returns how the process has ended, which is the default if it has not.
+    pub(super) fn exit(&self) -> Exit {
+        self.watch.as_ref().map(ExitWatch::exit).unwrap_or_default()
+    }
+
+    /// Returns when the process started, in milliseconds of the monotonic clock, or 0 for the
+    /// kernel.
+    pub(super) fn start_ms(&self) -> u64 {
+        match self.key {
+            OwnerKey::Process(process) => process.start_time / 1_000_000,
+            OwnerKey::Module(_) => 0,
+        }
     }
 
     /// Returns the id of the process, or 0 for the kernel.

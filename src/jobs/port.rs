@@ -79,7 +79,7 @@ impl PortLines {
         let parent = jobs.card.parent();
         let has_link = parent.netdev().is_up() && parent.netdev().has_carrier();
         text.put(fmt!(
-            "status device={} since={} totals_since={} running={} link={} speed_mbps={} job_totals={}\n",
+            "status device={} since={} totals_since={} running={} link={} speed_mbps={} job_totals={}",
             Escaped(self.device.name()?.to_bytes()),
             self.since,
             jobs.history.since,
@@ -88,6 +88,9 @@ impl PortLines {
             if has_link { parent.link_speed() } else { 0 },
             u8::from(params::job_totals())
         ))?;
+        let losses = jobs.note_link_losses().into_iter();
+        list(text, "link_lost_at", losses.filter(|&time| time != 0))?;
+        text.put(fmt!("\n"))?;
         for ((kind, scope), first) in SCOPES.into_iter().zip(&self.first) {
             legend(text, kind, jobs.stats.files(scope))?;
             list(text, "first", first.iter())?;

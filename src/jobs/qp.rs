@@ -30,7 +30,8 @@ use crate::{
         self,
         BadCompletion,
         Connection,
-        CqRings, //
+        CqRings,
+        Posted, //
     },
     rdma::{
         ah::Address,
@@ -136,6 +137,8 @@ impl Qp {
             qp_type: self.hardware.qp_type(),
             owner: self.owner.clone(),
             connection: self.hardware.connection(),
+            created_at: self.hardware.created_at,
+            posted: self.hardware.posted(),
         }
     }
 }
@@ -146,6 +149,27 @@ pub(super) struct QpLabel {
     qp_type: QpType,
     pub(super) owner: Arc<Owner>,
     pub(super) connection: Connection,
+    created_at: i64,
+    posted: Posted,
+}
+
+impl QpLabel {
+    /// Returns the numbers that a listing and a record both have. Those of the process's end are as
+    /// of now, since it may end long after its QP.
+    pub(super) fn numbers(&self) -> [(&'static CStr, u64); 9] {
+        let exit = self.owner.exit();
+        [
+            (c"created_at", self.created_at as u64),
+            (c"connected_at", self.connection.connected_at as u64),
+            (c"mtu", self.connection.mtu.into()),
+            (c"posted", self.posted.count.into()),
+            (c"posted_modulus", self.posted.modulus.into()),
+            (c"process_start", self.owner.start_ms()),
+            (c"process_ended_at", exit.time_ms),
+            (c"signal", exit.signal.into()),
+            (c"exit_code", exit.code.into()),
+        ]
+    }
 }
 
 impl fmt::Display for QpLabel {

@@ -69,7 +69,7 @@ impl<P: Copy + Ord, R> Records<P, R> {
         let entries = &mut self.entries;
         entries.sort_unstable_by_key(|it| (it.lineage, it.process, it.number));
         let age = |group: &[Entry<P, R>]| Reverse(group.iter().map(|it| it.number).min());
-        let cgroup = most_crowded(entries, |it| &it.lineage, age);
+        let cgroup = most_crowded(entries, 1, |it| &it.lineage, age);
         let processes = cgroup.chunk_by(|a, b| a.process == b.process);
         let process = processes.max_by_key(|group| (group.len(), age(group)))?;
         let number = process.get(process.len() / 2)?.number;
@@ -123,7 +123,7 @@ impl LogBudget {
         }
         self.logged.sort_unstable();
         let has_newcomer = |child: &[(Lineage, u32)]| child.iter().any(|it| it.0 == lineage);
-        let crowded = most_crowded(&self.logged, |it| &it.0, has_newcomer);
+        let crowded = most_crowded(&self.logged, 1, |it| &it.0, has_newcomer);
         let loser = crowded.first().map_or(lineage, |it| it.0);
         self.logged.retain(|it| it.0 != loser);
         loser != lineage

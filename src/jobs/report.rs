@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The records of a QP that has failed, and of one that has ended with a process in trouble.
+//! The records of a QP that has failed, and of a connection that has ended.
 
 use kernel::{
     fmt,
@@ -10,6 +10,9 @@ use kernel::{
 
 use super::{
     cause::Cause,
+    ends::End,
+    lineage::Lineage,
+    owner::OwnerKey,
     qp::QpLabel,
     text::ErrorValues, //
 };
@@ -17,7 +20,6 @@ use crate::{
     hw::Card,
     os::{
         debug_fmt,
-        process::Exit,
         Escaped, //
     },
     rdma::{
@@ -43,15 +45,29 @@ pub(super) struct Report {
     pub(super) has_link: bool,
 }
 
-/// The end of a connected QP whose process was killed, exited with an error, or has had a failure.
-/// Its peer may wait for it or fail, and nothing else tells that from a fault of the network.
+/// The end of a process's connection, by a destroy or a move to RESET. Its peer may wait for it or
+/// fail, and nothing else tells that from a fault of the network.
 pub(super) struct Ended {
     /// In milliseconds since 1970.
     pub(super) time_ms: i64,
     pub(super) qp: QpLabel,
-    pub(super) exit: Exit,
+    /// Whether a QP of its process had failed by then.
+    pub(super) follows_failure: bool,
     /// What the QP had counted since its creation. It is empty if that is not known.
     pub(super) totals: KVec<u64>,
+}
+
+impl End for Ended {
+    type Process = OwnerKey;
+
+    fn owner(&self) -> (Lineage, OwnerKey) {
+        (self.qp.owner.lineage, self.qp.owner.key)
+    }
+
+    fn is_in_trouble(&self) -> bool {
+        let exit = self.qp.owner.exit();
+        self.follows_failure || exit.signal != 0 || exit.code != 0
+    }
 }
 
 /// `name:rise` for each counter of a report that rose between its two reads, with commas.

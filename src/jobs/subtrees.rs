@@ -89,7 +89,7 @@ impl Subtrees {
             let top = rows.first();
             top.map(|row| (row.lineage.level(), row.removed.map(Reverse)))
         };
-        let crowded = most_crowded(&self.rows, |row| &row.lineage, rank);
+        let crowded = most_crowded(&self.rows, 1, |row| &row.lineage, rank);
         let lineage = crowded.first().map(|row| row.lineage);
         self.rows.retain(|row| Some(row.lineage) != lineage);
     }

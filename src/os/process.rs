@@ -2,6 +2,8 @@
 
 //! The process and the cgroup of the current thread.
 
+use core::ptr::NonNull;
+
 use kernel::{
     fmt,
     prelude::*, //
@@ -20,7 +22,8 @@ pub(crate) struct Process {
     cgroup_id: u64,
     /// The id of the process, not of the thread, in the initial namespace.
     pub(crate) pid: i32,
-    start_time: u64,
+    /// In nanoseconds of the monotonic clock.
+    pub(crate) start_time: u64,
 }
 
 impl Process {
@@ -77,24 +80,60 @@ pub(super) fn until_nul(mut bytes: KVec<u8>) -> Result<KVec<u8>> {
     Ok(exact)
 }
 
-/// How a process ends, unless that is well. One of the two is 0.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+/// The end of a process. The default stands for a process that lives.
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Exit {
-    /// The signal that has killed it.
-    pub(crate) signal: i32,
-    /// What it has passed to `exit`.
-    pub(crate) code: i32,
+    /// When it ended, in milliseconds since 1970.
+    pub(crate) time_ms: u64,
+    /// The signal that has killed it, or 0.
+    pub(crate) signal: u8,
+    /// What it has passed to `exit`, or 0.
+    pub(crate) code: u8,
 }
 
-impl Exit {
-    /// Returns how the current thread is ending, which is the default if it is not. Does not sleep.
-    pub(crate) fn current() -> Self {
-        // SAFETY: The call reads fields of the current task.
-        let status = unsafe { bindings::rdma_rs_current_exit_status() };
-        Self {
-            signal: status & 0x7f,
-            code: (status >> 8) & 0xff,
+/// Learns of the end of a process, and keeps only its id alive. Only [`ExitWatch::current`] sleeps.
+///
+/// # Invariants
+///
+/// This owns the pointer, which is from `rdma_rs_exit_watch_new`.
+pub(crate) struct ExitWatch(NonNull<c_void>);
+
+// SAFETY: Any task may free a watch.
+unsafe impl Send for ExitWatch {}
+// SAFETY: A shared reference changes only an atomic word of the watch.
+unsafe impl Sync for ExitWatch {}
+
+impl ExitWatch {
+    /// Watches the current process. It fails only for lack of memory.
+    pub(crate) fn current() -> Result<Self> {
+        // SAFETY: The call takes its own reference to the id of the current process.
+        let raw = unsafe { bindings::rdma_rs_exit_watch_new() };
+        // INVARIANT: The call has made the watch.
+        NonNull::new(raw).map(Self).ok_or(ENOMEM)
+    }
+
+    /// Returns how the process has ended. That is known once all its threads are exiting.
+    pub(crate) fn exit(&self) -> Exit {
+        // SAFETY: By the type invariant the watch is allocated.
+        let end = unsafe { bindings::rdma_rs_exit_watch_read(self.0.as_ptr()) };
+        Exit {
+            time_ms: end >> 16,
+            signal: end as u8 & 0x7f,
+            code: (end >> 8) as u8,
         }
+    }
+
+    /// Returns the id that the process has or had in the current thread's namespace, or 0.
+    pub(crate) fn visible_pid(&self) -> u32 {
+        // SAFETY: By the type invariant the watch is allocated, and it holds the id.
+        unsafe { bindings::rdma_rs_exit_watch_pid(self.0.as_ptr()) }
+    }
+}
+
+impl Drop for ExitWatch {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant the watch is ours to free.
+        unsafe { bindings::rdma_rs_exit_watch_free(self.0.as_ptr()) }
     }
 }
 

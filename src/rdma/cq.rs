@@ -232,8 +232,11 @@ unsafe extern "C" fn fill_res_cq_entry_callback<T: Operations>(
 ) -> c_int {
     // SAFETY: By the core's contract the CQ is ours, and the message is lent to this call.
     unsafe {
-        restrack::fill(message, &raw mut (*raw).res, |attrs| {
-            T::fill_res_cq_entry(Cq::<T>::from_raw(raw), attrs)
-        })
+        restrack::fill(
+            message,
+            &raw mut (*raw).res,
+            || 0,
+            |attrs| T::fill_res_cq_entry(Cq::<T>::from_raw(raw), attrs),
+        )
     }
 }

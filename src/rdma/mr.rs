@@ -388,8 +388,11 @@ unsafe extern "C" fn fill_res_mr_entry_callback<T: Operations>(
 ) -> c_int {
     // SAFETY: By the core's contract the region is ours, and the message is lent to this call.
     unsafe {
-        restrack::fill(message, &raw mut (*raw).res, |attrs| {
-            T::fill_res_mr_entry(Mr::<T>::from_raw(raw), attrs)
-        })
+        restrack::fill(
+            message,
+            &raw mut (*raw).res,
+            || 0,
+            |attrs| T::fill_res_mr_entry(Mr::<T>::from_raw(raw), attrs),
+        )
     }
 }

@@ -182,6 +182,12 @@ pub(crate) trait Operations: ah::Operations + cq::Operations + mr::Operations {
     /// Posts receive requests. After an error, the last one taken is the `bad_wr`. Must not sleep.
     fn post_recv(qp: &Self::Qp, wrs: &mut RecvWrList<'_>) -> Result;
 
+    /// Returns the id that the QP's process had in the caller's namespace, or 0. The core loses it
+    /// when the process ends, though a forked child may keep the QP.
+    fn qp_pid(_qp: &Self::Qp) -> u32 {
+        0
+    }
+
     /// Adds the driver's fields to the QP's entry in `rdma resource show`. The core lists QPs in
     /// the order of their numbers, and first calls `query_qp` for each.
     fn fill_res_qp_entry(
@@ -442,8 +448,10 @@ unsafe extern "C" fn fill_res_qp_entry_callback<T: Operations>(
     // call.
     unsafe {
         let device = Device::<T>::from_raw((*raw).device);
-        restrack::fill(message, &raw mut (*raw).res, |attrs| {
-            device.fill_res_qp_entry(Qp::<T>::from_raw(raw), attrs, &Qps(device))
+        let qp = Qp::<T>::from_raw(raw);
+        let former_pid = || T::qp_pid(qp);
+        restrack::fill(message, &raw mut (*raw).res, former_pid, |attrs| {
+            device.fill_res_qp_entry(qp, attrs, &Qps(device))
         })
     }
 }

@@ -175,6 +175,12 @@ impl QpChange {
         self.masked(bindings::IB_QP_DEST_QPN, self.attr.dest_qp_num)
     }
 
+    /// Returns the new path MTU in bytes, if the mask has it and it is below 64 KiB.
+    pub(crate) fn path_mtu(&self) -> Option<u16> {
+        let bytes = 1_u16.checked_shl(self.attr.path_mtu_log2.into())?;
+        self.masked(bindings::IB_QP_PATH_MTU, bytes)
+    }
+
     /// Returns the new `timeout`, if the mask has it.
     pub(crate) fn timeout(&self) -> Option<u8> {
         self.masked(bindings::IB_QP_TIMEOUT, self.attr.timeout)

@@ -18,6 +18,11 @@ use kernel::{
 use super::object::errno;
 use crate::bindings;
 
+/// What a field takes beside its name and its text, at most.
+const FIELD_OVERHEAD: usize = 24;
+/// The fields' share of a message. The rest is for the core's attributes and for one more number.
+const FIELDS_LENGTH: usize = 3300;
+
 /// The `RDMA_NLDEV_ATTR_DRIVER` of one object.
 ///
 /// Each method fails with `EMSGSIZE` if the message is full. The core then asks again with a new one.
@@ -29,6 +34,8 @@ pub(crate) struct DriverAttrs {
     message: *mut bindings::sk_buff,
     /// The object's process in the caller's PID namespace, or 0.
     pid: u32,
+    /// How many bytes the fields so far take, at most.
+    length: usize,
 }
 
 fn fits(status: c_int) -> Result {
@@ -39,12 +46,23 @@ fn fits(status: c_int) -> Result {
 }
 
 impl DriverAttrs {
+    /// Returns whether the entry fits one message with another number, whose name has up to 48
+    /// bytes.
+    pub(crate) fn has_room(&self) -> bool {
+        self.length <= FIELDS_LENGTH
+    }
+
     /// Adds `pid`: the id of the object's process in the caller's namespace, if it has one there.
     pub(crate) fn put_pid(&mut self) -> Result {
-        if self.pid == 0 {
+        self.put_unless_zero(c"pid", self.pid.into())
+    }
+
+    /// Adds a number unless it is 0. It fails as [`Self::put_text`] does.
+    pub(crate) fn put_unless_zero(&mut self, name: &CStr, value: u64) -> Result {
+        if value == 0 {
             return Ok(());
         }
-        self.put_u64(c"pid", self.pid.into())
+        self.put_u64(name, value)
     }
 
     /// Adds a number. It fails as [`Self::put_text`] does.
@@ -53,6 +71,7 @@ impl DriverAttrs {
         if c_int::try_from(value).is_err() {
             return self.put_text(name, fmt!("{}", value));
         }
+        self.length += FIELD_OVERHEAD + name.count_bytes();
         // SAFETY: By the type invariant the message is ours. The call copies the name.
         fits(unsafe { bindings::rdma_nl_put_driver_u64(self.message, name.as_char_ptr(), value) })
     }
@@ -60,6 +79,7 @@ impl DriverAttrs {
     /// Adds a text, which `rdma` prints as it is. It may sleep, and also fails for lack of memory.
     pub(crate) fn put_text(&mut self, name: &CStr, text: fmt::Arguments<'_>) -> Result {
         let text = CString::try_from_fmt(text)?;
+        self.length += FIELD_OVERHEAD + name.count_bytes() + text.count_bytes();
         // SAFETY: By the type invariant the message is ours. The call copies both strings.
         fits(unsafe {
             bindings::rdma_nl_put_driver_string(
@@ -72,6 +92,7 @@ impl DriverAttrs {
 }
 
 /// Runs the body of a `fill_res_*_entry` callback, if the caller may know about the object.
+/// `former_pid` is asked if the core has no id of the object's process.
 ///
 /// # Safety
 ///
@@ -79,11 +100,15 @@ impl DriverAttrs {
 pub(super) unsafe fn fill(
     message: *mut bindings::sk_buff,
     entry: *mut bindings::rdma_restrack_entry,
+    former_pid: impl FnOnce() -> u32,
     body: impl FnOnce(&mut DriverAttrs) -> Result,
 ) -> c_int {
     // SAFETY: The caller keeps the entry alive, and the entry holds the task whose pid the call
     // reads.
-    let pid = unsafe { bindings::rdma_rs_restrack_pid(entry) };
+    let mut pid = unsafe { bindings::rdma_rs_restrack_pid(entry) };
+    if pid == 0 {
+        pid = former_pid();
+    }
     // SAFETY: The caller keeps the entry alive, and the entry holds the task whose user the call
     // reads.
     let is_own = unsafe { bindings::rdma_rs_restrack_is_own(entry) };
@@ -99,7 +124,11 @@ pub(super) unsafe fn fill(
         let nest = unsafe { bindings::rdma_rs_nest_start_driver(message) };
         fits(nest.is_null().into())?;
         // INVARIANT: The caller lends the message.
-        body(&mut DriverAttrs { message, pid })?;
+        body(&mut DriverAttrs {
+            message,
+            pid,
+            length: 0,
+        })?;
         // SAFETY: `nest` was started in this message.
         unsafe { bindings::rdma_rs_nest_end(message, nest) };
         Ok(())

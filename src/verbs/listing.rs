@@ -42,7 +42,7 @@ use crate::{
 /// A listing that makes no progress for this long is over, and its prefetched answers are not used.
 const LIFESPAN: Duration = Duration::from_millis(40);
 
-/// The most counters in a QP's entry, so that the entry fits one netlink message.
+/// The most counters in a QP's entry. It has fewer if its netlink message has no room for them.
 const LISTED_COUNTERS: usize = 32;
 /// The sums by meaning that show a stall. Only root can read the counters' meanings in debugfs.
 const LISTED_SUMS: [(&CStr, Meaning); 5] = [
@@ -171,12 +171,16 @@ impl Listings {
         for (key, meaning) in LISTED_SUMS {
             let parts = counters.clone().filter(|it| it.0.meaning == Some(meaning));
             let sum = parts.fold(0, |sum, (_, &total)| total.saturating_add(sum));
-            if sum != 0 {
-                attrs.put_u64(key, sum)?;
-            }
+            attrs.put_unless_zero(key, sum)?;
+        }
+        if let Some(silence) = self.stats.qp_silence(qp_num, connection.connected_at) {
+            attrs.put_unless_zero(c"quiet_since", silence.since as u64)?;
+            attrs.put_unless_zero(c"timed_out_at", silence.timed_out_at as u64)?;
         }
         for (column, &total) in counters.filter(|it| *it.1 != 0).take(LISTED_COUNTERS) {
-            attrs.put_u64(column.name.as_c_str(), total)?;
+            if attrs.has_room() {
+                attrs.put_u64(column.name.as_c_str(), total)?;
+            }
         }
         Ok(())
     }

@@ -401,6 +401,9 @@ impl qp::Operations for Device {
         };
 
         if result.is_ok() {
+            if after.state == QpState::Reset {
+                qp.observed.on_reset();
+            }
             qp.hardware.set_connection(after);
         }
         self.listings.forget(qp.id.get());
@@ -442,6 +445,10 @@ impl qp::Operations for Device {
             qp.counters.stay();
             qp.observed.on_settled();
         })
+    }
+
+    fn qp_pid(qp: &Qp) -> u32 {
+        qp.observed.visible_pid()
     }
 
     fn fill_res_qp_entry(

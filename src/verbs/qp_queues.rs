@@ -130,12 +130,12 @@ impl Queues {
             // The card only reads the ring, but pinning for writing is faster. To pin untouched
             // memory for reading, the kernel maps the zero page and later replaces it, which
             // interrupts every CPU that runs the process.
-            let umem = match get(true) {
+            match get(true) {
                 Err(EFAULT) => get(false),
                 umem => umem,
-            };
-            PageTable::user_queue(device.card.parent(), umem?)
+            }
         };
+        let list = |queue| PageTable::user_queue(device.card.parent(), pin(queue)?);
         let queue = |geometry: Geometry, page_table, spec, expdb| Queue {
             memory: QueueMemory {
                 geometry,
@@ -149,14 +149,20 @@ impl Queues {
         };
 
         let (page_table, sq_cmb) = match alloc_sq_cmb(device, &request.sq, request.sq_cmb) {
-            None => (pin(&request.sq)?, None),
+            None => (list(&request.sq)?, None),
             Some((memory, flags)) => {
                 let memory = Arc::new(memory, GFP_KERNEL)?;
                 let caching = match flags & cmb::UC {
                     0 => Caching::WriteCombining,
                     _ => Caching::Uncached,
                 };
-                let page_table = PageTable::cmb(&memory);
+                // Only `src/jobs` reads the process's own ring, so the QP works without it.
+                let mut original = None;
+                if cfg!(CONFIG_INFINIBAND_IONIC_RS_JOBS) {
+                    let ring = pin(&request.sq).ok();
+                    original = ring.and_then(|ring| KBox::new(ring, GFP_KERNEL).ok());
+                }
+                let page_table = PageTable::cmb(&memory, original);
                 let entry = udata.mmap_io(memory, caching)?;
                 (page_table, Some(CmbMapping { entry, flags }))
             }
@@ -166,7 +172,7 @@ impl Queues {
             .is_some_and(|mapping| mapping.flags & cmb::EXPDB != 0);
         Ok(Self {
             sq: queue(send, page_table, request.sq_spec, expdb),
-            rq: queue(receive, pin(&request.rq)?, request.rq_spec, false),
+            rq: queue(receive, list(&request.rq)?, request.rq_spec, false),
             sq_cmb,
         })
     }

@@ -17,6 +17,7 @@ use super::{
     Sample,
     Sum, //
 };
+use crate::os;
 
 /// Values of [`Qp::runs_until`]. An enum would take a QP's tree node past 128 bytes.
 const NEVER_RAN: u64 = 0;
@@ -107,6 +108,16 @@ impl Qp {
     /// Returns whether the QP may ever have carried traffic.
     pub(super) fn has_run(&self) -> bool {
         self.runs_until != NEVER_RAN
+    }
+
+    /// Returns whether it has ever been moved to RESET.
+    pub(crate) fn was_reset(&self) -> bool {
+        self.reset_until != 0
+    }
+
+    /// Returns whether the last read gave a sample that can be believed.
+    pub(crate) fn is_read(&self) -> bool {
+        self.failure.is_none() && self.is_present() && !self.has_doubt()
     }
 
     /// Returns whether a count was in doubt in the last sample.
@@ -229,6 +240,7 @@ impl Qp {
             block,
             sequence,
             reset_until: self.reset_until,
+            time_ms: os::real_ms(),
         };
         Ok(self.record.add(fields, &sample, |delta| {
             let Delta { index, amount, .. } = delta;

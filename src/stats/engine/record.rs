@@ -27,6 +27,8 @@ pub(crate) struct Sample<'a> {
     pub(crate) sequence: u64,
     /// A reset may have cleared the values after any sample up to this sequence number.
     pub(crate) reset_until: u64,
+    /// When it was taken in, in milliseconds since 1970.
+    pub(crate) time_ms: i64,
 }
 
 /// How much one count has grown between two samples.
@@ -42,13 +44,15 @@ pub(crate) struct Delta {
 #[derive(Clone, Copy, Default)]
 struct Cell {
     /// The index of the cell's field.
-    index: usize,
+    index: u32,
     total: u64,
     /// The last value that was not in doubt, and the sample that had it.
     raw: u64,
     sampled: u64,
     /// How many later samples had 0 instead.
     zeros: u8,
+    /// The time of the sample in which the total last rose, or 0.
+    rose_at: i64,
 }
 
 impl Cell {
@@ -93,7 +97,7 @@ impl Record {
     /// Returns a record with `fields` fields, whose raw values start at 0.
     pub(crate) fn new(fields: usize) -> Result<Self> {
         let mut cells = KVec::from_elem(Cell::default(), fields, GFP_KERNEL)?;
-        for (index, cell) in cells.iter_mut().enumerate() {
+        for (index, cell) in (0..).zip(cells.iter_mut()) {
             cell.index = index;
         }
         Ok(Self(cells))
@@ -106,7 +110,7 @@ impl Record {
             .zip(fields)
             .filter_map(|(index, field)| match self.cell(index) {
                 None if field.read(block) != Some(0) => Some(Cell {
-                    index,
+                    index: index as u32,
                     sampled: last,
                     ..Cell::default()
                 }),
@@ -127,11 +131,13 @@ impl Record {
     fn cell(&self, index: usize) -> Option<&Cell> {
         // A record that has every field needs no search.
         if let Some(cell) = self.0.get(index) {
-            if cell.index == index {
+            if cell.index as usize == index {
                 return Some(cell);
             }
         }
-        let place = self.0.binary_search_by_key(&index, |cell| cell.index);
+        let place = self
+            .0
+            .binary_search_by_key(&index, |cell| cell.index as usize);
         self.0.get(place.ok()?)
     }
 
@@ -148,7 +154,7 @@ impl Record {
         let trusts_bytes = fields.iter().any(Field::is_byte) && self.has_grown(fields, sample);
         let mut falls = 0;
         for cell in self.0.iter_mut() {
-            let field = &fields[cell.index];
+            let field = &fields[cell.index as usize];
             let Some(value) = field.read(sample.block) else {
                 continue;
             };
@@ -173,8 +179,9 @@ impl Record {
             }
             let amount = cell.growth(field, value, sample);
             if amount != 0 {
+                cell.rose_at = sample.time_ms;
                 on_delta(Delta {
-                    index: cell.index,
+                    index: cell.index as usize,
                     amount,
                     since: cell.sampled,
                 });
@@ -190,7 +197,7 @@ impl Record {
     /// Returns whether a count has grown beyond doubt in `sample`.
     fn has_grown(&self, fields: &[Field], sample: &Sample<'_>) -> bool {
         self.0.iter().any(|cell| {
-            let field = &fields[cell.index];
+            let field = &fields[cell.index as usize];
             let Some(value) = field.read(sample.block) else {
                 return false;
             };
@@ -203,7 +210,7 @@ impl Record {
     /// below its old value. A 64-bit count cannot wrap, so the zeros came from a clear.
     fn follow_clear(&mut self, fields: &[Field], block: &[u8]) {
         let proves_clear = |cell: &Cell| {
-            let field = &fields[cell.index];
+            let field = &fields[cell.index as usize];
             !field.wraps() && field.read(block).is_some_and(|it| it != 0 && it < cell.raw)
         };
         if !self
@@ -233,6 +240,11 @@ impl Record {
     /// Notes that the firmware counts from 0 again.
     pub(crate) fn start_from_zero(&mut self) {
         self.0.iter_mut().for_each(|cell| cell.raw = 0);
+    }
+
+    /// Returns the time of the sample in which the count at `index` last rose, or 0.
+    pub(crate) fn rose_at(&self, index: usize) -> i64 {
+        self.cell(index).map_or(0, |cell| cell.rose_at)
     }
 
     /// Returns the figure of the field at `index`, or 0 if the record lacks that field.

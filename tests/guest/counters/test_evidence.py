@@ -45,7 +45,7 @@ def test_a_failure_has_the_udp_port_the_link_and_only_the_last_rise(driver, open
     assert (links[pair.a.number], links[other.a.number]) == ("1", "0")
 
 
-def test_only_a_process_in_trouble_leaves_its_ends(driver):
+def test_every_connected_qp_leaves_a_record_of_how_its_process_ended(driver):
     device = driver.reload()
 
     def run(ending):
@@ -59,9 +59,10 @@ def test_only_a_process_in_trouble_leaves_its_ends(driver):
 
     run(lambda *_: os._exit(0))
     run(lambda _, verbs: verbs.close())
-    assert rows(device, "failures", "ended") == []
     run(lambda *_: os.kill(os.getpid(), signal.SIGKILL))
     run(lambda *_: os._exit(3))
     run(lambda pair, verbs: (refuse_a_write(pair), verbs.close()))
-    ends = [(it["signal"], it["exit_code"]) for it in rows(device, "failures", "ended")]
-    assert ends == [("9", "0")] * 2 + [("0", "3")] * 2 + [("0", "0")] * 2
+    records = rows(device, "failures", "ended")
+    assert all(int(it["process_ended_at"]) for it in records)
+    ends = [(it["signal"], it["exit_code"]) for it in records]
+    assert ends == [("0", "0")] * 4 + [("9", "0")] * 2 + [("0", "3")] * 2 + [("0", "0")] * 2

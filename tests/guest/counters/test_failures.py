@@ -79,6 +79,9 @@ def test_a_pulled_cable_is_recorded_unasked(driver, open_verbs, model, kernel_lo
     assert [record.pop(key) for key in ("link", "timeout", "retry_cnt")] == ["1", "10", "2"]
     assert "tx_rdma_ack_timeout:3" in record.pop("rose").split(",")
     assert f"udp_sport={record.pop('udp_sport')}" in line.split()
+    created, connected = int(record.pop("created_at")), int(record.pop("connected_at"))
+    assert start <= created // 1000 <= connected // 1000 <= seconds
+    assert 0 < int(record.pop("process_start")) < time.monotonic() * 1000
     counts = record.pop("counts")
     assert counts["tx_rdma_retx_pkts"] == model.tally(pair.a.number)["tx_rdma_retx_pkts"] == 2
     assert record == {
@@ -91,6 +94,12 @@ def test_a_pulled_cable_is_recorded_unasked(driver, open_verbs, model, kernel_lo
         "addr": device.address,
         "peer": device.address,
         "peer_qpn": str(pair.b.number),
+        "mtu": "1024",
+        "posted": "1",
+        "posted_modulus": "128",
+        "process_ended_at": "0",
+        "signal": "0",
+        "exit_code": "0",
     }
     (traced,) = (row for row in (TRACING / "trace").read_text().splitlines() if "cause=" in row)
     shared = [f"{key}={value}" for key, value in record.items() if key not in ("type", "addr")]

@@ -23,6 +23,7 @@ mod stats {
 #[path = "../../../src/jobs"]
 mod jobs {
     mod cause;
+    mod ends;
     mod lineage;
     mod records;
     mod rows;

@@ -2,7 +2,7 @@
 
 //! Compares samples of the QPs and their processes, and makes a snapshot of them.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 
@@ -13,8 +13,8 @@ use crate::model::{
     job::Job,
     name::{Name, Word},
     narrow::capped,
-    sample::{is_running, ListedQp, Sample, Sums, Threads},
-    snapshot::{Foreign, Process, ProcessState, Qp, Snapshot, Stall},
+    sample::{is_running, ListedQp, Owner, Sample, Sums, Threads},
+    snapshot::{Foreign, Process, ProcessState, Qp, Snapshot, Stall, Unconnected},
 };
 
 /// A card's timer may run four times as long as its QP has asked.
@@ -23,8 +23,6 @@ const LONGEST_SECONDS: f64 = 10.0;
 /// For a rate of loss, and for a receive that may only be late.
 const LOSS_SECONDS: f64 = 4.0;
 const RNR_SECONDS: f64 = 2.0;
-/// A job may take some minutes to die of its first failure, and is then blamed for ten more.
-const RECORDS_KEPT_MS: u64 = 15 * 60_000;
 /// A launcher may cut a long line, and put another host's in between.
 const JOB_LENGTH: usize = 120;
 const PSN_MASK: u64 = (1 << 24) - 1;
@@ -37,12 +35,24 @@ fn timer_seconds(timeout: u64) -> f64 {
     }
 }
 
+/// Returns what each sample has of the connection that a QP has in the `last` of them.
+fn history_of<'a>(key: &(String, u64), last: &ListedQp, samples: &'a [Sample]) -> Vec<&'a ListedQp> {
+    let history = samples.iter().filter_map(|sample| sample.qps.get(key));
+    history
+        .filter(|it| it.is_connected() && it.connected_at == last.connected_at)
+        .collect()
+}
+
 /// Returns for how long the host must be watched. Only a QP that has had trouble needs time.
-pub fn seconds_needed(sample: &Sample) -> f64 {
+pub fn seconds_needed(samples: &[Sample]) -> f64 {
     let mut needed: f64 = 0.0;
-    for qp in sample.qps.values().filter(|qp| is_running(qp.state)) {
-        if qp.sums.timeouts > 0 {
-            needed = needed.max(LONGEST_SECONDS.min(TIMER_SLACK * timer_seconds(qp.timeout)));
+    let qps = samples.last().into_iter().flat_map(|sample| &sample.qps);
+    for (key, qp) in qps.filter(|(_, qp)| is_running(qp.state)) {
+        let history = history_of(key, qp, samples);
+        if qp.sums.timeouts > 0 && stall_of(&history) != Stall::NoAnswer {
+            let has_moved = history.iter().any(|it| it.sq_psn != qp.sq_psn);
+            let longest = if has_moved { LOSS_SECONDS } else { LONGEST_SECONDS };
+            needed = needed.max(longest.min(TIMER_SLACK * timer_seconds(qp.timeout)));
         }
         if qp.sums.tx_sequence_naks > 0 {
             needed = needed.max(LOSS_SECONDS);
@@ -63,7 +73,14 @@ fn stall_of(history: &[&ListedQp]) -> Stall {
     let (&[first, ..], &[.., previous, last]) = (history, history) else {
         return Stall::None;
     };
-    if !is_running(last.state) || last.sq_psn != first.sq_psn {
+    if !is_running(last.state) {
+        return Stall::None;
+    }
+    // The driver may have seen the timeout long before this watch.
+    if previous.timed_out_at != 0 && last.quiet_since == previous.quiet_since {
+        return Stall::NoAnswer;
+    }
+    if last.sq_psn != first.sq_psn {
         return Stall::None;
     }
     if rise(previous, last, |it| it.rx_rnr_naks) > 0 {
@@ -77,7 +94,6 @@ fn stall_of(history: &[&ListedQp]) -> Stall {
     Stall::None
 }
 
-/// `history` has the QP in each sample in which it was connected, and ends with `last`.
 fn listed_qp(card: &str, last: &ListedQp, history: &[&ListedQp], process: u32) -> Qp {
     let first = history.first().unwrap_or(&last);
     Qp {
@@ -90,13 +106,21 @@ fn listed_qp(card: &str, last: &ListedQp, history: &[&ListedQp], process: u32) -
         udp_sport: capped(last.udp_sport),
         timeout: capped(last.timeout),
         retry_cnt: capped(last.retry_cnt),
+        mtu: capped(last.mtu),
+        created_at: last.created_at.into(),
+        connected_at: last.connected_at.into(),
+        posted: capped(last.posted),
+        posted_modulus: capped(last.posted_modulus),
+        quiet_since: last.quiet_since.into(),
         state: Word::new(last.state),
         sq_psn: capped(last.sq_psn),
         rq_psn: capped(last.rq_psn),
         tx_packets: last.sums.tx_packets,
         rx_packets: last.sums.rx_packets,
+        timeouts: capped(last.sums.timeouts),
         sent: capped(last.sq_psn.wrapping_sub(first.sq_psn) & PSN_MASK),
         received: capped(last.rq_psn.wrapping_sub(first.rq_psn) & PSN_MASK),
+        new_tx_packets: capped(rise(first, last, |it| it.tx_packets)),
         new_rx_packets: capped(rise(first, last, |it| it.rx_packets)),
         new_timeouts: capped(rise(first, last, |it| it.timeouts)),
         new_rx_rnr_naks: capped(rise(first, last, |it| it.rx_rnr_naks)),
@@ -118,9 +142,27 @@ fn recorded_qp(card: &str, row: &Row, keys: &Keys, process: u32) -> Qp {
         udp_sport: capped(row.number("udp_sport")),
         timeout: capped(row.number("timeout")),
         retry_cnt: capped(row.number("retry_cnt")),
+        mtu: capped(row.number("mtu")),
+        created_at: row.number("created_at").into(),
+        connected_at: row.number("connected_at").into(),
+        posted: capped(row.number("posted")),
+        posted_modulus: capped(row.number("posted_modulus")),
+        timeouts: capped(keys.value(&Key::sum("timeouts"), &row.counts)),
         tx_packets: keys.value(&Key::sum("tx_packets"), &row.counts),
         rx_packets: keys.value(&Key::sum("rx_packets"), &row.counts),
         ..Qp::default()
+    }
+}
+
+fn recorded_owner(row: &Row) -> Owner {
+    Owner {
+        pid: row.number("pid"),
+        name: row.text("process").into_owned(),
+        cgroup: row.text("cgroup").into_owned(),
+        start: row.number("process_start"),
+        ended_at: row.number("process_ended_at"),
+        signal: row.number("signal"),
+        exit_code: row.number("exit_code"),
     }
 }
 
@@ -152,10 +194,12 @@ fn activity(pid: u64, samples: &[Sample]) -> (ProcessState, bool) {
 pub struct Builder<'a, 'n> {
     pattern: Option<&'a str>,
     namer: &'a mut Namer<'n>,
-    /// By pid, name and cgroup. A process's number is its place here.
-    processes: IndexMap<(u64, String, String), Process>,
-    /// By card, number and the peer's number.
-    qps: IndexMap<(String, u64, u64), Qp>,
+    /// By pid, start, name and cgroup. A process's number is its place here.
+    processes: IndexMap<(u64, u64, String, String), Process>,
+    /// By card, number, and the times of its creation and connection.
+    qps: IndexMap<(Name, u64, u64, u64), Qp>,
+    /// How many there are, by card and process.
+    unconnected: IndexMap<(Name, u32), u64>,
     foreign: Vec<Foreign>,
 }
 
@@ -166,13 +210,15 @@ impl<'a, 'n> Builder<'a, 'n> {
             namer,
             processes: IndexMap::new(),
             qps: IndexMap::new(),
+            unconnected: IndexMap::new(),
             foreign: Vec::new(),
         }
     }
 
     /// Returns `None` for a process of another job.
-    fn process(&mut self, pid: u64, name: &str, cgroup: &str) -> Option<&mut Process> {
-        let key = (pid, name.to_owned(), cgroup.to_owned());
+    fn process(&mut self, owner: &Owner) -> Option<&mut Process> {
+        let (pid, name, cgroup) = (owner.pid, owner.name.as_str(), owner.cgroup.as_str());
+        let key = (pid, owner.start, name.to_owned(), cgroup.to_owned());
         if !self.processes.contains_key(&key) {
             let job = (self.namer)(match (pid, cgroup) {
                 (0, "") => Job::of_module(name),
@@ -198,74 +244,72 @@ impl<'a, 'n> Builder<'a, 'n> {
             };
             self.processes.insert(key.clone(), process);
         }
-        self.processes.get_mut(&key)
+        let process = self.processes.get_mut(&key)?;
+        if owner.ended_at != 0 {
+            process.state = ProcessState::Left;
+            process.spins = false;
+            process.ended_at = owner.ended_at;
+            process.signal = owner.signal;
+            process.exit_code = owner.exit_code;
+        }
+        Some(process)
     }
 
     /// Adds the QPs of the last sample.
     pub fn add_listed(&mut self, samples: &[Sample]) {
         for (key, last) in samples.last().into_iter().flat_map(|sample| &sample.qps) {
-            let (card, qpn) = key.clone();
-            let peer_qpn = last.peer_qpn;
-            let process = match last.is_connected() {
-                true => self.process(last.pid, &last.process, &last.cgroup),
+            let card = Name::new(&key.0);
+            let process = match last.is_connected() || last.is_unconnected() {
+                true => self.process(&last.owner),
                 false => None,
             };
             let Some(process) = process else {
                 if is_running(last.state) {
                     self.foreign.push(Foreign {
-                        card: Name::new(&card),
-                        qpn: capped(qpn),
-                        peer_qpn: capped(peer_qpn),
+                        card,
+                        qpn: capped(last.qpn),
+                        peer_qpn: capped(last.peer_qpn),
                     });
                 }
                 continue;
             };
-            if process.state == ProcessState::Left {
-                (process.state, process.spins) = activity(last.pid, samples);
+            if process.state == ProcessState::Left && process.ended_at == 0 {
+                (process.state, process.spins) = activity(last.owner.pid, samples);
             }
-            let history = samples.iter().filter_map(|sample| sample.qps.get(key));
-            let history: Vec<&ListedQp> = history.filter(|it| it.is_connected()).collect();
-            let qp = listed_qp(&card, last, &history, process.number);
-            self.qps.insert((card, qpn, peer_qpn), qp);
+            let number = process.number;
+            if last.is_unconnected() {
+                *self.unconnected.entry((card, number)).or_default() += 1;
+                continue;
+            }
+            let qp = listed_qp(&key.0, last, &history_of(key, last, samples), number);
+            let key = (card, last.qpn, last.created_at, last.connected_at);
+            self.qps.insert(key, qp);
         }
     }
 
-    /// Adds the recent failures and ends in a card's file `failures`.
-    pub fn add_records(&mut self, card: &str, failures: &File, now_ms: u64) {
-        let since_ms = now_ms.saturating_sub(RECORDS_KEPT_MS);
-        let rows = failures.rows_of("failure").chain(failures.rows_of("ended"));
-        let mut rows: Vec<&Row> = rows.filter(|it| it.number("time_ms") > since_ms).collect();
-        rows.sort_by_key(|row| row.number("time_ms"));
-        for row in rows {
+    /// Adds the failures and ends in a card's file `failures`.
+    pub fn add_records(&mut self, card: &str, failures: &File) {
+        for row in failures.rows_of("failure").chain(failures.rows_of("ended")) {
             self.add_record(card, row, &failures.legend.keys);
         }
     }
 
     /// A QP can have a record of its failure and one of its end, and still be listed.
     fn add_record(&mut self, card: &str, row: &Row, keys: &Keys) {
-        let key = (card.to_owned(), row.number("qpn"), row.number("peer_qpn"));
-        // A QP that runs has been connected again, or has the number of one that is gone.
-        if row.text("peer").is_empty() || self.qps.get(&key).is_some_and(Qp::is_running) {
+        if row.text("peer").is_empty() {
             return;
         }
-        let process = self.process(row.number("pid"), &row.text("process"), &row.text("cgroup"));
-        let Some(process) = process else {
+        let Some(process) = self.process(&recorded_owner(row)) else {
             return;
         };
-        for (value, key) in [
-            (&mut process.signal, "signal"),
-            (&mut process.exit_code, "exit_code"),
-        ] {
-            if row.number(key) != 0 {
-                *value = row.number(key);
-            }
-        }
-
         let number = process.number;
+        let [qpn, created_at, connected_at] = ["qpn", "created_at", "connected_at"].map(|it| row.number(it));
+        let key = (Name::new(card), qpn, created_at, connected_at);
         let new = || recorded_qp(card, row, keys, number);
         let qp = self.qps.entry(key).or_insert_with(new);
-        if qp.state.is_empty() && qp.process != number {
-            *qp = new();
+        // The record is newer than the last sample, and the rest of the snapshot.
+        if qp.is_running() {
+            return;
         }
         if row.kind == "failure" {
             qp.cause = Word::new(&row.text("cause"));
@@ -277,9 +321,10 @@ impl<'a, 'n> Builder<'a, 'n> {
     }
 
     pub fn finish(self, snapshot: &mut Snapshot) {
-        let owners: HashSet<u32> = self.qps.values().map(|qp| qp.process).collect();
-        let processes = self.processes.into_values();
-        snapshot.processes = processes.filter(|it| owners.contains(&it.number)).collect();
+        let unconnected = self.unconnected.into_iter();
+        let unconnected = unconnected.map(|((card, process), qps)| Unconnected { card, process, qps });
+        snapshot.unconnected = unconnected.collect();
+        snapshot.processes = self.processes.into_values().collect();
         snapshot.qps = self.qps.into_values().collect();
         snapshot.foreign = self.foreign;
     }
@@ -296,8 +341,10 @@ mod tests {
         let mut qp = ListedQp {
             state: "RTS",
             peer_qpn: 9,
-            pid: 50,
+            owner: Owner {
+ pid: 50,
             cgroup: CGROUP.to_owned(),
+ ..Owner::default() },
             peer: "192.0.2.2".to_owned(),
             ..ListedQp::default()
         };
@@ -318,7 +365,7 @@ mod tests {
         let namer = &mut unnamed;
         let mut builder = Builder::new(Some("7"), namer);
         builder.add_listed(samples);
-        builder.add_records("ionic_0", &File::parse(failures).unwrap(), 1_000_000);
+        builder.add_records("ionic_0", &File::parse(failures).unwrap());
         builder.finish(&mut snapshot);
         snapshot
     }
@@ -345,10 +392,26 @@ mod tests {
     }
 
     #[test]
-    fn only_a_qp_that_has_had_trouble_is_watched_for_longer() {
-        for (timeouts, expected) in [(0, 0.0), (1, LONGEST_SECONDS)] {
-            let qp = qp(|qp| (qp.timeout, qp.sums.timeouts) = (20, timeouts));
-            assert_eq!(seconds_needed(&sample(qp, Threads::default())), expected);
+    fn a_timeout_that_the_driver_saw_after_the_last_packet_needs_no_other() {
+        let unanswered = qp(|qp| (qp.quiet_since, qp.timed_out_at) = (100, 200));
+        let answered = qp(|qp| qp.quiet_since = 300);
+        assert_eq!(stall_of(&[&unanswered, &unanswered]), Stall::NoAnswer);
+        assert_eq!(stall_of(&[&unanswered, &answered]), Stall::None);
+        assert_eq!(stall_of(&[&answered, &answered]), Stall::None);
+    }
+
+    #[test]
+    fn only_a_qp_that_has_had_trouble_and_cannot_be_judged_is_watched_for_longer() {
+        for (timeouts, sq_psn, expected) in [
+            ([0, 0], 0, 0.0),
+            ([1, 1], 0, LONGEST_SECONDS),
+            ([1, 1], 1, LOSS_SECONDS),
+            ([1, 2], 0, 0.0),
+        ] {
+            let mut qps = timeouts.map(|it| qp(|qp| (qp.timeout, qp.sums.timeouts) = (20, it)));
+            qps[1].sq_psn = sq_psn;
+            let samples = qps.map(|qp| sample(qp, Threads::default()));
+            assert_eq!(seconds_needed(&samples), expected);
         }
     }
 
@@ -383,23 +446,32 @@ mod tests {
     }
 
     #[test]
-    fn a_snapshot_has_recent_records_and_only_the_numbers_of_other_jobs() {
-        let foreign = qp(|qp| qp.cgroup = "/other".to_owned());
-        let owner = format!("pid=60 cgroup={CGROUP} peer=192.0.2.2");
+    fn a_snapshot_has_records_and_only_the_numbers_of_other_jobs() {
+        let foreign = qp(|qp| qp.owner.cgroup = "/other".to_owned());
+        let owner = format!("pid=60 cgroup={CGROUP} peer=192.0.2.2 process_ended_at=3 signal=9");
         let failures = format!(
-            "failure time_ms=100000 qpn=6 cause=unknown {owner}\n\
-             failure time_ms=100001 qpn=5 cause=retries_exceeded {owner}\n\
-             ended time_ms=100002 qpn=5 signal=9 {owner}"
+            "failure time_ms=1 qpn=5 cause=retries_exceeded {owner}\n\
+             ended time_ms=2 qpn=5 {owner}"
         );
         let found = snapshot(&[sample(foreign, Threads::default())], &failures);
         let ([qp], [process], [foreign]) = (&*found.qps, &*found.processes, &*found.foreign) else {
             panic!("there is not one of each");
         };
-        assert_eq!(
-            (qp.qpn, qp.failed_at.ms(), qp.ended_at.ms()),
-            (5, 100_001, 100_002)
-        );
+        assert_eq!((qp.qpn, qp.failed_at.ms(), qp.ended_at.ms()), (5, 1, 2));
         assert_eq!((process.state, process.signal), (ProcessState::Left, 9));
         assert_eq!((foreign.qpn, foreign.peer_qpn), (0, 9));
+    }
+
+    #[test]
+    fn an_earlier_process_with_the_same_pid_and_qp_number_is_kept_apart() {
+        let listed = qp(|qp| (qp.created_at, qp.owner.start) = (20, 2));
+        let failures = format!(
+            "ended time_ms=15 created_at=10 pid=50 cgroup={CGROUP} peer=192.0.2.2 peer_qpn=9 \
+             process_start=1 process_ended_at=15 signal=9"
+        );
+        let found = snapshot(&[sample(listed, Threads::default())], &failures);
+        let state = |qp: &Qp| found.processes[qp.process as usize].state;
+        let qps: Vec<_> = found.qps.iter().map(|it| (it.created_at.ms(), state(it))).collect();
+        assert_eq!(qps, [(20, ProcessState::Running), (10, ProcessState::Left)]);
     }
 }

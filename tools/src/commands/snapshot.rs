@@ -23,8 +23,7 @@ use crate::{
         procfs, wall_clock, Root,
     },
     model::{
-        card::Source,
-        file::File,
+        card::{self, Source},
         name::Name,
         sample::Sample,
         snapshot::{Address, Card, Host, Snapshot},
@@ -53,35 +52,40 @@ fn take_sample(root: &Root, found: &mut Found) -> Sample {
         .devices
         .retain(|it| !found.left_out.contains_key(&it.name));
     sample.time_ms = wall_clock().as_millis() as u64;
-    let pids: BTreeSet<u64> = sample.qps.values().map(|qp| qp.pid).collect();
+    let pids: BTreeSet<u64> = sample.qps.values().map(|qp| qp.owner.pid).collect();
     for pid in pids.into_iter().filter(|&pid| pid != 0) {
         sample.threads.insert(pid, procfs::threads_of(root, pid));
     }
     sample
 }
 
+/// Samples until every QP that has had trouble can be judged. The pauses grow, since each sample costs
+/// commands.
 fn take_samples(root: &Root, found: &mut Found, interval: Duration) -> Vec<Sample> {
-    let first = take_sample(root, found);
+    let mut samples = vec![take_sample(root, found)];
     let start = Instant::now();
-    sleep(interval);
-    let second = take_sample(root, found);
-    let needed = Duration::from_secs_f64(seconds_needed(&second));
-    let mut samples = vec![first, second];
-    if needed > interval {
-        sleep(needed.saturating_sub(start.elapsed()).max(interval));
+    let mut pause = interval;
+    loop {
+        sleep(pause);
+        let watched = start.elapsed();
         samples.push(take_sample(root, found));
+        let needed = Duration::from_secs_f64(seconds_needed(&samples));
+        if needed <= watched {
+            return samples;
+        }
+        let left = needed.saturating_sub(start.elapsed());
+        pause = left.min(start.elapsed()).max(interval);
     }
-    samples
 }
 
-/// Reads each device's records of QPs that have failed or ended. Only root can.
-fn read_records(root: &Root, functions: Vec<String>) -> Vec<Option<File>> {
+/// Reads each device's records of its QPs and its link. Only root can.
+fn read_records(root: &Root, functions: Vec<String>) -> Vec<Option<card::Card>> {
     let root = root.clone();
     let read = move |function: String| cards::read_one(&root, &function, &[Source::Failures], &[]);
     let cards = side_by_side(functions, Instant::now() + cards::PATIENCE, read);
     cards
         .into_iter()
-        .map(|card| Some(card?.ok()?.failures))
+        .map(|card| card?.ok())
         .collect()
 }
 
@@ -106,6 +110,7 @@ pub(super) fn watch(context: &mut Context) -> Result<Snapshot> {
                     name: Name::new(&name),
                     guid: port.guid,
                     has_link: port.has_link,
+                    speed_mbps: port.speed_mbps,
                     ..Card::default()
                 });
                 functions.push(device.function.clone());
@@ -138,9 +143,11 @@ pub(super) fn watch(context: &mut Context) -> Result<Snapshot> {
     let namer = &mut |job| names.of(job);
     let mut builder = Builder::new(context.options.job.as_deref(), namer);
     builder.add_listed(&samples);
-    for (card, failures) in snapshot.cards.iter().zip(&records) {
-        if let Some(failures) = failures {
-            builder.add_records(card.name.as_str(), failures, snapshot.host.end);
+    for (card, read) in snapshot.cards.iter_mut().zip(&records) {
+        if let Some(read) = read {
+            let losses = read.port.status.text("link_lost_at");
+            card.link_lost_at = losses.split(',').flat_map(str::parse).collect();
+            builder.add_records(card.name.as_str(), &read.failures);
         }
     }
     builder.finish(&mut snapshot);

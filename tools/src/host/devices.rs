@@ -51,6 +51,8 @@ pub struct Device {
 pub struct Port {
     pub guid: String,
     pub has_link: bool,
+    /// It is 0 without a link.
+    pub speed_mbps: u64,
     pub addresses: Vec<String>,
 }
 
@@ -83,9 +85,14 @@ impl Device {
             (!gid.is_unspecified()).then(|| gid.to_canonical().to_string())
         };
         let indices = names_in(&folder.join("ports/1/gids"));
+        let has_link = read("ports/1/state").map_err(gone)?.contains("ACTIVE");
+        // The file has a text such as `100 Gb/sec (4X EDR)`, also without a link.
+        let rate = read("ports/1/rate").ok().filter(|_| has_link);
+        let gbps: Option<f64> = rate.and_then(|it| it.split(' ').next()?.parse().ok());
         Ok(Port {
             guid: read("node_guid").map_err(gone)?,
-            has_link: read("ports/1/state").map_err(gone)?.contains("ACTIVE"),
+            has_link,
+            speed_mbps: (gbps.unwrap_or(0.0) * 1000.0) as u64,
             addresses: indices.iter().filter_map(address).collect(),
         })
     }

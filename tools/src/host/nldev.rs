@@ -175,14 +175,25 @@ fn rc_qp(entry: &[u8]) -> Option<ListedQp> {
             _ => number(value),
         };
         match text(name).as_str() {
-            "pid" => qp.pid = as_number(),
-            "process" => qp.process = as_text(),
-            "cgroup" => qp.cgroup = as_text(),
+            "pid" => qp.owner.pid = as_number(),
+            "process" => qp.owner.name = as_text(),
+            "cgroup" => qp.owner.cgroup = as_text(),
+            "process_start" => qp.owner.start = as_number(),
+            "process_ended_at" => qp.owner.ended_at = as_number(),
+            "signal" => qp.owner.signal = as_number(),
+            "exit_code" => qp.owner.exit_code = as_number(),
             "addr" => qp.addr = as_text(),
             "peer" => qp.peer = as_text(),
             "udp_sport" => qp.udp_sport = as_number(),
             "timeout" => qp.timeout = as_number(),
             "retry_cnt" => qp.retry_cnt = as_number(),
+            "mtu" => qp.mtu = as_number(),
+            "created_at" => qp.created_at = as_number(),
+            "connected_at" => qp.connected_at = as_number(),
+            "posted" => qp.posted = as_number(),
+            "posted_modulus" => qp.posted_modulus = as_number(),
+            "quiet_since" => qp.quiet_since = as_number(),
+            "timed_out_at" => qp.timed_out_at = as_number(),
             "cause" => qp.cause = as_text(),
             "sum_tx_packets" => qp.sums.tx_packets = as_number(),
             "sum_rx_packets" => qp.sums.rx_packets = as_number(),
@@ -243,7 +254,7 @@ mod tests {
         entry.extend(attribute(RES_STATE, &[3]));
         entry.extend(attribute(DRIVER, &fields.concat()));
         let qp = rc_qp(&entry).unwrap();
-        assert_eq!((qp.state, qp.process.as_str()), ("RTS", "a\nb"));
-        assert_eq!((qp.pid, qp.sums.timeouts), (50, 1 << 32));
+        assert_eq!((qp.state, qp.owner.name.as_str()), ("RTS", "a\nb"));
+        assert_eq!((qp.owner.pid, qp.sums.timeouts), (50, 1 << 32));
     }
 }

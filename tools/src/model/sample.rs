@@ -21,7 +21,21 @@ pub struct Sums {
     pub tx_sequence_naks: u64,
 }
 
-/// An RC QP as netlink lists it. Only its own user and root get the fields from `pid` on.
+/// What the driver says of a process with each of its QPs, listed or recorded.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Owner {
+    pub pid: u64,
+    pub name: String,
+    pub cgroup: String,
+    /// When it started, which tells it from another with its pid.
+    pub start: u64,
+    /// The rest is 0 while it lives.
+    pub ended_at: u64,
+    pub signal: u64,
+    pub exit_code: u64,
+}
+
+/// An RC QP as netlink lists it. Only its own user and root get the fields from `owner` on.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ListedQp {
     pub qpn: u64,
@@ -29,14 +43,20 @@ pub struct ListedQp {
     pub state: &'static str,
     pub sq_psn: u64,
     pub rq_psn: u64,
-    pub pid: u64,
-    pub process: String,
-    pub cgroup: String,
+    pub owner: Owner,
     pub addr: String,
     pub peer: String,
     pub udp_sport: u64,
     pub timeout: u64,
     pub retry_cnt: u64,
+    pub mtu: u64,
+    pub created_at: u64,
+    pub connected_at: u64,
+    pub posted: u64,
+    pub posted_modulus: u64,
+    pub quiet_since: u64,
+    /// When a read showed a timeout that came after the last packet, or 0.
+    pub timed_out_at: u64,
     pub cause: String,
     pub sums: Sums,
 }
@@ -45,6 +65,11 @@ impl ListedQp {
     /// It is also false for another user's QP.
     pub fn is_connected(&self) -> bool {
         !self.peer.is_empty()
+    }
+
+    /// Returns whether the QP is the caller's to see, and has yet to get a peer.
+    pub fn is_unconnected(&self) -> bool {
+        self.state == "INIT" && self.owner.pid != 0 && !self.is_connected()
     }
 }
 

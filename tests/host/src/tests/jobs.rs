@@ -183,6 +183,77 @@ mod subtrees {
     }
 }
 
+mod ends {
+    use std::time::Duration;
+
+    use super::records::lineage;
+    use crate::jobs::{
+        ends::{End, Ends},
+        lineage::Lineage,
+    };
+
+    /// A job, one of its processes, and whether that is in trouble.
+    type Owner = (u64, u32, bool);
+
+    impl End for Owner {
+        type Process = u32;
+
+        fn owner(&self) -> (Lineage, u32) {
+            (lineage(&[1, 10 + self.0]), self.1)
+        }
+
+        fn is_in_trouble(&self) -> bool {
+            self.2
+        }
+    }
+
+    /// Each burst is a minute, an owner and a count. Returns how many records `owner` keeps.
+    fn kept(owner: Owner, bursts: impl IntoIterator<Item = (u64, Owner, usize)>) -> usize {
+        let mut ends = Ends::new();
+        for (minute, end, count) in bursts {
+            for _ in 0..count {
+                ends.push(Duration::from_secs(60 * minute), end).unwrap();
+                assert!(ends.0.len() <= 256);
+            }
+        }
+        ends.0.iter().filter(|it| it.1 == owner).count()
+    }
+
+    #[test]
+    fn a_night_of_healthy_jobs_does_not_push_out_a_job_in_trouble() {
+        let killed = (0, 0, true);
+        let healthy = (1..600).map(|job| (job, (job, 1, false), 300));
+        assert_eq!(
+            kept(killed, [(0, killed, 190)].into_iter().chain(healthy)),
+            190
+        );
+    }
+
+    #[test]
+    fn old_jobs_keep_no_share_from_a_new_one() {
+        for (was_in_trouble, is_in_trouble, count) in [
+            (false, false, 220),
+            (true, true, 220),
+            (false, true, 190),
+            (true, false, 63),
+        ] {
+            let old = (1..1000).map(|job| (job, (job, 1, was_in_trouble), 2));
+            let new = (0, 0, is_in_trouble);
+            assert_eq!(kept(new, old.chain([(2000, new, count)])), count);
+        }
+    }
+
+    #[test]
+    fn a_flood_pushes_out_no_other_job_and_no_other_process() {
+        let quiet = (0, 0, true);
+        for flood in [(1, 1, true), (0, 1, true)] {
+            assert_eq!(kept(quiet, [(0, quiet, 60), (0, flood, 5000)]), 60);
+        }
+        let many = (1..5000).map(|pid| (0, (1, pid, true), 1));
+        assert_eq!(kept(quiet, [(0, quiet, 100)].into_iter().chain(many)), 100);
+    }
+}
+
 mod records {
     use crate::{
         jobs::{
@@ -192,7 +263,7 @@ mod records {
         os::Cgroup,
     };
 
-    fn lineage(path: &[u64]) -> Lineage {
+    pub(super) fn lineage(path: &[u64]) -> Lineage {
         Lineage::of(&Cgroup {
             path: path.to_vec(),
             removed: Default::default(),

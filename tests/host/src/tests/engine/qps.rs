@@ -329,3 +329,32 @@ fn a_peer_is_left_with_a_late_read_if_the_qp_is_followed() {
     count_on_all(&host, 5);
     assert_eq!(host.call(|thread| thread.leave_peer(0)), LAG + ms(1));
 }
+
+#[test]
+fn a_qp_is_not_read_after_a_refusal_after_zeros_or_once_it_leaves() {
+    let mut host = with_qp(false, WIDE);
+    count_on_all(&host, 5);
+    let is_read = |host: &Host| host.engine().sets.qps.get(&0).unwrap().is_read();
+    for fate in [
+        Fate::Answered,
+        Fate::Refused,
+        Fate::Answered,
+        Fate::Zeros,
+        Fate::Answered,
+    ] {
+        host.card().fates = [fate; 8].into();
+        host.call(|thread| thread.refresh_qps(&[0]));
+        assert_eq!(is_read(&host), fate == Fate::Answered, "{fate:?}");
+    }
+    host.engine().set_presence(0, Presence::Leaves);
+    assert!(!is_read(&host));
+}
+
+#[test]
+fn a_qp_knows_whether_it_was_ever_reset() {
+    let mut host = with_qp(true, WIDE);
+    let was_reset = |host: &Host| host.engine().sets.qps.get(&0).unwrap().was_reset();
+    assert!(!was_reset(&host));
+    reset(&mut host, false);
+    assert!(was_reset(&host));
+}
