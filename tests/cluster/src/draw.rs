@@ -266,7 +266,7 @@ impl Dice {
         let mut lasts = 3 * job.compute + self.seconds(2.0, 10.0);
         if faults.is_empty() {
             lasts = self.seconds(0.5, 3.0);
-        } else if !faults.iter().all(is_survivable) {
+        } else if faults.iter().any(|it| it.name() != "flaps") {
             let timeouts = self.pick(&[1, 2, 2, 4, 9]);
             lasts += timeouts * job.timer(scenario.timer_factor);
         }
