@@ -12,7 +12,7 @@ use super::{
     cluster::{has_one_id_everywhere, time, Cluster, End, EndId, HostId, PortId, RankId},
     sets::Sets,
 };
-use crate::model::snapshot::Stall;
+use crate::model::snapshot::ProcessState;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -42,6 +42,7 @@ impl<'a> Attempt<'a> {
     pub fn all(cluster: &'a Cluster<'a>) -> Vec<Self> {
         let mut sets = Sets::new(cluster.ranks.len());
         let mut by_job: HashMap<_, Vec<RankId>> = HashMap::new();
+        let mut first_unconnected = None;
         for (id, rank) in (0..).zip(&cluster.ranks) {
             for far in rank.ends.iter().filter_map(|&it| cluster.far_id(it)) {
                 sets.join(id, cluster[far].rank.0);
@@ -52,6 +53,13 @@ impl<'a> Attempt<'a> {
                 .entry((job, Some(rank.host)))
                 .or_default()
                 .push(RankId(id));
+            // A pod whose QPs cannot be connected has nothing else in common with its peers.
+            if rank.is_live()
+                && !rank.unconnected.is_empty()
+                && !has_one_id_everywhere(rank.process)
+            {
+                sets.join(id, *first_unconnected.get_or_insert(id));
+            }
             if rank.is_live() && has_one_id_everywhere(rank.process) {
                 by_job.entry((job, None)).or_default().push(RankId(id));
             }
@@ -101,11 +109,10 @@ impl<'a> Attempt<'a> {
                 members().map(|it| it.began_at).min().unwrap_or(0),
             )
         } else {
-            let watched_from = members().map(|it| time(it.snapshot.host.start)).max();
             (
                 State::Silent,
                 if quiet_since == 0 {
-                    watched_from.unwrap_or(0)
+                    members().map(|it| it.began_at).max().unwrap_or(0)
                 } else {
                     quiet_since
                 },
@@ -130,7 +137,13 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    fn end_ids(&self) -> impl Iterator<Item = EndId> + '_ {
+    /// Returns whether it has several processes, and all are stopped.
+    pub fn is_suspended(&self) -> bool {
+        let is_stopped = |&rank: &RankId| self.cluster[rank].process.state == ProcessState::Stopped;
+        self.ranks.len() > 1 && self.ranks.iter().all(is_stopped)
+    }
+
+    pub fn end_ids(&self) -> impl Iterator<Item = EndId> + '_ {
         let ranks = self.ranks.iter();
         ranks.flat_map(|&it| self.cluster[it].ends.iter().copied())
     }
@@ -155,15 +168,10 @@ fn has_progress(end: &End<'_>) -> bool {
     end.qp.sent != 0 || end.qp.received != 0
 }
 
-/// Returns a time since which the QP has got nothing done, in a snapshot that began at `start`.
-fn quiet_from(end: &End<'_>, start: i64) -> i64 {
-    let quiet_since = time(end.qp.quiet_since);
-    if end.qp.stall != Stall::None || end.qp.new_rx_packets != 0 {
-        // Retries and refusals go on in a job that hangs, and say nothing of when it began to.
-        0
-    } else if quiet_since != 0 {
-        quiet_since.min(start)
-    } else {
-        end.stopped_at().min(start)
+/// Returns a time since which the QP has posted nothing, in a snapshot that began at `start`.
+pub fn quiet_from(end: &End<'_>, start: i64) -> i64 {
+    match time(end.qp.quiet_since) {
+        0 => end.stopped_at().min(start),
+        known => known.min(start),
     }
 }

@@ -9,7 +9,7 @@ use super::{
     clocks::Offset,
     cluster::{time, End, PortId},
     finding::{counted, Fault, Finding, Suspect},
-    flows::has_cause,
+    flows::{has_cause, TIMER_SLACK},
     rails::rails,
 };
 use crate::model::{name::Name, snapshot::timer_ms};
@@ -24,8 +24,6 @@ const LOCAL_ERRORS: [&str; 4] = [
 /// As in `check`, a link flaps if it is lost three times in ten minutes.
 const FLAPS: usize = 3;
 const FLAPS_WITHIN_MS: i64 = 600_000;
-/// A card's timer may run four times as long as its QP has asked.
-const TIMER_SLACK: i64 = 4;
 /// From this many cards on, links that are down together have a switch in common.
 const LINKS_OF_A_SWITCH: usize = 3;
 
@@ -162,15 +160,23 @@ impl<'a> Cards<'a, '_> {
         }
 
         self.flaps();
-        if down.len() >= LINKS_OF_A_SWITCH {
+        if down.len() > 1 {
             for rail in rails(attempt) {
                 let own = || rail.iter().filter_map(|port| down.get(port));
-                if own().count() >= LINKS_OF_A_SWITCH && own().count() * 2 > rail.len() {
+                if own().count() > 1 && own().count() * 2 > rail.len() {
                     let ends: Vec<_> = own().flatten().copied().collect();
                     let summary = format!("{} of its cards have lost their links", own().count());
                     let suspect = Suspect::Rail(rail.clone());
                     let finding =
                         Finding::new(Fault::LinkDown, summary, suspect, self.first_trouble(&ends));
+                    let mut finding = finding;
+                    if own().count() < LINKS_OF_A_SWITCH {
+                        let cards = rail.iter().filter(|port| down.contains_key(port));
+                        finding
+                            .suspects
+                            .extend(cards.map(|&port| Suspect::Card(port, None)));
+                        finding.doubt = Some("The switch's own log would decide.");
+                    }
                     self.add(finding, &rail, &ends);
                 }
             }

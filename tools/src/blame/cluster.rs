@@ -6,7 +6,10 @@ use std::ops::{Index, Range};
 
 use foldhash::{HashMap, HashMapExt};
 
-use super::clocks::{DEFAULT_OFFSET_MS, NEVER};
+use super::{
+    clocks::{DEFAULT_OFFSET_MS, NEVER},
+    progress::lead,
+};
 use crate::model::{
     name::Name,
     snapshot::{Card, Process, ProcessState, Qp, Snapshot},
@@ -354,38 +357,60 @@ impl<'a> Cluster<'a> {
     /// Chooses the other end of `id`. Each attempt of a job gets the same numbers, so `near` and `far`
     /// have the QPs of all attempts at either end, oldest first.
     fn choose(&self, id: EndId, near: &[EndId], far: &[EndId]) -> Option<EndId> {
+        let is_one_card =
+            |ends: &[EndId]| ends.iter().all(|&it| self[it].port == self[ends[0]].port);
+        // An address that has moved leaves the order to clocks that may differ, so the counts go first.
+        let has_moved = !is_one_card(near) || !is_one_card(far);
         let distance = |a: EndId, b: EndId| {
-            let [a, b] = [a, b].map(|it| time(self[it].qp.connected_at));
-            a.abs_diff(b)
+            let [a, b] = [a, b].map(|it| self[it].qp);
+            let packets = a
+                .tx_packets
+                .abs_diff(b.rx_packets)
+                .saturating_add(b.tx_packets.abs_diff(a.rx_packets));
+            let counts = (
+                lead(a, b).is_none() && a.posted.min(b.posted) != 0,
+                packets,
+                a.state.is_empty() != b.state.is_empty(),
+            );
+            (
+                has_moved.then_some(counts),
+                time(a.connected_at).abs_diff(time(b.connected_at)),
+            )
         };
-        let is_free = |other: &EndId| self.far_id(*other).is_none();
-        let fits = |other: &EndId| self.can_be_one_connection(&self[id], &self[*other]);
-        // The order holds however far the clocks differ.
+        let fits = |other: &EndId| {
+            self.far_id(*other).is_none() && self.can_be_one_connection(&self[id], &self[*other])
+        };
         let place = near.iter().position(|&it| it == id)?;
-        let in_order = far.get(place).filter(|_| near.len() == far.len());
+        let in_order = far
+            .get(place)
+            .filter(|_| near.len() == far.len() && !has_moved);
         let nearest = || {
             let other = far.iter().min_by_key(|&&it| distance(id, it))?;
             let its_nearest = near.iter().min_by_key(|&&it| distance(*other, it))?;
             (*its_nearest == id).then_some(other)
         };
-        let in_order = in_order.copied().filter(fits);
-        let chosen = in_order.or_else(|| nearest().copied().filter(fits));
-        chosen.filter(is_free)
+        in_order
+            .copied()
+            .filter(fits)
+            .or_else(|| nearest().copied().filter(fits))
     }
 
+    /// Clocks can differ by any amount, so two ends that seem to have had no moment in common are
+    /// kept apart only if their jobs or their counts disagree too.
     fn can_be_one_connection(&self, a: &End<'a>, b: &End<'a>) -> bool {
-        let [first, second] = [a, b].map(|it| self[it.rank].process);
-        let are_both_batch = [first, second].into_iter().all(has_one_id_everywhere);
         let ends_before =
             |a: &End<'_>, b: &End<'_>| a.stopped_at() + DEFAULT_OFFSET_MS < time(b.qp.created_at);
         if !ends_before(a, b) && !ends_before(b, a) {
             return true;
         }
-        // Only clocks that differ widely leave the two without a moment in common.
-        let is_near = |sent: u64, got: u64| got != 0 && sent.abs_diff(got) <= got / 8;
-        let have_same_counts =
-            is_near(a.qp.tx_packets, b.qp.rx_packets) && is_near(b.qp.tx_packets, a.qp.rx_packets);
-        have_same_counts && (!are_both_batch || first.job == second.job)
+        let [first, second] = [a, b].map(|it| self[it.rank].process);
+        let are_both_batch = [first, second].into_iter().all(has_one_id_everywhere);
+        let never_sent = |from: &Qp, to: &Qp| {
+            from.state.is_empty() && from.tx_packets != 0 && to.rx_packets > from.tx_packets
+        };
+        (!are_both_batch || first.job == second.job)
+            && !never_sent(a.qp, b.qp)
+            && !never_sent(b.qp, a.qp)
     }
 
     /// Returns the card that has `address` now, which may be one without a snapshot.

@@ -6,8 +6,8 @@ use nix::sys::signal::Signal;
 
 use super::{
     attempt::Attempt,
-    clocks::Clocks,
-    cluster::{Rank, RankId},
+    clocks::{Clocks, NEVER},
+    cluster::{time, Cluster, Rank, RankId},
 };
 
 /// A shell, and many a handler, exits with this plus the number of the signal that has ended it.
@@ -62,12 +62,21 @@ pub fn ending_text(rank: &Rank<'_>) -> String {
     }
 }
 
+/// Returns for how long at least a rank had posted nothing when it ended, if its rings show that.
+pub fn quiet_for(cluster: &Cluster<'_>, rank: &Rank<'_>) -> Option<i64> {
+    let times = rank.ends.iter().map(|&it| time(cluster[it].qp.quiet_since));
+    let is_known = times.clone().all(|it| it != 0);
+    Some(rank.left_at - times.max().filter(|_| is_known)?)
+}
+
 /// The ranks that can have ended first.
 #[derive(Default)]
 pub struct First {
     pub ranks: Vec<RankId>,
     /// For how long some rank of another host is sure to have gone on after them, in milliseconds.
     pub outlived_by: i64,
+    /// How much later the first rank was asked to end, by the best guess at the clocks.
+    pub asked_after: i64,
 }
 
 impl First {
@@ -85,7 +94,8 @@ impl First {
         let unasked = ended().filter(|it| ending_of(it.1) != Some(Ending::Asked));
         let earliest = unasked.min_by_key(|it| estimate(it.1));
         let earliest = earliest.or(ended().min_by_key(|it| estimate(it.1)));
-        let offset = clocks.from(earliest.map_or(any, |it| it.1).host);
+        let origin = earliest.map_or(any, |it| it.1);
+        let offset = clocks.from(origin.host);
 
         let at_the_latest = |rank: &Rank<'_>| rank.left_at - offset(rank.host).least;
         let at_the_earliest = |rank: &Rank<'_>| rank.last_seen_at() - offset(rank.host).most;
@@ -101,11 +111,15 @@ impl First {
             at_the_earliest(rank) <= first_end && first_of_host(rank.host) == Some(rank.left_at)
         };
         let first: Vec<RankId> = ended().filter(|it| is_first(it.1)).map(|it| it.0).collect();
-        let origin = earliest.map_or(any, |it| it.1).host;
-        let others = ranks().filter(|it| it.1.host != origin);
+        let asked = ended().filter(|it| ending_of(it.1) == Some(Ending::Asked));
+        let asked_at = asked
+            .map(|(_, it)| it.left_at - offset(it.host).middle())
+            .min();
+        let others = ranks().filter(|it| it.1.host != origin.host);
         let last_seen = others.map(|it| at_the_earliest(it.1)).max();
         Self {
             ranks: first,
+            asked_after: asked_at.unwrap_or(NEVER) - origin.left_at,
             outlived_by: last_seen.map_or(0, |it| it - first_end),
         }
     }

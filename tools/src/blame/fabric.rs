@@ -2,7 +2,10 @@
 
 //! Finds the card, host, rail or paths that lose packets, by ruling the others out.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use super::{
     attempt::Attempt,
@@ -10,7 +13,6 @@ use super::{
     cluster::{time, Cluster, End, PortId},
     finding::{counted, Direction, Fault, Finding, Suspect, MOST_EXAMPLES},
     flows::{Trouble, Way},
-    rails::rails,
 };
 
 /// Two cards that fail in the same round are as good a story as the one card between them. Three are
@@ -82,6 +84,14 @@ impl<'a, 't> Fabric<'a, 't> {
         if self.at(port).any(|it| it.losses != 0) {
             return self.spares_too_much(port);
         }
+        // Where only the answers are lost, each retry shows that the other direction works.
+        let has_one_way = |trouble: &Trouble<'a>| {
+            let far = self.cluster.far(trouble.witness);
+            far.is_some_and(|far| trouble.do_requests_arrive(far))
+        };
+        if self.direction(port) == Some(Direction::Both) && self.at(port).any(has_one_way) {
+            return true;
+        }
         let mut lasting = self.at(port).filter(|it| it.is_lasting()).take(COMPARED);
         lasting.any(|trouble| self.has_worked_since(port, trouble))
     }
@@ -113,19 +123,38 @@ impl<'a, 't> Fabric<'a, 't> {
     /// A card loses packets of all its connections alike. This weighs that against a fault of just those
     /// that have had losses.
     fn spares_too_much(&self, port: PortId) -> bool {
+        let cluster = self.cluster;
         let direction = self.direction(port);
-        let packets = |end: &End<'a>| match direction {
-            _ if end.far_port == port => 0.0,
-            Some(Direction::Tx) => f64::from(end.qp.sent),
-            Some(Direction::Rx) => f64::from(end.qp.received),
-            _ => f64::from(end.qp.sent) + f64::from(end.qp.received),
+        // Gaps are seen by the receiver, so its count of packets is the one that goes with them.
+        let whole_packets = |(sender, receiver): (&End<'a>, &End<'a>)| {
+            let has_losses = receiver.qp.new_tx_sequence_naks != 0
+                || sender.qp.new_timeouts != 0
+                || cluster.is_under_way(sender);
+            if has_losses {
+                0.0
+            } else {
+                f64::from(receiver.qp.received)
+            }
         };
-        let all: f64 = self.cluster.ends_of(port).iter().map(packets).sum();
+        let ends = cluster
+            .ends_of(port)
+            .iter()
+            .filter(|it| it.far_port != port);
+        let pairs = ends.filter_map(|end| Some((end, cluster.far(end)?)));
+        let sent: f64 = pairs.clone().map(whole_packets).sum();
+        let received: f64 = pairs.map(|(end, far)| whole_packets((far, end))).sum();
+        let whole = match direction {
+            Some(Direction::Tx) => sent,
+            Some(Direction::Rx) => received,
+            Some(Direction::Both) => sent + received,
+            None => sent.min(received),
+        };
+        // One loss can make several gaps, so each counts half.
         let lossy = self.at(port).filter(|it| it.losses != 0);
         let flows = lossy.clone().count() as f64;
-        let losses: f64 = lossy.clone().map(|it| f64::from(it.losses)).sum();
+        let losses: f64 = lossy.clone().map(|it| f64::from(it.losses) / 2.0).sum();
         let of_lossy: f64 = lossy.map(|it| it.packets() as f64).sum();
-        (losses - flows) * (all / of_lossy.max(1.0)).ln() - flows > UNLIKELY
+        (losses - flows) * (whole / of_lossy.max(1.0)).ln_1p() - flows > UNLIKELY
     }
 
     /// Returns whether another connection between the same two cards has got through in that round.
@@ -168,8 +197,8 @@ impl<'a, 't> Fabric<'a, 't> {
         let peer_count = |trouble: &Trouble<'a>| self.peer_counts[&trouble.peer_of(port)];
         // A card that has as much trouble elsewhere, or sent no snapshot, may be at fault itself.
         let is_witness = |trouble: &&Trouble<'a>| {
-            let is_seen =
-                self.cluster.far(trouble.witness).is_some() || self.cluster[port].is_missing();
+            let is_seen = self.cluster.far(trouble.witness).is_some()
+                || self.cluster[port].is_missing() && had_answers(trouble);
             peer_count(trouble) * 2 <= count && is_seen
         };
         let witnesses = self.with_each_peer(port).filter(is_witness).take(COMPARED);
@@ -190,13 +219,45 @@ impl<'a, 't> Fabric<'a, 't> {
         is_sure && !self.is_cleared(port)
     }
 
-    /// Returns the cards that are sure to be at fault. The troubles of several attempts have not come in
-    /// one round, so they need more witnesses.
-    pub fn common_ends(&self, is_one_round: bool) -> Vec<PortId> {
+    /// Returns the cards that are sure to be at fault, among the troubles of several attempts.
+    pub fn common_ends_of_attempts(&self) -> Vec<PortId> {
         let ports = self.by_port.keys().copied();
         ports
-            .filter(|&port| self.is_common_end(port, is_one_round))
+            .filter(|&port| self.is_common_end(port, false))
             .collect()
+    }
+
+    /// Returns the one or two cards that explain all troubles of a rail. One fault of the rail or of
+    /// some paths would be a simpler story than more cards.
+    pub fn common_ends(&self) -> Vec<PortId> {
+        let mut ports: Vec<PortId> = self.by_port.keys().copied().collect();
+        ports.sort_by_key(|port| Reverse(self.peer_counts[port]));
+        ports.truncate(2);
+        ports.retain(|&port| self.is_common_end(port, true));
+        let explain_all = |ports: &[PortId]| {
+            let is_explained =
+                |it: &Trouble<'a>| it.ports().iter().any(|port| ports.contains(port));
+            self.troubles.iter().all(is_explained)
+        };
+        let has_many_witnesses = |port: &PortId| {
+            let mut peers: Vec<PortId> = self
+                .cluster
+                .ends_of(*port)
+                .iter()
+                .map(|it| it.far_port)
+                .collect();
+            peers.sort_unstable();
+            peers.dedup();
+            let count = self.peer_counts[port];
+            count > SURE_WITNESSES && count == peers.len()
+        };
+        if ports.len() == 2 && explain_all(&ports[..1]) {
+            ports.pop();
+        }
+        if !explain_all(&ports) || ports.len() == 2 && !ports.iter().all(has_many_witnesses) {
+            ports.clear();
+        }
+        ports
     }
 
     pub fn card_finding(&self, port: PortId) -> Finding {
@@ -237,109 +298,81 @@ impl<'a, 't> Fabric<'a, 't> {
             .because(self.at(port).map(|it| self.text(it)))
     }
 
-    /// Returns the host without a snapshot that all troubles lead to, if `attempt` lacks just one.
-    pub fn dead_host(&self, attempt: &Attempt<'a>) -> Option<Finding> {
-        let cluster = self.cluster;
-        let missing: Vec<PortId> = attempt.missing.iter().copied().collect();
-        // A QP that has never had an answer may have been aimed at anything.
-        let leads_there = |it: &Trouble<'a>| {
-            let qp = it.witness.qp;
-            cluster[it.witness.far_port].is_missing() && (qp.rx_packets != 0 || qp.tx_packets == 0)
-        };
-        let is_dead = self.troubles.iter().all(leads_there) && attempt.lacks_one_host();
-        is_dead.then(|| {
-            let summary = "the host answers nobody, and has sent no snapshot";
-            self.finding(summary, Suspect::Host(missing))
-        })
-    }
-
-    /// Returns the rail on which all troubles are, if nothing that it would have broken has worked.
-    fn broken_rail(&self, attempt: &Attempt<'a>) -> Option<Vec<PortId>> {
-        let first = self.troubles.first()?.witness.port;
-        let rail = rails(attempt).into_iter().find(|it| it.contains(&first))?;
-        let has_all = self
-            .by_port
-            .keys()
-            .all(|port| rail.binary_search(port).is_ok());
+    /// Returns whether most cards of `rail` have trouble, and none has worked since.
+    fn fits_rail(&self, rail: &[PortId]) -> bool {
         let works = |port: &PortId| self.is_cleared(*port);
-        let is_broken = has_all
-            && rail.len() > SURE_WITNESSES
-            && self.by_port.len() * 2 > rail.len()
-            && !self.by_port.keys().take(COMPARED).any(works);
-        is_broken.then_some(rail)
+        let is_one_way = |it: &Trouble<'a>| {
+            self.cluster
+                .far(it.witness)
+                .is_some_and(|far| it.do_requests_arrive(far))
+        };
+        self.by_port.len() * 2 > rail.len()
+            && !self.by_port.keys().take(COMPARED).any(works)
+            && !self.troubles.iter().any(is_one_way)
     }
 
     /// Judges troubles that have no common end.
-    pub fn rest(&self, attempt: &Attempt<'a>) -> Finding {
+    pub fn rest(&self, rail: &[PortId]) -> Finding {
         let sample = || self.troubles.iter().take(COMPARED * COMPARED);
-        let partial: BTreeSet<[PortId; 2]> = sample()
-            .filter(|it| self.is_partial(it))
-            .map(sorted_ports)
-            .collect();
-        let is_lasting = sample().any(|it| it.is_lasting() || it.losses != 0);
-        let explains_all = |port: &PortId| self.by_port[port].len() == self.troubles.len();
-        let mut cards: Vec<PortId> = self.by_port.keys().copied().filter(explains_all).collect();
-        let had_cards = !cards.is_empty();
-        cards.retain(|&port| !self.is_cleared(port));
-        let rail = self.broken_rail(attempt).filter(|_| !had_cards);
-        let paths = self.paths();
+        let partial = sample().filter(|it| self.is_partial(it));
+        let partial: BTreeSet<[PortId; 2]> = partial.map(sorted_ports).collect();
+        let mut ports: Vec<PortId> = self.by_port.keys().copied().collect();
+        ports.sort_by_key(|port| Reverse(self.by_port[port].len()));
+        ports.truncate(MOST_EXAMPLES);
+        ports.retain(|&port| !self.is_cleared(port));
+        let explains_all = |port: &&PortId| self.by_port[port].len() == self.troubles.len();
+        let is_one_card_enough = ports.iter().any(|it| explains_all(&it));
 
+        // A card that fails stops all its connections, unless it does so in the middle of a message.
+        let are_cards_out =
+            ports.is_empty() || partial.len() > 1 && !is_one_card_enough && !self.fits_rail(rail);
+        if are_cards_out && sample().any(|it| it.is_lasting() || it.losses != 0) {
+            let summary = "some paths of the fabric lose packets, and their cards work";
+            return self.finding(summary, self.paths());
+        }
         let card = |port: &PortId| Suspect::Card(*port, self.direction(*port));
-        let mut suspects: Vec<Suspect> = cards.iter().map(card).collect();
-        if let Some(rail) = rail {
-            // A path that fails is a matter of chance, and spares some cards.
-            let is_sure = self.by_port.len() == rail.len()
-                && partial.is_empty()
-                && fault_of(self.troubles.iter()) == Fault::Drops;
-            suspects.push(Suspect::Rail(rail));
-            if is_sure {
-                return self.finding("no card of the rail gets through", suspects.remove(0));
+        let mut suspects = vec![self.paths()];
+        match Some(rail.to_vec()).filter(|_| !is_one_card_enough && self.fits_rail(rail)) {
+            Some(rail) if self.has_stopped_all(&rail) => {
+                return self.finding("no card of the rail gets through", Suspect::Rail(rail));
             }
-        }
-        let is_any_card_left = || self.by_port.keys().any(|&port| !self.is_cleared(port));
-        let are_cards_out = partial.len() > 1 || !is_any_card_left();
-        if suspects.is_empty() && are_cards_out && is_lasting {
-            return self.finding(
-                "some paths of the fabric lose packets, and their cards work",
-                paths,
-            );
-        }
-        if !had_cards && suspects.is_empty() {
-            // No single card explains it all, so several may.
-            let mut ports: Vec<PortId> = self.by_port.keys().copied().collect();
-            ports.sort_by_key(|port| std::cmp::Reverse(self.peer_counts[port]));
-            suspects.extend(ports.iter().take(MOST_EXAMPLES).map(card));
-        }
-        let is_paths_likeliest = !partial.is_empty() || !had_cards;
-        suspects.insert(
-            if is_paths_likeliest {
-                0
-            } else {
-                suspects.len()
-            },
-            paths,
-        );
-        if self.peer_counts.len() == 3 && had_cards {
-            // The two cards that face the common end.
-            let others = self.by_port.keys().filter(|it| !explains_all(it));
-            if partial.is_empty() {
-                suspects.pop();
-                suspects.extend(others.map(card));
+            Some(rail) => suspects.insert(0, Suspect::Rail(rail)),
+            None if !partial.is_empty() && is_one_card_enough => {
+                suspects.extend(ports.iter().filter(explains_all).map(card));
+            }
+            None => {
+                // The cards that face a common end can all have failed.
+                suspects.extend(ports.iter().map(card));
+                if is_one_card_enough {
+                    suspects.rotate_left(1);
+                }
             }
         }
         let summary = match fault_of(self.troubles.iter()) {
             Fault::Loss => "some packets are lost",
             _ => "packets do not arrive",
         };
+        let doubt = if self.by_port.len() == 2 {
+            ONE_PAIR
+        } else {
+            NO_COMMON_END
+        };
         Finding {
             suspects,
-            doubt: Some(if self.by_port.len() == 2 {
-                ONE_PAIR
-            } else {
-                NO_COMMON_END
-            }),
-            ..self.finding(summary, Suspect::Paths(Vec::new()))
+            doubt: Some(doubt),
+            ..self.finding(summary, self.paths())
         }
+    }
+
+    /// Returns whether each card of `rail` has trouble, and no connection has got past that.
+    fn has_stopped_all(&self, rail: &[PortId]) -> bool {
+        let ends = || rail.iter().flat_map(|&port| self.cluster.ends_of(port));
+        let is_passed =
+            |trouble: &Trouble<'a>| ends().any(|it| self.cluster.has_got_as_far(it, trouble));
+        self.by_port.len() == rail.len()
+            && rail.len() > SURE_WITNESSES
+            && fault_of(self.troubles.iter()) == Fault::Drops
+            && !self.troubles.iter().take(COMPARED).all(is_passed)
     }
 
     fn paths(&self) -> Suspect {
@@ -387,6 +420,30 @@ impl<'a, 't> Fabric<'a, 't> {
             ),
         }
     }
+}
+
+/// Returns the host without a snapshot that gives no answer, if `attempt` lacks just one.
+pub fn dead_host<'a>(attempt: &Attempt<'a>, troubles: &[Trouble<'a>]) -> Option<Finding> {
+    let cluster = attempt.cluster;
+    let leads_there = |it: &Trouble<'a>| cluster[it.witness.far_port].is_missing();
+    // A card that has trouble with others too may have a fault of its own.
+    let doubtful = troubles.iter().filter(|it| !leads_there(it));
+    let doubtful: BTreeSet<PortId> = doubtful.flat_map(Trouble::ports).collect();
+    let is_witness = |it: &&Trouble<'a>| {
+        leads_there(it) && had_answers(it) && !doubtful.contains(&it.witness.port)
+    };
+    let witnesses: Vec<Trouble<'a>> = troubles.iter().filter(is_witness).copied().collect();
+    (!witnesses.is_empty() && attempt.lacks_one_host()).then(|| {
+        let summary = "the host answers nobody, and has sent no snapshot";
+        let host = Suspect::Host(attempt.missing.iter().copied().collect());
+        Fabric::new(cluster, &witnesses).finding(summary, host)
+    })
+}
+
+/// A QP that has never had an answer may have been aimed at anything.
+fn had_answers(trouble: &Trouble<'_>) -> bool {
+    let qp = trouble.witness.qp;
+    qp.rx_packets != 0 || qp.tx_packets == 0
 }
 
 fn sorted_ports(trouble: &Trouble<'_>) -> [PortId; 2] {

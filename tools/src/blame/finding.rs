@@ -2,6 +2,8 @@
 
 //! What a verdict is made of, and its words for cards, processes and connections.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::cluster::{Cluster, End, PortId, RankId};
@@ -25,6 +27,7 @@ pub enum Fault {
     Refused,
     Stopped,
     Killed,
+    Exited,
     Ended,
     NoReceives,
     WaitedFor,
@@ -50,6 +53,13 @@ pub enum Suspect {
     Rail(Vec<PortId>),
     /// Ways through the fabric, by the UDP source ports that choose them.
     Paths(Vec<u16>),
+}
+
+impl Suspect {
+    /// Returns the host that has `ports`.
+    pub fn host_of(ports: impl Iterator<Item = PortId>) -> Self {
+        Self::Host(Vec::from_iter(BTreeSet::from_iter(ports)))
+    }
 }
 
 pub struct Finding {

@@ -3,7 +3,7 @@
 //! What each connection shows of the network: its packets were lost, or they arrived.
 
 use super::{
-    attempt::Attempt,
+    attempt::{quiet_from, Attempt},
     clocks::{Offset, NEVER},
     cluster::{time, Cluster, End, PortId},
     finding::Direction,
@@ -11,6 +11,8 @@ use super::{
 };
 use crate::model::snapshot::{timer_ms, Qp, Stall, PSN_MASK};
 
+/// A card's timer may run four times as long as its QP has asked.
+pub const TIMER_SLACK: i64 = 4;
 /// A request that has not arrived after this long is lost.
 const LONGEST_FLIGHT_MS: i64 = 500;
 /// A flow is lossy from this many gaps or timeouts on, if there is one in so many packets.
@@ -44,6 +46,13 @@ impl Trouble<'_> {
     pub fn is_lasting(&self) -> bool {
         let qp = self.witness.qp;
         self.losses == 0 && (!qp.cause.is_empty() || qp.timeouts.max(qp.new_timeouts) > 1)
+    }
+
+    /// Returns whether the witness's requests go on arriving, though their answers do not.
+    pub fn do_requests_arrive(&self, far: &End<'_>) -> bool {
+        let qp = self.witness.qp;
+        let have_all_arrived = qp.tx_packets == far.qp.rx_packets;
+        self.is_lasting() && self.way == Way::In && (far.qp.new_rx_packets != 0 || have_all_arrived)
     }
 
     /// Returns among how many packets the connection has had its losses.
@@ -112,9 +121,30 @@ impl<'a> Cluster<'a> {
         let Some(far) = self.far(end).filter(|_| self.is_under_way(end)) else {
             return false;
         };
-        let sent_by = time(self[end.rank].snapshot.host.start);
+        let sent_by = quiet_from(end, time(self[end.rank].snapshot.host.start));
         let missed_at = time(self[far.rank].snapshot.host.end);
         missed_at - Offset::of_connection(self, end, far).most > sent_by + LONGEST_FLIGHT_MS
+    }
+
+    /// Returns whether the QP may be waiting for a lost packet, and not have shown that by its timer yet.
+    pub fn may_wait_for_timer(&self, end: &End<'a>) -> bool {
+        let Some(far) = self.far(end) else {
+            return false;
+        };
+        let rank = &self[end.rank];
+        let is_gone = end.qp.state.is_empty();
+        let timers = if is_gone {
+            i64::from(end.qp.retry_cnt) + 1
+        } else {
+            1
+        };
+        let quiet_for = self.troubled_by(end) - quiet_from(end, time(rank.snapshot.host.start));
+        let are_counts_lost = is_gone && end.qp.posted != 0 && end.qp.tx_packets == 0;
+        let has_lost =
+            far.qp.tx_packets > end.qp.rx_packets || end.qp.tx_packets > far.qp.rx_packets;
+        quiet_for < timers * TIMER_SLACK * timer_ms(end.qp.timeout)
+            && (are_counts_lost
+                || has_lost && end.qp.new_rx_packets == 0 && far.qp.new_rx_packets == 0)
     }
 
     /// Returns whether the far QP ran while this one waited. Otherwise no packet need have been lost.
@@ -150,6 +180,23 @@ impl<'a> Cluster<'a> {
         way.map(|way| Trouble {
             witness: end,
             way,
+            losses: 0,
+        })
+    }
+
+    /// Returns the packets that a QP had lost when it was destroyed, before its retries had run out.
+    ///
+    /// Its timeouts may be old ones, so this counts only beside other trouble.
+    fn unfinished_drop_at(&self, end: &'a End<'a>) -> Option<Trouble<'a>> {
+        let qp = end.qp;
+        let is_cut_short = qp.timeouts != 0 && qp.state.is_empty() && qp.cause.is_empty();
+        let far = self.far(end).filter(|_| is_cut_short)?;
+        let sent_by = end.stopped_at() - i64::from(qp.timeouts) * timer_ms(qp.timeout);
+        let could_answer = far.stopped_at() - Offset::of_connection(self, end, far).most > sent_by;
+        let way = what_is_lost(qp, far.qp).filter(|_| could_answer && far.stopped_at() != NEVER)?;
+        Some(Trouble {
+            witness: end,
+            way: if way == Way::In { way } else { Way::Either },
             losses: 0,
         })
     }
@@ -210,7 +257,7 @@ fn what_is_lost(qp: &Qp, far: &Qp) -> Option<Way> {
     if far.new_rx_packets != 0 && qp.new_rx_packets == 0 {
         return Some(Way::In);
     }
-    if qp.tx_packets == 0 || far.tx_packets + far.rx_packets == 0 {
+    if qp.tx_packets == 0 || (far.tx_packets, far.rx_packets) == (0, 0) {
         return Some(Way::Either);
     }
     let are_requests_lost = qp.tx_packets > far.rx_packets;
@@ -238,5 +285,12 @@ pub fn troubles<'a>(attempt: &Attempt<'a>) -> Vec<Trouble<'a>> {
         found.clear();
     }
     found.extend(attempt.ends().filter_map(|end| cluster.drop_at(end)));
+    if !found.is_empty() {
+        found.extend(
+            attempt
+                .ends()
+                .filter_map(|end| cluster.unfinished_drop_at(end)),
+        );
+    }
     found
 }

@@ -19,5 +19,7 @@ mod processes;
 mod progress;
 mod rails;
 mod sets;
+#[cfg(test)]
+mod tests;
 pub mod verdict;
 mod waits;

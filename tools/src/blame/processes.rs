@@ -2,10 +2,12 @@
 
 //! Finds the process that holds an attempt up, or has brought it down.
 
+use indexmap::IndexMap;
+
 use super::{
     attempt::{Attempt, State},
-    cluster::{time, RankId},
-    endings::{ending_of, ending_text, Ending, First},
+    cluster::{time, End, HostId, RankId},
+    endings::{ending_of, ending_text, quiet_for, Ending, First},
     finding::{Fault, Finding, Suspect, MOST_EXAMPLES},
     waits::{Awaited, Waits},
 };
@@ -13,24 +15,30 @@ use crate::model::snapshot::ProcessState;
 
 /// After this long without one of their number, the other ranks have got as far as they can.
 const SETTLED_MS: i64 = 1000;
+/// No watchdog ends a rank that has been quiet for less than this.
+const LEAST_WATCHDOG_MS: i64 = 2000;
+/// The ranks of a job that is cancelled may end this far apart.
+const SHUTDOWN_MS: i64 = 2000;
+/// A job that had been quiet for this long when it was ended hung.
+const HUNG_MS: i64 = 10_000;
 
 const ORDER_UNKNOWN: &str = "Nothing shows which of them ended first. The job's own log may.";
 const NEEDS_ROOT: &str =
     "A snapshot by root would show how the process behind that card has ended.";
 const NEEDS_SNAPSHOT: &str = "A snapshot of each host of the job would decide.";
 const NEEDS_STACKS: &str = "Each of them may be waiting for another. Their stacks would decide.";
+const MAY_BE_DISK: &str = "It may only be writing a checkpoint. A later snapshot would decide.";
+const MAY_BE_LOSS: &str =
+    "It may be waiting for a lost packet. A snapshot after its QPs' timeout would decide.";
+const SILENT: &str = "the job is silent, and its ranks seem to wait";
+const PART_ENDED: &str = "a part of the job has ended";
 
 /// Returns a finding for each process that is stopped, unless the whole job is.
 pub fn stopped(attempt: &Attempt<'_>) -> Vec<Finding> {
     let cluster = attempt.cluster;
-    let live = attempt
-        .ranks
-        .iter()
-        .copied()
-        .filter(|&it| cluster[it].is_live());
     let is_stopped = |&rank: &RankId| cluster[rank].process.state == ProcessState::Stopped;
-    let (stopped, others): (Vec<RankId>, Vec<RankId>) = live.partition(is_stopped);
-    if stopped.len() > 1 && others.is_empty() {
+    let stopped = attempt.ranks.iter().copied().filter(is_stopped);
+    if attempt.is_suspended() {
         return Vec::new();
     }
     let finding = |rank: RankId| {
@@ -43,20 +51,41 @@ pub fn stopped(attempt: &Attempt<'_>) -> Vec<Finding> {
         )
         .because(["A signal or a debugger has stopped it.".to_owned()])
     };
-    stopped.into_iter().map(finding).collect()
+    stopped.map(finding).collect()
 }
 
 /// The processes of an attempt that does not move.
 pub struct Processes<'a, 'b> {
     attempt: &'b Attempt<'a>,
     first: First,
+    /// Those of the first ranks to end that nobody had asked to.
+    unasked: Vec<RankId>,
+    /// Whether the job had fallen silent long before its first rank ended.
+    hung_before: bool,
 }
 
 impl<'a, 'b> Processes<'a, 'b> {
     pub fn new(attempt: &'b Attempt<'a>) -> Self {
+        let first = First::new(attempt);
+        let ending = |rank: &RankId| ending_of(&attempt.cluster[*rank]);
+        let mut unasked = first.ranks.clone();
+        unasked.retain(|it| ending(it) != Some(Ending::Asked));
+        // If they have ended alike and together, the job was cancelled or is done.
+        let are_all = |alike| unasked.iter().all(|it| ending(it) == Some(alike));
+        let is_planned = are_all(Ending::Killed) || are_all(Ending::Left);
+        if unasked.len() > 1 && is_planned && first.outlived_by < SETTLED_MS {
+            unasked.clear();
+        }
+        let ended = attempt.ranks.iter().map(|&it| &attempt.cluster[it]);
+        let mut quiet = ended
+            .filter(|it| !it.is_live())
+            .map(|it| quiet_for(attempt.cluster, it));
+        let hung_before = !first.ranks.is_empty() && quiet.all(|it| it >= Some(HUNG_MS));
         Self {
             attempt,
-            first: First::new(attempt),
+            first,
+            unasked,
+            hung_before,
         }
     }
 
@@ -64,38 +93,38 @@ impl<'a, 'b> Processes<'a, 'b> {
         ending_of(&self.attempt.cluster[rank])
     }
 
+    /// Returns whether a QP of the rank had failed before it ended.
     fn has_failure(&self, rank: RankId) -> bool {
         let cluster = self.attempt.cluster;
         let rank = &cluster[rank];
-        let mut failures = rank
-            .ends
-            .iter()
-            .map(|&it| cluster[it].qp)
-            .filter(|it| !it.cause.is_empty());
-        failures.any(|qp| time(qp.failed_at) <= rank.left_at)
+        let mut qps = rank.ends.iter().map(|&it| cluster[it].qp);
+        qps.any(|qp| !qp.cause.is_empty() && time(qp.failed_at) <= rank.left_at)
     }
 
-    /// Returns those of the first ranks to end that nobody had asked to. If all have ended alike and
-    /// together, the job was cancelled or is done.
-    fn unasked(&self) -> Vec<RankId> {
-        let first = &self.first.ranks;
-        let is_unasked = |&rank: &RankId| self.ending(rank) != Some(Ending::Asked);
-        let unasked: Vec<RankId> = first.iter().copied().filter(is_unasked).collect();
-        let are_all = |ending| unasked.iter().all(|&it| self.ending(it) == Some(ending));
-        let is_planned = are_all(Ending::Killed) || are_all(Ending::Left);
-        if unasked.len() > 1 && is_planned && self.first.outlived_by < SETTLED_MS {
-            return Vec::new();
-        }
-        unasked
+    fn quiet_for(&self, rank: RankId) -> Option<i64> {
+        quiet_for(self.attempt.cluster, &self.attempt.cluster[rank])
     }
 
-    /// Returns the first ranks that a signal has ended out of the blue.
-    fn struck(&self) -> Vec<RankId> {
-        let is_struck = |&rank: &RankId| {
-            matches!(self.ending(rank), Some(Ending::Killed | Ending::Crashed))
-                && !self.has_failure(rank)
+    /// Returns whether a rank has ended by itself, and not because it waited or had an error.
+    fn is_struck(&self, rank: RankId) -> bool {
+        let was_at_work = self
+            .quiet_for(rank)
+            .is_some_and(|it| it < LEAST_WATCHDOG_MS);
+        let is_sudden = match self.ending(rank) {
+            Some(Ending::Killed | Ending::Crashed) => true,
+            Some(Ending::GaveUp) => was_at_work,
+            _ => false,
         };
-        self.unasked().into_iter().filter(is_struck).collect()
+        is_sudden && !self.has_failure(rank)
+    }
+
+    fn since(&self) -> i64 {
+        let ends = self
+            .first
+            .ranks
+            .iter()
+            .map(|&it| self.attempt.cluster[it].left_at);
+        ends.fold(self.attempt.silent_since(), i64::min)
     }
 
     fn ended_lines<'s>(&'s self, ranks: &'s [RankId]) -> impl Iterator<Item = String> + 's {
@@ -107,23 +136,23 @@ impl<'a, 'b> Processes<'a, 'b> {
 
     fn killed(&self, rank: RankId) -> Finding {
         let process = &self.attempt.cluster[rank];
+        let fault = if process.process.signal == 0 {
+            Fault::Exited
+        } else {
+            Fault::Killed
+        };
         let summary = format!("the process {}", ending_text(process));
-        Finding::new(
-            Fault::Killed,
-            summary,
-            Suspect::Process(rank),
-            process.left_at,
-        )
+        Finding::new(fault, summary, Suspect::Process(rank), process.left_at)
     }
 
     /// For an attempt whose network has failed, and whose processes may have ended for that.
     pub fn beside_another_fault(&self) -> Option<Finding> {
-        let [rank] = self.struck()[..] else {
+        let [rank] = self.unasked[..] else {
             return None;
         };
         let doubt =
             "Once a connection is broken, any process may crash or be ended. Its log would decide.";
-        Some(Finding {
+        self.is_struck(rank).then(|| Finding {
             doubt: Some(doubt),
             ..self.killed(rank)
         })
@@ -131,103 +160,126 @@ impl<'a, 'b> Processes<'a, 'b> {
 
     pub fn judge(&self) -> Option<Finding> {
         let attempt = self.attempt;
-        let unasked = self.unasked();
-        let struck = self.struck();
-        let is_settled = attempt.state == State::Silent || self.first.outlived_by >= SETTLED_MS;
-        let has_given_up = unasked
-            .iter()
-            .any(|&it| self.ending(it) == Some(Ending::GaveUp));
-        if !is_settled && !has_given_up && struck.is_empty() {
+        let cluster = attempt.cluster;
+        let hung_before = self.hung_before;
+        let is_settled =
+            attempt.state == State::Silent || self.first.outlived_by >= SETTLED_MS || hung_before;
+        let is_abrupt = |&rank: &RankId| self.ending(rank) != Some(Ending::Left);
+        if !is_settled && !self.unasked.iter().any(is_abrupt) {
             return None;
         }
         let waits = Waits::new(attempt);
-        let ended = if unasked.is_empty() {
-            &self.first.ranks
-        } else {
-            &unasked
+        let ended = match &self.unasked[..] {
+            _ if hung_before && self.first.ranks.len() > 1 => &[],
+            [] => &self.first.ranks[..],
+            unasked => unasked,
         };
-        let mut suspects = waits.suspects(ended);
-
-        if !struck.is_empty() {
-            return Some(self.judge_struck(&struck, &unasked, &waits, &suspects));
-        }
-        let has_waiters = !waits.waiters().is_empty();
-        if !has_waiters {
-            return self.without_waiters(&unasked, &waits);
-        }
+        let mut suspects = waits.suspects(ended, |rank| self.seems_to_wait(rank));
         // Whoever has ended or is not seen is likelier than one that only shows no wait.
-        suspects.sort_by_key(|it| match it {
-            Awaited::Unseen(_) => 0,
-            Awaited::Rank(rank) => 1 + u8::from(!ended.contains(rank)),
-        });
-        // The rank that has left first is enough to explain why the others wait.
-        if let (&[rank], true) = (&ended[..], is_settled) {
-            let is_alone_last = |it: &Awaited| matches!(it, Awaited::Rank(other) if *other != rank && waits.progress.last.contains(other));
-            if suspects.contains(&Awaited::Rank(rank))
-                && !waits.is_sure_to_wait(rank)
-                && !suspects.iter().any(is_alone_last)
-                && self.ending(rank) == Some(Ending::Left)
-            {
-                suspects = vec![Awaited::Rank(rank)];
-            }
+        suspects.sort_by_key(|it| it.rank().map(|rank| !ended.contains(&rank)));
+        suspects.truncate(MOST_EXAMPLES);
+
+        let has_hung = hung_before && waits.has_waiters();
+        if self.unasked.iter().any(|&it| self.is_struck(it)) && !has_hung {
+            return Some(self.judge_struck(&waits, &suspects));
         }
-        let evidence: Vec<String> = waits.evidence(&suspects).take(MOST_EXAMPLES).collect();
-        let since = attempt.silent_since().min(self.first_end());
-        let is_refusing = suspects
-            .iter()
-            .take(MOST_EXAMPLES)
-            .any(|&it| waits.refuses(it));
+        if let Some(rank) = self.left_early(&waits, &suspects).filter(|_| is_settled) {
+            suspects = vec![Awaited::Rank(rank)];
+        } else if !waits.has_waiters() {
+            return self.without_waiters(&waits);
+        }
+        let finding = self.awaited(&waits, &suspects);
+        let witnesses = waits.waiting_for(&suspects);
+        Some(
+            finding
+                .because(witnesses.map(|it| cluster.wait_text(it)))
+                .because(self.ended_lines(&self.unasked)),
+        )
+    }
+
+    /// Returns the rank that has left before all others, if they have gone on as far as they could
+    /// without it. That is enough to explain why they wait.
+    fn left_early(&self, waits: &Waits<'a, 'b>, suspects: &[Awaited]) -> Option<RankId> {
+        let [rank] = self.unasked[..] else {
+            return None;
+        };
+        let has_waited =
+            waits.is_sure_to_wait(rank) || self.quiet_for(rank).is_some_and(|it| it >= HUNG_MS);
+        let is_last = |it: &Awaited| {
+            it.rank()
+                .is_some_and(|it| it != rank && waits.progress.last.contains(&it))
+        };
+        let is_awaited = suspects.contains(&Awaited::Rank(rank)) && waits.has_waiters();
+        let has_chosen = self.ending(rank) == Some(Ending::Left);
+        (has_chosen && is_awaited && !has_waited && !suspects.iter().any(is_last)).then_some(rank)
+    }
+
+    /// Names the one that the others wait for, or else all that they may be waiting for.
+    fn awaited(&self, waits: &Waits<'a, 'b>, suspects: &[Awaited]) -> Finding {
+        let cluster = self.attempt.cluster;
+        let is_refusing = waits.waiting_for(suspects).any(|it| cluster.is_refused(it));
         let (fault, summary) = match is_refusing {
             true => (Fault::NoReceives, "the process posts no receives"),
             false => (Fault::WaitedFor, "the other ranks wait for the process"),
         };
-        let finding = match suspects[..] {
-            [Awaited::Rank(rank)]
-                if is_refusing || waits.is_in_step || waits.progress.last.contains(&rank) =>
-            {
-                self.awaited(
-                    rank,
-                    Finding::new(fault, summary, Suspect::Process(rank), since),
-                )
-            }
-            _ => {
-                let summary = if is_refusing {
-                    summary
-                } else {
-                    "some ranks wait for another"
-                };
-                self.among(&suspects, fault, summary)
-            }
-        };
-        Some(finding.because(evidence).because(self.ended_lines(ended)))
-    }
+        let ranks: Vec<RankId> = suspects.iter().map_while(|it| it.rank()).collect();
+        let is_one_host = ranks.len() == suspects.len()
+            && ranks
+                .iter()
+                .all(|&it| cluster[it].host == cluster[ranks[0]].host);
+        if ranks.is_empty() || !is_one_host || !(is_refusing || waits.is_in_step) {
+            let summary = if is_refusing {
+                summary
+            } else {
+                "some ranks wait for another"
+            };
+            return self.among(suspects, fault, summary);
+        }
 
-    fn first_end(&self) -> i64 {
-        let ends = self
-            .first
-            .ranks
+        let mut finding = Finding::new(fault, summary, Suspect::Process(ranks[0]), self.since());
+        if let [rank] = ranks[..] {
+            if self.first.ranks.contains(&rank) && self.first.ranks.len() == 1 {
+                finding.summary += &format!(", which {}", ending_text(&cluster[rank]));
+            }
+        } else {
+            finding.summary = "the other hosts wait for one of its ranks".to_owned();
+            finding.suspects = vec![Suspect::host_of(ranks.iter().map(|&it| cluster[it].port))];
+            finding.evidence.extend(
+                ranks
+                    .iter()
+                    .map(|&it| format!("It may be {}.", cluster.rank_text(it))),
+            );
+        }
+        let mut ends = ranks
             .iter()
-            .map(|&it| self.attempt.cluster[it].left_at);
-        ends.min().unwrap_or(i64::MAX)
-    }
-
-    /// Says what is known of the one rank that the others wait for.
-    fn awaited(&self, rank: RankId, mut finding: Finding) -> Finding {
-        let process = &self.attempt.cluster[rank];
-        if process.process.state == ProcessState::Blocked {
+            .flat_map(|&it| &cluster[it].ends)
+            .map(|&it| &cluster[it]);
+        let may_wait = |end: &End<'a>| {
+            cluster.may_wait_for_timer(end)
+                || cluster
+                    .far(end)
+                    .is_some_and(|far| cluster.is_under_way(far))
+        };
+        if !is_refusing
+            && cluster[ranks[0]].left_at > self.since() + SETTLED_MS
+            && ends.any(may_wait)
+        {
+            finding.doubt = Some(MAY_BE_LOSS);
+        } else if ranks
+            .iter()
+            .any(|&it| cluster[it].process.state == ProcessState::Blocked)
+        {
             finding.fault = Fault::Blocked;
-            finding.summary += ", and a thread of it is blocked in the kernel";
-            finding.doubt =
-                Some("It may only be writing a checkpoint. A later snapshot would decide.");
-        } else if self.first.ranks.contains(&rank) {
-            finding.summary += &format!(", which {}", ending_text(process));
-        } else if process.is_live() && finding.fault == Fault::WaitedFor {
-            let note = "It has not entered their collective. That is so during a long computation or a checkpoint too.";
-            finding.evidence.push(note.to_owned());
+            finding.summary += ", and a thread is blocked in the kernel";
+            finding.doubt = Some(MAY_BE_DISK);
+        } else if cluster[ranks[0]].is_live() && !is_refusing {
+            let note = "It has not entered their collective, as during a long computation or a checkpoint too.";
+            finding.evidence.insert(0, note.to_owned());
         }
         finding
     }
 
+    /// Gives `suspects` as candidates. Those of one host are given as that host.
     fn among(&self, suspects: &[Awaited], fault: Fault, summary: &str) -> Finding {
         let cluster = self.attempt.cluster;
         let doubt = match suspects.first() {
@@ -236,87 +288,127 @@ impl<'a, 'b> Processes<'a, 'b> {
             _ if fault == Fault::Ended => ORDER_UNKNOWN,
             _ => NEEDS_STACKS,
         };
-        let is_gone = doubt == NEEDS_ROOT && fault != Fault::NoReceives;
-        let (fault, summary) = if is_gone {
-            (Fault::Ended, "a part of the job has ended")
-        } else {
-            (fault, summary)
+        let (fault, summary) = match doubt == NEEDS_ROOT && fault != Fault::NoReceives {
+            true => (Fault::Ended, PART_ENDED),
+            false => (fault, summary),
         };
-        let suspect = |it: &Awaited| match *it {
-            Awaited::Rank(rank) => Suspect::Process(rank),
-            Awaited::Unseen(port) => Suspect::Card(port, None),
+        let port_of = |it: &Awaited| match *it {
+            Awaited::Rank(rank) => cluster[rank].port,
+            Awaited::Unseen(port) => port,
         };
-        let since = self.attempt.silent_since().min(self.first_end());
+        let lacks_one_host = self.attempt.lacks_one_host();
+        let mut by_host: IndexMap<Option<HostId>, Vec<Awaited>> = IndexMap::new();
+        for suspect in suspects {
+            let port = &cluster[port_of(suspect)];
+            let host = Some(port.host).filter(|_| !(port.is_missing() && lacks_one_host));
+            by_host.entry(host).or_default().push(*suspect);
+        }
+        let candidate = |own: &Vec<Awaited>| match own[..] {
+            [Awaited::Rank(rank)] => Suspect::Process(rank),
+            [Awaited::Unseen(port)] => Suspect::Card(port, None),
+            _ => Suspect::host_of(own.iter().map(port_of)),
+        };
         Finding::undecided(
             fault,
             summary,
-            suspects.iter().take(MOST_EXAMPLES).map(suspect),
+            by_host.values().map(candidate),
             doubt,
-            since,
+            self.since(),
         )
     }
 
-    /// A signal explains all that follows, unless the job hung before it, or another rank ended first.
-    fn judge_struck(
-        &self,
-        struck: &[RankId],
-        unasked: &[RankId],
-        waits: &Waits<'a, 'b>,
-        suspects: &[Awaited],
-    ) -> Finding {
+    /// A sudden end explains all that follows, unless the job hung before it, or another rank ended too.
+    fn judge_struck(&self, waits: &Waits<'a, 'b>, suspects: &[Awaited]) -> Finding {
+        let cluster = self.attempt.cluster;
         let is_awaited = |rank: &RankId| suspects.contains(&Awaited::Rank(*rank));
-        let is_outlived =
-            |rank: RankId| self.first.outlived_by > 0 || self.ending(rank) == Some(Ending::Crashed);
-        if let (&[rank], [_]) = (struck, unasked) {
-            let hung_before = waits.progress.ahead.contains(&rank) && !is_awaited(&rank);
-            if is_outlived(rank) && !hung_before {
+        let first: Vec<RankId> = self
+            .unasked
+            .iter()
+            .copied()
+            .filter(|&it| !self.has_failure(it))
+            .collect();
+        if let [rank] = first[..] {
+            let was_at_work = self
+                .quiet_for(rank)
+                .is_some_and(|it| it < LEAST_WATCHDOG_MS);
+            let has_waited =
+                waits.progress.ahead.contains(&rank) && !is_awaited(&rank) && !was_at_work;
+            // A program that is asked to end can crash on its way out, before the others are done.
+            let is_outlived = match self.ending(rank) {
+                Some(Ending::Crashed) => self.first.asked_after >= SHUTDOWN_MS,
+                _ => self.first.outlived_by > 0 && self.first.asked_after >= 0,
+            };
+            if is_outlived && !has_waited {
                 let reason = "No other process of the job had ended or failed before it.";
-                let suspects = [Awaited::Rank(rank)];
+                let awaited = [Awaited::Rank(rank)];
+                let witnesses = waits.waiting_for(&awaited).map(|it| cluster.wait_text(it));
                 return self
                     .killed(rank)
                     .because([reason.to_owned()])
-                    .because(waits.evidence(&suspects));
+                    .because(witnesses);
             }
         }
-        let mut candidates: Vec<Awaited> = unasked.iter().map(|&it| Awaited::Rank(it)).collect();
-        if struck.iter().all(|it| !is_awaited(it)) {
-            candidates.extend(
-                suspects
-                    .iter()
-                    .filter(|it| !matches!(it, Awaited::Rank(rank) if unasked.contains(rank))),
-            );
+        let mut candidates: Vec<Awaited> = first.iter().map(|&it| Awaited::Rank(it)).collect();
+        if !first.iter().any(is_awaited) && waits.has_waiters() {
+            candidates.splice(0..0, suspects.iter().copied());
         }
-        self.among(&candidates, Fault::Ended, "a part of the job has ended")
-            .because(self.ended_lines(unasked))
+        self.among(&candidates, Fault::Ended, PART_ENDED)
+            .because(self.ended_lines(&first))
     }
 
-    /// Judges an attempt whose counts show no wait.
-    fn without_waiters(&self, unasked: &[RankId], waits: &Waits<'a, 'b>) -> Option<Finding> {
+    /// Judges an attempt whose counts show no wait. It may be idle, or its rings cannot be read.
+    fn without_waiters(&self, waits: &Waits<'a, 'b>) -> Option<Finding> {
         let attempt = self.attempt;
         let cluster = attempt.cluster;
-        let has_erred = |rank: &&RankId| self.ending(**rank) == Some(Ending::GaveUp);
-        let erred: Vec<RankId> = unasked.iter().filter(has_erred).copied().collect();
-        let mut suspects: Vec<Awaited> = erred.iter().map(|&it| Awaited::Rank(it)).collect();
-        // Only root sees whether a process that is gone has ended well.
-        let is_gone = |it: &Awaited| matches!(it, Awaited::Unseen(port) if cluster[*port].seen.is_some_and(|it| !it.0.host.has_records));
-        let gone: Vec<Awaited> = waits.unseen().into_iter().filter(is_gone).collect();
-        if gone.len() < attempt.ports().len() {
-            suspects.extend(gone);
+        let ranks = |is_wanted: &dyn Fn(RankId) -> bool| -> Vec<Awaited> {
+            let ranks = attempt.ranks.iter().copied().filter(|&it| is_wanted(it));
+            ranks.map(Awaited::Rank).collect()
+        };
+        let is_few = |it: &[Awaited]| !it.is_empty() && it.len() * 2 <= attempt.ranks.len();
+        let calm = ranks(&|it| self.seems_to_wait(it) != Some(true));
+        let seems_hung = calm.len() * 2 < attempt.ranks.len() || self.hung_before;
+        let is_blind = !waits.is_in_step;
+
+        let mut gone: Vec<Awaited> = waits.unseen().into_iter().collect();
+        gone.retain(|it| match *it {
+            // Only root sees whether a process that is gone has ended well.
+            Awaited::Unseen(port) => match cluster[port].seen {
+                Some((snapshot, _)) => !snapshot.host.has_records,
+                None => seems_hung && attempt.lacks_one_host(),
+            },
+            Awaited::Rank(_) => false,
+        });
+        if !gone.is_empty() && gone.len() < attempt.ports().len() {
+            return Some(self.among(&gone, Fault::WaitedFor, SILENT));
         }
-        if !suspects.is_empty() && erred.len() < attempt.hosts.len() {
-            let finding = self.among(&suspects, Fault::Ended, "a part of the job has ended");
-            return Some(finding.because(self.ended_lines(&erred)));
+        let has_ended = |rank| match self.ending(rank) {
+            Some(Ending::GaveUp) => !self.hung_before,
+            _ => is_blind && (seems_hung || attempt.state == State::Silent),
+        };
+        let ended = ranks(&|it| self.unasked.contains(&it) && has_ended(it));
+        if is_few(&ended) {
+            return Some(
+                self.among(&ended, Fault::Ended, PART_ENDED)
+                    .because(self.ended_lines(&self.unasked)),
+            );
         }
-        let is_blocked = |&rank: &RankId| cluster[rank].process.state == ProcessState::Blocked;
-        let blocked: Vec<RankId> = attempt.ranks.iter().copied().filter(is_blocked).collect();
-        (!blocked.is_empty() && blocked.len() * 2 <= attempt.ranks.len()).then(|| {
-            Finding::undecided(
-                Fault::Blocked,
-                "the job is silent, and a thread is blocked in the kernel",
-                blocked.into_iter().map(Suspect::Process),
-                "It may only be waiting for a slow disk. A later snapshot would decide.",
-                attempt.since,
-            )
-        })
+        let blocked = ranks(&|it| cluster[it].process.state == ProcessState::Blocked);
+        if is_few(&blocked) {
+            let summary = "the job is silent, and a thread is blocked in the kernel";
+            return Some(Finding {
+                doubt: Some(MAY_BE_DISK),
+                ..self.among(&blocked, Fault::Blocked, summary)
+            });
+        }
+        (is_blind && is_few(&calm)).then(|| self.among(&calm, Fault::WaitedFor, SILENT))
+    }
+
+    /// Returns whether a rank shows what one that waits may show: it spins, or its watchdog has fired.
+    fn seems_to_wait(&self, rank: RankId) -> Option<bool> {
+        match self.ending(rank) {
+            None => Some(self.attempt.cluster[rank].process.spins),
+            Some(Ending::GaveUp) if self.hung_before => Some(true),
+            Some(_) => (self.attempt.state == State::Ended).then_some(false),
+        }
     }
 }

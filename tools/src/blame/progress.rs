@@ -10,8 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::{HashMap, HashMapExt};
 
 use super::{
-    attempt::Attempt,
-    cluster::{EndId, HostId, RankId},
+    cluster::{Cluster, End, HostId, RankId},
     sets::Sets,
 };
 use crate::model::snapshot::Qp;
@@ -41,6 +40,16 @@ fn is_alike(a: u64, b: u64) -> bool {
     a.abs_diff(b) <= a.max(b) / 8 + u64::from(LONGEST_LEAD)
 }
 
+/// Returns how much further `a` is than `b`. Where their rings cannot be read, the packets that have
+/// arrived of each must do.
+fn further(a: &Qp, of_a: u64, b: &Qp, of_b: u64) -> Option<i32> {
+    if (a.posted_modulus, b.posted_modulus) != (0, 0) {
+        return lead(a, b);
+    }
+    let is_near = of_a.abs_diff(of_b) <= LONGEST_LEAD.into();
+    is_near.then_some(of_a.wrapping_sub(of_b) as i32)
+}
+
 #[derive(Default)]
 pub struct Progress {
     /// The ranks that have got further than another with the same part.
@@ -49,6 +58,8 @@ pub struct Progress {
     pub astray: BTreeSet<RankId>,
     /// The ranks that alone have got less far.
     pub last: BTreeSet<RankId>,
+    /// Each rank that is a stage of a pipeline, with each host that it sends to there.
+    pub stages: BTreeSet<(RankId, HostId)>,
 }
 
 /// The connections that have one part in the job.
@@ -69,23 +80,23 @@ impl Part {
 }
 
 impl Progress {
-    /// `ends` are the attempt's ends that send, and have a far end.
-    pub fn new(attempt: &Attempt<'_>, ends: &[EndId]) -> Self {
-        let cluster = attempt.cluster;
+    /// `flows` are the ends to compare, each with its far end.
+    pub fn new<'a>(
+        cluster: &Cluster<'a>,
+        flows: impl Iterator<Item = (&'a End<'a>, &'a End<'a>)>,
+    ) -> Self {
         let mut sets = Sets::new(0);
         // For each host, one connection of each part that it has, with the packets that have arrived.
         let mut samples: HashMap<HostId, Vec<(&Qp, u64, u32)>> = HashMap::new();
         let mut placed = Vec::new();
-        for end in ends.iter().map(|&it| &cluster[it]) {
-            let Some(far) = cluster.far(end) else {
-                continue;
-            };
+        for (end, far) in flows {
             let hosts = [end, far].map(|it| cluster[it.port].host);
             let packets = far.qp.rx_packets;
             let places = hosts.map(|host| {
                 let own = samples.entry(host).or_default();
                 let alike = own.iter().filter(|it| is_alike(it.1, packets));
-                let found = alike.filter_map(|it| Some((it.2, lead(end.qp, it.0)?)));
+                let found =
+                    alike.filter_map(|it| Some((it.2, further(end.qp, packets, it.0, it.1)?)));
                 let nearest = found.min_by_key(|it| it.1.abs());
                 if nearest.is_none() && own.len() < MOST_PARTS {
                     own.push((end.qp, packets, sets.add()));
@@ -103,7 +114,7 @@ impl Progress {
         }
 
         let mut parts: BTreeMap<u32, Part> = BTreeMap::new();
-        for (rank, [near, far], sample, above_sample) in placed {
+        for &(rank, [near, far], sample, above_sample) in &placed {
             let (root, level) = sets.find(sample);
             let part = parts.entry(root).or_default();
             let own = part.levels.entry(rank).or_insert(i32::MIN);
@@ -116,8 +127,15 @@ impl Progress {
             }
         }
         let mut progress = Self::default();
+        let pipelines = parts.iter().filter(|it| it.1.is_pipeline());
+        let pipelines: BTreeSet<u32> = pipelines.map(|it| *it.0).collect();
         for part in parts.values().filter(|it| !it.is_pipeline()) {
             progress.add(part);
+        }
+        for (rank, [_, far], sample, _) in placed {
+            if pipelines.contains(&sets.root(sample)) {
+                progress.stages.insert((rank, far));
+            }
         }
         progress
     }

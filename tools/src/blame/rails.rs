@@ -2,9 +2,14 @@
 
 //! The rails of an attempt: the sets of cards that talk to each other.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem::take,
+};
 
-use super::{attempt::Attempt, cluster::PortId, sets::Sets};
+use foldhash::HashMap;
+
+use super::{attempt::Attempt, cluster::PortId, flows::Trouble, sets::Sets};
 
 /// Returns the cards of each rail, in order.
 pub fn rails(attempt: &Attempt<'_>) -> Vec<Vec<PortId>> {
@@ -21,6 +26,26 @@ pub fn rails(attempt: &Attempt<'_>) -> Vec<Vec<PortId>> {
         rails.entry(sets.root(place(port))).or_default().push(port);
     }
     rails.into_values().collect()
+}
+
+/// Returns each rail that has troubles, with those.
+pub fn by_rail<'a, 't>(
+    attempt: &Attempt<'a>,
+    troubles: &'t mut [Trouble<'a>],
+) -> Vec<(Vec<PortId>, &'t [Trouble<'a>])> {
+    if troubles.is_empty() {
+        return Vec::new();
+    }
+    let mut rails = rails(attempt);
+    let places = rails.iter().enumerate();
+    let places = places.flat_map(|(place, rail)| rail.iter().map(move |&port| (port, place)));
+    let places: HashMap<PortId, usize> = places.collect();
+    let place = |trouble: &Trouble<'a>| places[&trouble.witness.port];
+    troubles.sort_unstable_by_key(|it| (place(it), it.witness.port, it.witness.qp.qpn));
+    let groups = troubles.chunk_by(|a, b| place(a) == place(b));
+    groups
+        .map(|group| (take(&mut rails[place(&group[0])]), group))
+        .collect()
 }
 
 impl Attempt<'_> {

@@ -8,12 +8,12 @@ use super::{
     attempt::{Attempt, State},
     cards,
     cluster::{Cluster, PortId, RankId},
-    fabric::Fabric,
+    fabric::{dead_host, Fabric},
     finding::{Fault, Finding, Suspect},
     flows::{has_cause, troubles, Trouble},
     processes::{self, Processes},
+    rails::by_rail,
 };
-use crate::model::snapshot::ProcessState;
 
 /// The causes with which one end of a connection refuses a request of the other.
 const REFUSALS: [&str; 7] = [
@@ -50,28 +50,29 @@ impl<'a> Judged<'a> {
 
 /// Returns what the attempt's cards and connections show.
 fn network<'a>(attempt: &Attempt<'a>) -> Judged<'a> {
+    let cluster = attempt.cluster;
     let own = cards::faults(attempt);
     let mut judged = Judged {
         findings: own.findings,
         open: troubles(attempt),
     };
     judged.explain(&own.explained);
-    while !judged.open.is_empty() {
-        let fabric = Fabric::new(attempt.cluster, &judged.open);
-        if let Some(finding) = fabric.dead_host(attempt) {
-            judged.findings.push(finding);
-            judged.open.clear();
-            break;
-        }
-        let ports = fabric.common_ends(true);
-        if ports.is_empty() {
-            break;
-        }
-        judged
-            .findings
-            .extend(ports.iter().map(|&it| fabric.card_finding(it)));
-        judged.explain(&ports.into_iter().collect());
+    if judged.open.is_empty() {
+        return judged;
     }
+    if let Some(finding) = dead_host(attempt, &judged.open) {
+        judged.findings.push(finding);
+        judged.explain(&attempt.missing);
+    }
+    let mut blamed = BTreeSet::new();
+    for (_, troubles) in by_rail(attempt, &mut judged.open) {
+        let fabric = Fabric::new(cluster, troubles);
+        for port in fabric.common_ends() {
+            judged.findings.push(fabric.card_finding(port));
+            blamed.insert(port);
+        }
+    }
+    judged.explain(&blamed);
     judged
 }
 
@@ -83,7 +84,7 @@ fn across_attempts<'a>(cluster: &'a Cluster<'a>, all: &mut [Judged<'a>]) -> Vec<
     let open: Vec<Trouble<'a>> = all.iter().flat_map(|it| &it.open).copied().collect();
     let fabric = Fabric::new(cluster, &open);
     let mut findings = Vec::new();
-    for port in fabric.common_ends(false) {
+    for port in fabric.common_ends_of_attempts() {
         let mut finding = fabric.card_finding(port);
         for (place, judged) in all.iter_mut().enumerate() {
             let before = judged.open.len();
@@ -121,7 +122,10 @@ fn refusal(attempt: &Attempt<'_>) -> Option<Finding> {
 fn processes(attempt: &Attempt<'_>, has_network_fault: bool) -> Vec<Finding> {
     let mut findings = processes::stopped(attempt);
     let is_kernel = |&rank: &RankId| attempt.cluster[rank].process.pid == 0;
-    if attempt.state == State::Moves || attempt.ranks.iter().all(is_kernel) {
+    if attempt.state == State::Moves
+        || attempt.is_suspended()
+        || attempt.ranks.iter().all(is_kernel)
+    {
         return findings;
     }
     let processes = Processes::new(attempt);
@@ -130,7 +134,9 @@ fn processes(attempt: &Attempt<'_>, has_network_fault: bool) -> Vec<Finding> {
         return findings;
     }
     let judged = processes.judge();
-    let is_killed = judged.as_ref().is_some_and(|it| it.fault == Fault::Killed);
+    let is_killed = judged
+        .as_ref()
+        .is_some_and(|it| matches!(it.fault, Fault::Killed | Fault::Exited));
     let refused = refusal(attempt).filter(|_| !is_killed);
     refused.or(judged).into_iter().collect()
 }
@@ -149,10 +155,10 @@ impl<'a> Verdict<'a> {
         let mut findings = across_attempts(cluster, &mut all);
         attempts.truncate(wanted);
         for (place, (attempt, mut judged)) in attempts.iter().zip(all).enumerate() {
-            if !judged.open.is_empty() {
+            for (rail, troubles) in by_rail(attempt, &mut judged.open) {
                 judged
                     .findings
-                    .push(Fabric::new(cluster, &judged.open).rest(attempt));
+                    .push(Fabric::new(cluster, troubles).rest(&rail));
             }
             judged
                 .findings
@@ -184,8 +190,7 @@ impl<'a> Verdict<'a> {
                 continue;
             }
             let job = attempt.jobs[0];
-            let mut states = attempt.ranks.iter().map(|&it| cluster[it].process.state);
-            if states.all(|it| matches!(it, ProcessState::Stopped | ProcessState::Left)) {
+            if attempt.is_suspended() {
                 remarks.push(format!("Every process of job {job} is stopped."));
             } else if attempt.ends().any(|it| cluster.is_under_way(it)) {
                 remarks.push(format!(

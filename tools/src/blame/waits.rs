@@ -10,13 +10,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     attempt::Attempt,
-    cluster::{Cluster, End, EndId, HostId, PortId, RankId},
+    cluster::{Cluster, End, EndId, PortId, RankId},
     finding::counted,
     progress::{lead, Progress},
 };
 
-/// Of the connections that carry requests both ways, this share must have posted about as many each
-/// way. Otherwise the job is not of a kind whose counts say who waits.
+/// This share of the connections must have had about as many requests each way. Otherwise the job is
+/// not of a kind whose counts say who waits.
 const IN_STEP_SHARE: f64 = 0.9;
 
 /// Something that a rank can wait for.
@@ -27,11 +27,27 @@ pub enum Awaited {
     Unseen(PortId),
 }
 
+impl Awaited {
+    pub fn by<'a>(cluster: &Cluster<'a>, end: &End<'a>) -> Self {
+        let far = cluster.far(end);
+        far.map_or(Self::Unseen(end.far_port), |far| Self::Rank(far.rank))
+    }
+
+    pub fn rank(self) -> Option<RankId> {
+        match self {
+            Self::Rank(rank) => Some(rank),
+            Self::Unseen(_) => None,
+        }
+    }
+}
+
 #[derive(Default)]
 struct Edges {
     /// The connections on which a rank is sure to wait.
     sure: Vec<EndId>,
     possible: Vec<Awaited>,
+    /// Whether it has posted more than a peer, sure to wait or not.
+    leads: bool,
 }
 
 pub struct Waits<'a, 'b> {
@@ -43,104 +59,105 @@ pub struct Waits<'a, 'b> {
 }
 
 /// Returns whether `end` only announces receives, since it sends far less than it gets.
-fn announces(end: &End<'_>, far: &End<'_>) -> bool {
+pub fn announces(end: &End<'_>, far: &End<'_>) -> bool {
     let [own, other] = [far, end].map(|it| it.qp.rx_packets);
-    own != 0 && own + own / 4 < other
+    own != 0 && own < other - other / 8
 }
 
-/// Returns the ends whose counts can be compared with their far ends', and all ends that send.
-///
-/// Where data is spread over several QPs, only one of them has the announcements.
-fn counted_ends(attempt: &Attempt<'_>) -> (BTreeSet<EndId>, Vec<EndId>) {
+/// Where data is spread over several QPs, only one of them has the announcements. This returns both
+/// ends of each of the others, in order.
+fn one_way_ends(attempt: &Attempt<'_>) -> Vec<EndId> {
     let cluster = attempt.cluster;
-    let mut one_way = BTreeSet::new();
-    let mut senders = Vec::new();
+    let mut one_way = Vec::new();
     for rank in attempt.ranks.iter().map(|&it| &cluster[it]) {
         let joined = rank
             .ends
             .iter()
-            .filter_map(|&id| Some((id, cluster.far_id(id)?)));
-        let is_counted = |id: EndId| cluster[id].qp.posted_modulus != 0;
-        let joined = joined.filter(|it| is_counted(it.0) && is_counted(it.1));
-        let joined: Vec<_> = joined
-            .filter(|it| cluster[it.1].host_differs(cluster, rank.host))
-            .collect();
-        let key = |&(id, far): &(EndId, EndId)| (cluster[far].rank, cluster[id].qp.posted);
-        let is_answered = |it: &&(EndId, EndId)| cluster[it.1].qp.posted != 0;
-        let answered: BTreeSet<_> = joined.iter().filter(is_answered).map(key).collect();
-        for pair in joined.iter().filter(|it| !is_answered(it)) {
-            if cluster[pair.0].qp.posted != 0 && answered.contains(&key(pair)) {
-                one_way.extend([pair.0, pair.1]);
-            }
+            .filter_map(|&id| Some([id, cluster.far_id(id)?]));
+        let used = joined.filter(|[id, _]| cluster[*id].qp.posted != 0);
+        let (silent, answered): (Vec<_>, Vec<_>) =
+            used.partition(|[_, far]| cluster[*far].qp.posted == 0);
+        if !silent.is_empty() {
+            let key = |&[id, far]: &[EndId; 2]| (cluster[far].rank, cluster[id].qp.posted);
+            let answered: BTreeSet<_> = answered.iter().map(key).collect();
+            one_way.extend(
+                silent
+                    .iter()
+                    .filter(|it| answered.contains(&key(it)))
+                    .flatten(),
+            );
         }
-        senders.extend(joined.iter().map(|it| it.0));
     }
-    senders.retain(|id| !one_way.contains(id));
-    (one_way, senders)
-}
-
-impl End<'_> {
-    fn host_differs(&self, cluster: &Cluster<'_>, host: HostId) -> bool {
-        cluster[self.port].host != host
-    }
+    one_way.sort_unstable();
+    one_way
 }
 
 impl<'a, 'b> Waits<'a, 'b> {
     pub fn new(attempt: &'b Attempt<'a>) -> Self {
         let cluster = attempt.cluster;
-        let (one_way, counted) = counted_ends(attempt);
+        let one_way = one_way_ends(attempt);
+        let is_two_way = |id: &EndId| one_way.binary_search(id).is_err();
         let pairs = || {
-            counted
-                .iter()
-                .filter_map(|&id| Some((&cluster[id], cluster.far(&cluster[id])?)))
+            let ends = attempt.end_ids().filter(is_two_way).map(|id| &cluster[id]);
+            let pairs = ends.filter_map(|end| Some((end, cluster.far(end)?)));
+            pairs.filter(|(end, far)| cluster[end.port].host != cluster[far.port].host)
         };
-        let in_step = pairs()
-            .filter(|(end, far)| lead(end.qp, far.qp).is_some())
-            .count();
-        // Without announcements, a sender that is several messages ahead need not wait for a reply.
-        let runs_ahead = pairs().any(|(end, far)| {
-            let is_plain = end.qp.rx_packets != 0 && !announces(end, far) && !announces(far, end);
-            is_plain && lead(end.qp, far.qp) > Some(1)
-        });
-        let is_in_step =
-            in_step > 0 && in_step as f64 >= IN_STEP_SHARE * counted.len() as f64 && !runs_ahead;
-
-        let mut edges = BTreeMap::new();
+        let mut counted = 0.0;
+        let mut in_step = 0.0;
+        for (end, far) in pairs().filter(|it| it.0.qp.posted_modulus != 0) {
+            counted += 1.0;
+            in_step += f64::from(lead(end.qp, far.qp).is_some());
+        }
+        // Among packets, only announcements can be told from acknowledgements.
+        let comparable =
+            pairs().filter(|(end, far)| end.qp.posted_modulus != 0 || announces(end, far));
+        let mut waits = Self {
+            attempt,
+            edges: BTreeMap::new(),
+            progress: Progress::new(cluster, comparable),
+            is_in_step: in_step > 0.0 && in_step >= IN_STEP_SHARE * counted,
+        };
         for &rank in &attempt.ranks {
-            let mut own = Edges::default();
-            for &id in cluster[rank]
-                .ends
-                .iter()
-                .filter(|id| !one_way.contains(id) || cluster.is_refused(&cluster[**id]))
-            {
-                let end = &cluster[id];
-                let far = cluster.far(end);
-                let lead = far
-                    .and_then(|far| lead(end.qp, far.qp))
-                    .filter(|_| is_in_step);
-                if far.is_some_and(|far| far.rank == rank) {
-                    continue;
-                }
-                if cluster.is_refused(end) || lead > Some(0) {
-                    own.sure.push(id);
-                    continue;
-                }
-                let is_owed_nothing = far.is_some_and(|far| {
-                    cluster.is_refused(far)
-                        || lead.is_some_and(|lead| lead < 0 || announces(end, far))
-                });
-                if !is_owed_nothing {
-                    own.possible.push(awaited_by(cluster, end));
+            let mut edges = Edges::default();
+            for &id in &cluster[rank].ends {
+                if is_two_way(&id) || cluster.is_refused(&cluster[id]) {
+                    waits.add_edge(&mut edges, id);
                 }
             }
-            own.possible.dedup();
-            edges.insert(rank, own);
+            edges.possible.dedup();
+            waits.edges.insert(rank, edges);
         }
-        Self {
-            attempt,
-            edges,
-            progress: Progress::new(attempt, &counted),
-            is_in_step,
+        waits
+    }
+
+    fn add_edge(&self, edges: &mut Edges, id: EndId) {
+        let cluster = self.attempt.cluster;
+        let end = &cluster[id];
+        let awaited = Awaited::by(cluster, end);
+        if cluster.is_refused(end) {
+            return edges.sure.push(id);
+        }
+        let Some(far) = cluster.far(end) else {
+            return edges.possible.push(awaited);
+        };
+        if far.rank == end.rank || cluster.is_refused(far) {
+            return;
+        }
+        let Some(lead) = lead(end.qp, far.qp).filter(|_| self.is_in_step) else {
+            return edges.possible.push(awaited);
+        };
+        edges.leads |= lead > 0;
+        // A stage that sends without announcements goes on, and need not wait for a reply.
+        let is_stage = self
+            .progress
+            .stages
+            .contains(&(end.rank, cluster[far.port].host));
+        if is_stage && !announces(end, far) && !announces(far, end) && end.qp.rx_packets != 0 {
+            edges.possible.push(awaited);
+        } else if lead > 0 {
+            edges.sure.push(id);
+        } else if lead == 0 && !announces(end, far) {
+            edges.possible.push(awaited);
         }
     }
 
@@ -148,12 +165,10 @@ impl<'a, 'b> Waits<'a, 'b> {
         !self.edges[&rank].sure.is_empty()
     }
 
-    /// Returns the ranks that show that they wait.
-    pub fn waiters(&self) -> Vec<RankId> {
-        let ranks = self.attempt.ranks.iter().copied();
-        ranks
-            .filter(|&it| self.is_sure_to_wait(it) || self.progress.ahead.contains(&it))
-            .collect()
+    /// Returns whether the counts show that some rank has gone on without another.
+    pub fn has_waiters(&self) -> bool {
+        let shows_it = |it: &Edges| it.leads || !it.sure.is_empty();
+        !self.progress.ahead.is_empty() || self.edges.values().any(shows_it)
     }
 
     /// Returns all that `from` may be waiting for, at any remove.
@@ -172,7 +187,7 @@ impl<'a, 'b> Waits<'a, 'b> {
                 edges
                     .sure
                     .iter()
-                    .map(|&it| awaited_by(cluster, &cluster[it])),
+                    .map(|&it| Awaited::by(cluster, &cluster[it])),
             );
             if edges.sure.is_empty() {
                 next.extend(&edges.possible);
@@ -189,20 +204,23 @@ impl<'a, 'b> Waits<'a, 'b> {
         found
     }
 
-    /// Returns all that can be holding the others up. A rank that has `ended` stays in if the others can
-    /// be waiting for it, since it may have ended while it waited for them.
-    pub fn suspects(&self, ended: &[RankId]) -> Vec<Awaited> {
-        let ranks = self.attempt.ranks.iter().copied();
-        let mut origins: Vec<RankId> = ranks
-            .clone()
-            .filter(|&it| self.is_sure_to_wait(it))
-            .collect();
-        if origins.is_empty() {
-            origins = ranks.collect();
-        }
-        let mut reached = self.reach(origins.into_iter().map(Awaited::Rank));
+    /// Returns all that can be holding the others up.
+    ///
+    /// A rank that waits is out, unless it has `ended` or gone astray and the others can be waiting for
+    /// it. Then a rank is out that is ahead of its like, or shows the `sign` that all who wait show.
+    pub fn suspects(
+        &self,
+        ended: &[RankId],
+        sign: impl Fn(RankId) -> Option<bool>,
+    ) -> Vec<Awaited> {
+        let ranks = || self.attempt.ranks.iter().copied();
+        let waiters: Vec<RankId> = ranks().filter(|&it| self.is_sure_to_wait(it)).collect();
+        let mut reached = match waiters.is_empty() {
+            true => self.reach(ranks().map(Awaited::Rank)),
+            false => self.reach(waiters.iter().copied().map(Awaited::Rank)),
+        };
         reached.extend(self.unseen());
-        let waits = |it: &Awaited| matches!(it, Awaited::Rank(rank) if self.is_sure_to_wait(*rank));
+        let waits = |it: &Awaited| it.rank().is_some_and(|it| self.is_sure_to_wait(it));
         let mut suspects: Vec<Awaited> = reached.iter().filter(|it| !waits(it)).copied().collect();
         if !suspects.is_empty() {
             reached = self.reach(suspects.iter().copied());
@@ -217,14 +235,11 @@ impl<'a, 'b> Waits<'a, 'b> {
             suspects.extend(reached);
         }
 
-        let is_ahead =
-            |it: &Awaited| matches!(it, Awaited::Rank(rank) if self.progress.ahead.contains(rank));
-        narrow(&mut suspects, |it| !is_ahead(it));
-        if self.waiters_spin() {
-            let cluster = self.attempt.cluster;
-            let spins =
-                |it: &Awaited| matches!(it, Awaited::Rank(rank) if cluster[*rank].process.spins);
-            narrow(&mut suspects, |it| !spins(it));
+        narrow(&mut suspects, |rank| self.progress.ahead.contains(&rank));
+        let shown = waiters.iter().chain(&self.progress.ahead);
+        let mut signs = shown.filter_map(|&it| sign(it)).peekable();
+        if signs.peek().is_some() && signs.all(|it| it) {
+            narrow(&mut suspects, |rank| sign(rank) == Some(true));
         }
         suspects
     }
@@ -232,66 +247,40 @@ impl<'a, 'b> Waits<'a, 'b> {
     /// Returns the far ends that no snapshot has.
     pub fn unseen(&self) -> BTreeSet<Awaited> {
         let possible = self.edges.values().flat_map(|it| &it.possible);
-        possible
-            .filter(|it| matches!(it, Awaited::Unseen(_)))
-            .copied()
-            .collect()
+        possible.filter(|it| it.rank().is_none()).copied().collect()
     }
 
-    /// Returns whether spinning is how the job waits, as it is for NCCL's proxy threads.
-    fn waiters_spin(&self) -> bool {
-        let cluster = self.attempt.cluster;
-        let waiters = self.waiters().into_iter().map(|it| &cluster[it]);
-        let spins: Vec<bool> = waiters
-            .filter(|it| it.is_live())
-            .map(|it| it.process.spins)
-            .collect();
-        !spins.is_empty() && spins.iter().all(|&it| it)
-    }
-
-    /// Says on which connections others wait for one of `suspects`.
-    pub fn evidence<'s>(&'s self, suspects: &'s [Awaited]) -> impl Iterator<Item = String> + 's {
+    /// Returns the ends that are sure to wait for one of `suspects`.
+    pub fn waiting_for<'s>(
+        &'s self,
+        suspects: &'s [Awaited],
+    ) -> impl Iterator<Item = &'a End<'a>> + 's {
         let cluster = self.attempt.cluster;
         let sure = self
             .edges
             .values()
             .flat_map(|it| &it.sure)
             .map(|&id| &cluster[id]);
-        sure.filter(|end| suspects.contains(&awaited_by(cluster, end)))
-            .map(
-                |end| match cluster.far(end).and_then(|far| lead(end.qp, far.qp)) {
-                    Some(lead) if !cluster.is_refused(end) => {
-                        let requests = counted(lead as usize, "request");
-                        format!(
-                            "{}: has had no reply to {requests}",
-                            cluster.route_text(end)
-                        )
-                    }
-                    _ => cluster.trouble_text(end),
-                },
-            )
-    }
-
-    /// Returns whether `rank` has no receive for some peer.
-    pub fn refuses(&self, awaited: Awaited) -> bool {
-        let cluster = self.attempt.cluster;
-        let mut sure = self
-            .edges
-            .values()
-            .flat_map(|it| &it.sure)
-            .map(|&id| &cluster[id]);
-        sure.any(|end| cluster.is_refused(end) && awaited_by(cluster, end) == awaited)
+        sure.filter(|end| suspects.contains(&Awaited::by(cluster, end)))
     }
 }
 
-fn awaited_by<'a>(cluster: &Cluster<'a>, end: &End<'a>) -> Awaited {
-    let far = cluster.far(end);
-    far.map_or(Awaited::Unseen(end.far_port), |far| Awaited::Rank(far.rank))
+impl<'a> Cluster<'a> {
+    pub fn wait_text(&self, end: &End<'a>) -> String {
+        match self.far(end).and_then(|far| lead(end.qp, far.qp)) {
+            Some(lead) if !self.is_refused(end) => {
+                let requests = counted(lead as usize, "request");
+                format!("{}: has had no reply to {requests}", self.route_text(end))
+            }
+            _ => self.trouble_text(end),
+        }
+    }
 }
 
-/// Keeps the suspects that fit, unless none does.
-fn narrow(suspects: &mut Vec<Awaited>, fits: impl Fn(&Awaited) -> bool) {
-    if suspects.iter().any(&fits) {
-        suspects.retain(fits);
+/// Drops the ranks that are out, unless that leaves nothing.
+fn narrow(suspects: &mut Vec<Awaited>, is_out: impl Fn(RankId) -> bool) {
+    let stays = |it: &Awaited| !it.rank().is_some_and(&is_out);
+    if suspects.iter().any(stays) {
+        suspects.retain(stays);
     }
 }

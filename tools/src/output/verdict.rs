@@ -49,7 +49,10 @@ fn suspect_text(cluster: &Cluster<'_>, suspect: &Suspect) -> String {
     match suspect {
         Suspect::Process(rank) => cluster.rank_text(*rank),
         Suspect::Card(port, _) => cluster.card_text(*port),
-        Suspect::Host(ports) => format!("the host of {}", addresses(ports)),
+        Suspect::Host(ports) if cluster[ports[0]].is_missing() => {
+            format!("the host of {}", addresses(ports))
+        }
+        Suspect::Host(ports) => cluster.host_text(ports[0]).to_owned(),
         Suspect::Rail(ports) => format!("the rail of {}", addresses(ports)),
         Suspect::Paths(ports) => format!("the paths of UDP port {}", some(ports.iter())),
     }
@@ -71,7 +74,7 @@ fn suspect_json(cluster: &Cluster<'_>, suspect: &Suspect) -> Value {
     json!({
         "kind": kind,
         "host": seen.map(|(it, _)| &it.host.name),
-        "device": seen.map(|(_, card)| card.name),
+        "device": seen.filter(|_| ports.is_empty()).map(|(_, card)| card.name),
         "address": port.map(|it| cluster[it].address),
         "direction": match suspect {
             Suspect::Card(_, direction) => *direction,
