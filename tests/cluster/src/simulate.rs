@@ -121,6 +121,9 @@ impl<'a> Cluster<'a> {
                     messages += qp.counts.posted;
                 }
                 qp.heard_at = qp.heard_at.and(Some(self.now));
+                if qp.counts.posted != 0 {
+                    qp.posted_at = self.now;
+                }
                 qp.repeat_round(rounds.into());
             }
         }

@@ -16,6 +16,8 @@ use crate::{
     watch::{stall_of, Sample},
 };
 
+/// The driver looks at each send queue this often.
+const LOOK_SECONDS: u64 = 2;
 const PSN_MODULUS: u64 = 1 << 24;
 const LINK_LOSSES_KEPT: usize = 8;
 
@@ -264,6 +266,11 @@ impl<'a> Writer<'a> {
         let posted = qp.counts.posted.checked_rem(job.posted_modulus);
         line.number("posted", posted.unwrap_or(0));
         line.number("posted_modulus", job.posted_modulus);
+        if job.posted_modulus != 0 {
+            let look = (qp.posted_at.as_secs() + 1).next_multiple_of(LOOK_SECONDS);
+            let look = Time::from_secs(look).min(qp.ended_at.unwrap_or(cluster.now));
+            line.number("quiet_since", self.ms(look));
+        }
 
         let exists = qp.ended_at.is_none();
         let has_failure_record = self.failures.contains(&id);
@@ -307,10 +314,6 @@ impl<'a> Writer<'a> {
         line.number("new_timeouts", rise(|it| it.timeouts));
         line.number("new_rx_rnr_naks", rise(|it| it.rx_rnr_naks));
         line.number("new_tx_sequence_naks", rise(|it| it.tx_sequence_naks));
-        if last.tx_packets + last.rx_packets > 0 {
-            let reading = self.samples[self.samples.len() - 1].qps[&id];
-            line.number("quiet_since", self.ms(reading.quiet_since));
-        }
         if let Some(stall) = stall_of(self.samples, id).filter(|_| qp.is_running()) {
             line.text("stall", stall);
         }

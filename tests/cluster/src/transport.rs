@@ -35,6 +35,8 @@ pub struct Qp {
     pub ended_at: Option<Time>,
     /// The times of its last packet and its last timeout.
     pub heard_at: Option<Time>,
+    /// When its owner last posted a request, or else connected it.
+    pub posted_at: Time,
     pub timed_out_at: Option<Time>,
     pub counts: Counts,
     pub requester: Requester,
@@ -168,6 +170,7 @@ impl Cluster<'_> {
             end: first + bytes.div_ceil(qp.mtu),
         };
         qp.counts.posted += 1;
+        qp.posted_at = self.now;
         qp.counts.sq_psn = message.end;
         qp.requester.outstanding.push_back(message);
         self.posted += 1;

@@ -35,7 +35,7 @@ pub struct Sample {
 #[derive(Clone, Copy)]
 pub struct Reading {
     pub counts: Counts,
-    pub quiet_since: Time,
+    quiet_since: Time,
     /// Whether a later read than that of `quiet_since` has shown a new timeout.
     has_timed_out: bool,
 }

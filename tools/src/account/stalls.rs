@@ -36,7 +36,11 @@ fn timer_seconds(timeout: u64) -> f64 {
 }
 
 /// Returns what each sample has of the connection that a QP has in the `last` of them.
-fn history_of<'a>(key: &(String, u64), last: &ListedQp, samples: &'a [Sample]) -> Vec<&'a ListedQp> {
+fn history_of<'a>(
+    key: &(String, u64),
+    last: &ListedQp,
+    samples: &'a [Sample],
+) -> Vec<&'a ListedQp> {
     let history = samples.iter().filter_map(|sample| sample.qps.get(key));
     history
         .filter(|it| it.is_connected() && it.connected_at == last.connected_at)
@@ -51,7 +55,11 @@ pub fn seconds_needed(samples: &[Sample]) -> f64 {
         let history = history_of(key, qp, samples);
         if qp.sums.timeouts > 0 && stall_of(&history) != Stall::NoAnswer {
             let has_moved = history.iter().any(|it| it.sq_psn != qp.sq_psn);
-            let longest = if has_moved { LOSS_SECONDS } else { LONGEST_SECONDS };
+            let longest = if has_moved {
+                LOSS_SECONDS
+            } else {
+                LONGEST_SECONDS
+            };
             needed = needed.max(longest.min(TIMER_SLACK * timer_seconds(qp.timeout)));
         }
         if qp.sums.tx_sequence_naks > 0 {
@@ -303,7 +311,8 @@ impl<'a, 'n> Builder<'a, 'n> {
             return;
         };
         let number = process.number;
-        let [qpn, created_at, connected_at] = ["qpn", "created_at", "connected_at"].map(|it| row.number(it));
+        let [qpn, created_at, connected_at] =
+            ["qpn", "created_at", "connected_at"].map(|it| row.number(it));
         let key = (Name::new(card), qpn, created_at, connected_at);
         let new = || recorded_qp(card, row, keys, number);
         let qp = self.qps.entry(key).or_insert_with(new);
@@ -322,7 +331,8 @@ impl<'a, 'n> Builder<'a, 'n> {
 
     pub fn finish(self, snapshot: &mut Snapshot) {
         let unconnected = self.unconnected.into_iter();
-        let unconnected = unconnected.map(|((card, process), qps)| Unconnected { card, process, qps });
+        let unconnected =
+            unconnected.map(|((card, process), qps)| Unconnected { card, process, qps });
         snapshot.unconnected = unconnected.collect();
         snapshot.processes = self.processes.into_values().collect();
         snapshot.qps = self.qps.into_values().collect();
@@ -342,9 +352,10 @@ mod tests {
             state: "RTS",
             peer_qpn: 9,
             owner: Owner {
- pid: 50,
-            cgroup: CGROUP.to_owned(),
- ..Owner::default() },
+                pid: 50,
+                cgroup: CGROUP.to_owned(),
+                ..Owner::default()
+            },
             peer: "192.0.2.2".to_owned(),
             ..ListedQp::default()
         };
@@ -471,7 +482,11 @@ mod tests {
         );
         let found = snapshot(&[sample(listed, Threads::default())], &failures);
         let state = |qp: &Qp| found.processes[qp.process as usize].state;
-        let qps: Vec<_> = found.qps.iter().map(|it| (it.created_at.ms(), state(it))).collect();
+        let qps: Vec<_> = found
+            .qps
+            .iter()
+            .map(|it| (it.created_at.ms(), state(it)))
+            .collect();
         assert_eq!(qps, [(20, ProcessState::Running), (10, ProcessState::Left)]);
     }
 }

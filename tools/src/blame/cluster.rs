@@ -148,6 +148,12 @@ impl<'a> Cluster<'a> {
         &self.ends[start as usize..end as usize]
     }
 
+    /// Returns whether two ends on one host belong to the same job at the same time.
+    pub fn run_together(&self, a: &End<'a>, b: &End<'a>) -> bool {
+        let [a, b] = [a, b].map(|it| &self[it.rank]);
+        a.process.job == b.process.job && a.began_at <= b.left_at && b.began_at <= a.left_at
+    }
+
     /// Returns when an end that has trouble had it at the latest.
     pub fn troubled_by(&self, end: &End<'a>) -> i64 {
         end.stopped_at().min(time(self[end.rank].snapshot.host.end))

@@ -161,8 +161,8 @@ impl<'a, 't> Fabric<'a, 't> {
     fn is_partial(&self, trouble: &Trouble<'a>) -> bool {
         let witness = trouble.witness;
         let ends = self.cluster.ends_of(witness.port).iter();
-        let mut parallel =
-            ends.filter(|it| it.far_port == witness.far_port && it.rank == witness.rank);
+        let mut parallel = ends
+            .filter(|it| it.far_port == witness.far_port && self.cluster.run_together(it, witness));
         trouble.losses == 0 && parallel.any(|it| self.cluster.has_got_as_far(it, trouble))
     }
 

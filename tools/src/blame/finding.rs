@@ -160,7 +160,7 @@ impl<'a> Cluster<'a> {
     pub fn trouble_text(&self, end: &End<'a>) -> String {
         let qp = end.qp;
         let host = &self[end.rank].snapshot.host;
-        let seconds = (host.end.saturating_sub(host.start) + 500) / 1000;
+        let seconds = host.end.saturating_sub(host.start).saturating_add(500) / 1000;
         let trouble = if !qp.cause.is_empty() {
             format!("failed with {}", qp.cause)
         } else if qp.stall == Stall::NoBuffer {

@@ -52,7 +52,7 @@ impl Trouble<'_> {
     pub fn do_requests_arrive(&self, far: &End<'_>) -> bool {
         let qp = self.witness.qp;
         let have_all_arrived = qp.tx_packets == far.qp.rx_packets;
-        self.is_lasting() && self.way == Way::In && (far.qp.new_rx_packets != 0 || have_all_arrived)
+        self.losses == 0 && self.way == Way::In && (far.qp.new_rx_packets != 0 || have_all_arrived)
     }
 
     /// Returns among how many packets the connection has had its losses.

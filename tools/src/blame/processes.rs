@@ -111,7 +111,10 @@ impl<'a, 'b> Processes<'a, 'b> {
             .quiet_for(rank)
             .is_some_and(|it| it < LEAST_WATCHDOG_MS);
         let is_sudden = match self.ending(rank) {
-            Some(Ending::Killed | Ending::Crashed) => true,
+            Some(Ending::Killed) => true,
+            // The first to end may have been on a host that is missing.
+            _ if !self.attempt.missing.is_empty() => false,
+            Some(Ending::Crashed) => self.quiet_for(rank) < Some(HUNG_MS),
             Some(Ending::GaveUp) => was_at_work,
             _ => false,
         };
@@ -162,8 +165,14 @@ impl<'a, 'b> Processes<'a, 'b> {
         let attempt = self.attempt;
         let cluster = attempt.cluster;
         let hung_before = self.hung_before;
+        // A job that is being cancelled stops in the middle of a round, with some of its ranks waiting.
+        let patience = if self.unasked.is_empty() {
+            SHUTDOWN_MS
+        } else {
+            SETTLED_MS
+        };
         let is_settled =
-            attempt.state == State::Silent || self.first.outlived_by >= SETTLED_MS || hung_before;
+            self.first.ranks.is_empty() || self.first.outlived_by >= patience || hung_before;
         let is_abrupt = |&rank: &RankId| self.ending(rank) != Some(Ending::Left);
         if !is_settled && !self.unasked.iter().any(is_abrupt) {
             return None;
@@ -407,7 +416,7 @@ impl<'a, 'b> Processes<'a, 'b> {
     fn seems_to_wait(&self, rank: RankId) -> Option<bool> {
         match self.ending(rank) {
             None => Some(self.attempt.cluster[rank].process.spins),
-            Some(Ending::GaveUp) if self.hung_before => Some(true),
+            Some(Ending::GaveUp | Ending::Crashed) if self.hung_before => Some(true),
             Some(_) => (self.attempt.state == State::Ended).then_some(false),
         }
     }

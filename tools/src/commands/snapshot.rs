@@ -83,10 +83,7 @@ fn read_records(root: &Root, functions: Vec<String>) -> Vec<Option<card::Card>> 
     let root = root.clone();
     let read = move |function: String| cards::read_one(&root, &function, &[Source::Failures], &[]);
     let cards = side_by_side(functions, Instant::now() + cards::PATIENCE, read);
-    cards
-        .into_iter()
-        .map(|card| card?.ok())
-        .collect()
+    cards.into_iter().map(|card| card?.ok()).collect()
 }
 
 /// A card that cannot be watched is left out as a whole, so that nobody takes its QPs for gone.
