@@ -244,11 +244,8 @@ impl<'a, 'n> Builder<'a, 'n> {
                 manager: Name::new(job.job.manager.word()),
                 job: id.chars().skip(excess).collect(),
                 state: ProcessState::Left,
-                signal: 0,
-                exit_code: 0,
-                spins: false,
-                ended_at: 0,
                 named_job: Some((*job).clone()),
+                ..Process::default()
             };
             self.processes.insert(key.clone(), process);
         }

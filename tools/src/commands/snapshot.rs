@@ -135,6 +135,7 @@ pub(super) fn watch(context: &mut Context) -> Result<Snapshot> {
         start: samples.first().map_or(0, |sample| sample.time_ms),
         end: samples.last().map_or(0, |sample| sample.time_ms),
         has_records: records.iter().all(Option::is_some),
+        sampled_ms: 0,
     };
     let mut names = Names::load(root);
     let namer = &mut |job| names.of(job);

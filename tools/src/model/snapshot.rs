@@ -16,6 +16,9 @@ use super::{
 /// A PSN has 24 bits.
 pub const PSN_MASK: u32 = (1 << 24) - 1;
 
+/// The time from one sample of the rings to the next, and the unit of a timeline.
+pub const TICK_MS: u64 = 5;
+
 /// Returns the nominal time of a QP's `timeout`, of which a card uses the low five bits. 0 stands for
 /// no timer.
 pub fn timer_ms(timeout: u8) -> i64 {
@@ -34,6 +37,7 @@ pub struct Snapshot {
     pub qps: Vec<Qp>,
     pub foreign: Vec<Foreign>,
     pub unconnected: Vec<Unconnected>,
+    pub progress: Vec<Progress>,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -46,6 +50,8 @@ pub struct Host {
     pub end: u64,
     /// Whether it has the driver's records of QPs that are gone, which only root can read.
     pub has_records: bool,
+    /// For how long the rings were sampled. It is 0 if they could not be.
+    pub sampled_ms: u64,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -57,6 +63,9 @@ pub struct Card {
     pub speed_mbps: u64,
     /// When it last lost its link, oldest first.
     pub link_lost_at: Vec<u64>,
+    /// How many pause frames its Ethernet port sent and received during the watch.
+    pub new_tx_pauses: u64,
+    pub new_rx_pauses: u64,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -96,6 +105,11 @@ pub struct Process {
     pub ended_at: u64,
     /// Whether one of its threads was busy in every sample.
     pub spins: bool,
+    /// What it did during the watch, as runs of [`TICK_MS`], such as `40i12w3s`. In an `s` some QP
+    /// was busy. Otherwise it is a `w` if some QP waited, and else an `i`.
+    pub timeline: String,
+    /// For how long any of its QPs waited.
+    pub waited_ms: u64,
     /// Its job in full, for the views of this host.
     #[serde(skip)]
     pub named_job: Option<NamedJob>,
@@ -134,7 +148,7 @@ pub struct Qp {
     pub posted: u32,
     /// It is 0 if the send queue cannot be read.
     pub posted_modulus: u32,
-    /// A time since which it has received nothing.
+    /// A time since which its owner has posted nothing.
     pub quiet_since: Time,
     /// As `rdma` has it. A QP that is gone has no state and no PSNs.
     pub state: Word,
@@ -191,6 +205,28 @@ pub struct Unconnected {
     pub card: Name,
     pub process: u32,
     pub qps: u64,
+}
+
+/// What a listed QP did during the watch. A request of at most 512 bytes is an *announcement*, and a
+/// longer one is *data*.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Progress {
+    pub card: Name,
+    pub qpn: u32,
+    /// An estimate of the bytes of the requests that it posted.
+    pub bytes: u64,
+    /// For how long it had data posted and not completed.
+    #[serde(deserialize_with = "read_capped")]
+    pub busy_ms: u32,
+    /// For how long it had announcements out that no data had answered.
+    #[serde(deserialize_with = "read_capped")]
+    pub waited_ms: u32,
+    /// How far the counters with the meanings `rx_ecn_marks` and `rx_cnps` rose.
+    #[serde(deserialize_with = "read_capped")]
+    pub ecn_marks: u32,
+    #[serde(deserialize_with = "read_capped")]
+    pub cnps: u32,
 }
 
 /// The last line. It checks the others' bodies, each of which is a kind, a space and an object.

@@ -32,6 +32,7 @@ fn bodies(snapshot: &Snapshot) -> Vec<String> {
     bodies.extend(snapshot.foreign.iter().map(|it| body("foreign", it)));
     let unconnected = snapshot.unconnected.iter();
     bodies.extend(unconnected.map(|it| body("unconnected", it)));
+    bodies.extend(snapshot.progress.iter().map(|it| body("progress", it)));
     bodies
 }
 

@@ -49,6 +49,9 @@ fn tidy(snapshot: &mut Snapshot) {
     let unconnected = &mut snapshot.unconnected;
     unconnected.sort_by_key(|it| (it.card.as_str(), it.process));
     unconnected.dedup_by_key(|it| (it.card, it.process));
+    let progress = &mut snapshot.progress;
+    progress.sort_by(|a, b| by_text(a.card, b.card).then(a.qpn.cmp(&b.qpn)));
+    progress.dedup_by_key(|it| (it.card, it.qpn));
 
     // The listed QPs come first. Those that are gone follow in the order of their first records.
     let first_record = |qp: &Qp| {
@@ -74,6 +77,7 @@ fn is_consistent(snapshot: &Snapshot) -> bool {
     !snapshot.host.name.is_empty()
         && snapshot.addresses.iter().all(|it| cards.contains(&it.card))
         && snapshot.foreign.iter().all(|it| cards.contains(&it.card))
+        && snapshot.progress.iter().all(|it| cards.contains(&it.card))
         && owned.all(|(card, process)| cards.contains(&card) && processes.contains(&process))
 }
 
@@ -109,6 +113,7 @@ impl Unfinished {
             Record::Qp(qp) => snapshot.qps.push(qp),
             Record::Foreign(foreign) => snapshot.foreign.push(foreign),
             Record::Unconnected(unconnected) => snapshot.unconnected.push(unconnected),
+            Record::Progress(progress) => snapshot.progress.push(progress),
             Record::Unknown => {}
             Record::End(end) => {
                 self.end = Some(end);
@@ -165,6 +170,7 @@ impl Unfinished {
         }
         tidy(&mut self.snapshot);
         self.snapshot.qps.shrink_to_fit();
+        self.snapshot.progress.shrink_to_fit();
         match is_consistent(&self.snapshot) {
             true => Ok(self.snapshot),
             false => Err(CHANGED.to_owned()),

@@ -26,6 +26,10 @@ fn drop_repeated_jobs(snapshots: &mut [Snapshot], is_chosen: impl Fn(&str) -> bo
             snapshot.qps.shrink_to_fit();
             let unconnected = &mut snapshot.unconnected;
             unconnected.retain(|it| !repeated.contains(&it.process));
+            let listed = snapshot.qps.iter().filter(|it| !it.state.is_empty());
+            let listed: HashSet<_> = listed.map(|it| (it.card, it.qpn)).collect();
+            let progress = &mut snapshot.progress;
+            progress.retain(|it| listed.contains(&(it.card, it.qpn)));
         }
         let jobs = snapshot.processes.iter().map(|it| it.job.as_str());
         seen.extend(jobs.filter(|job| is_chosen(job)));

@@ -14,7 +14,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Deserializer;
 
 use crate::{
-    model::snapshot::{Address, Card, End, Foreign, Host, Process, Qp, Unconnected},
+    model::snapshot::{Address, Card, End, Foreign, Host, Process, Progress, Qp, Unconnected},
     output::snapshot::{MARK, VERSION},
 };
 
@@ -87,6 +87,7 @@ pub enum Record {
     Qp(Qp),
     Foreign(Foreign),
     Unconnected(Unconnected),
+    Progress(Progress),
     End(End),
     /// A kind of a later release.
     Unknown,
@@ -132,6 +133,7 @@ fn record(kind: &str, text: &str) -> Option<(Record, usize)> {
     match kind {
         _ if !text.starts_with('{') => None,
         "qp" => read(text, Record::Qp),
+        "progress" => read(text, Record::Progress),
         "host" => read(text, Record::Host),
         "card" => read(text, Record::Card),
         "address" => read(text, Record::Address),
