@@ -204,7 +204,7 @@ impl<'a> Cluster<'a> {
                 failure: None,
                 ended_at: None,
                 heard_at: None,
-                posted_at: connected_at.unwrap_or_default(),
+                posted_at: connected_at,
                 timed_out_at: None,
                 counts: Counts::default(),
                 requester: Requester::default(),
