@@ -80,7 +80,6 @@ impl<T> de::Visitor<'_> for Visitor<T> {
 macro_rules! impl_text {
     ($type:ty) => {
         impl $type {
-            #[allow(dead_code)]
             pub fn is_empty(self) -> bool {
                 self.0 == 0
             }
