@@ -1,5 +1,6 @@
-# Alert rules for Prometheus, on the series of `ionic-rdma-jobs serve`. Only that of a stall needs a
-# counter of the firmware's. The critical ones are those for which `ionic-rdma-jobs check` fails.
+# Alert rules for Prometheus, on the series of `ionic-rdma-jobs serve`. Only those of a stalled and
+# of a silent job need a counter of the firmware's. The critical ones are those for which
+# `ionic-rdma-jobs check` fails.
 groups:
   - name: ionic_rdma_rs
     rules:
@@ -60,10 +61,31 @@ groups:
         expr: >-
           increase(ionic_rdma_by_job_timeouts_total[2m]) + increase(ionic_rdma_by_job_rx_rnr_naks_total[2m]) > 0
           and increase(ionic_rdma_by_job_rx_packets_total[2m]) <= increase(ionic_rdma_by_job_rx_rnr_naks_total[2m])
+        # At one scrape a minute, a late scrape or a long timeout leaves the 2 minutes without a rise.
+        keep_firing_for: 3m
         labels:
           severity: warning
         annotations:
           summary: Job {{ $labels.uuid }} gets nothing through on {{ $labels.device }}. `ionic-rdma-jobs stalls` says why.
+      - alert: IonicRdmaJobSilent
+        # A job of a scheduler, or a pod, has QPs and has used them, and no host of it sends any more.
+        # Totals that are stale on one of its cards show nothing. It needs the token.
+        expr: >-
+          sum by (job, manager, uuid) (
+            increase(ionic_rdma_by_job_tx_packets_total{manager=~"slurm|pbs|k8s"}[4m])
+            or increase(ionic_rdma_by_job_tx_bytes_total{manager=~"slurm|pbs|k8s"}[4m])
+          ) == 0
+          and on (job, manager, uuid) (
+            ionic_rdma_job_qps > 0 and (ionic_rdma_by_job_tx_packets_total > 0 or ionic_rdma_by_job_tx_bytes_total > 0)
+          )
+          unless on (job, manager, uuid) (
+            ionic_rdma_job_qps and on (job, instance, device) ionic_rdma_job_totals_age_seconds > 60
+          )
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: Job {{ $labels.uuid }} has sent nothing for 5 minutes. `ionic-rdma-jobs blame` says whom it waits for.
       - alert: IonicRdmaCountersStale
         expr: ionic_rdma_port_stats_age_seconds > 60 or ionic_rdma_job_totals_age_seconds > 60
         for: 2m

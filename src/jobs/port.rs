@@ -79,14 +79,15 @@ impl PortLines {
         let parent = jobs.card.parent();
         let has_link = parent.netdev().is_up() && parent.netdev().has_carrier();
         text.put(fmt!(
-            "status device={} since={} totals_since={} running={} link={} speed_mbps={} job_totals={}",
+            "status device={} since={} totals_since={} running={} link={} speed_mbps={} job_totals={} firmware={}",
             Escaped(self.device.name()?.to_bytes()),
             self.since,
             jobs.history.since,
             u8::from(jobs.card.is_running()),
             u8::from(has_link),
             if has_link { parent.link_speed() } else { 0 },
-            u8::from(params::job_totals())
+            u8::from(params::job_totals()),
+            Escaped(parent.fw_version().to_bytes())
         ))?;
         let losses = jobs.note_link_losses().into_iter();
         list(text, "link_lost_at", losses.filter(|&time| time != 0))?;

@@ -2,6 +2,7 @@
 """Fixtures of the tests that build and install the module. They run in the lab, with no guest."""
 
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -13,6 +14,8 @@ def run():
     """Runs a shell command, and returns its output. It must fail if, and only if, `fails`."""
     # The make that runs the tests would pass its own variables down.
     environment = os.environ | {"KERNEL": "plain", "MAKEFLAGS": ""}
+    # Guests run this one. A release build takes minutes, so only the long tests make one.
+    environment["PREBUILT_TOOL"] = "/src/build/tool/debug/ionic-rdma-jobs"
 
     def run_command(command, fails=False):
         done = subprocess.run(
@@ -26,6 +29,12 @@ def run():
         return done.stdout
 
     return run_command
+
+
+@pytest.fixture
+def manual(run):
+    """The command that runs a block of docs/installing.md."""
+    return lambda text: f"bash -c {shlex.quote(run(f'tests/manual {shlex.quote(text)}'))}"
 
 
 @pytest.fixture(scope="session")

@@ -66,9 +66,8 @@ impl ViewName {
             "device" | "root" => self != Blame,
             "interval" | "watch" => !matches!(self, Serve | Blame),
             "json" => self != Serve,
-            "address" | "port" | "token_file" | "tls_cert" | "tls_key" | "max_series" => {
-                self == Serve
-            }
+            "address" | "port" | "token_file" | "tls_cert" | "tls_key" | "max_series"
+            | "enable_totals" => self == Serve,
             _ => true,
         }
     }
@@ -138,6 +137,9 @@ pub struct Options {
     /// Serve at most this many series. The jobs and peers with the least harm are summed in (other)
     #[arg(long, value_name = "NUMBER", default_value_t = 10_000)]
     pub max_series: usize,
+    /// Set the driver's parameter job_totals to 1, at the start and after each load of the driver
+    #[arg(long)]
+    pub enable_totals: bool,
     /// The folder that has the host's sys, proc, run and var
     #[arg(long, value_name = "FOLDER", default_value = "/")]
     pub root: PathBuf,

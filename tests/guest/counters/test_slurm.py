@@ -24,6 +24,8 @@ pytestmark = [
 ]
 FOLDER = Path("/run/slurm-test")
 LOG = Path("/var/log/ionic-rdma-jobs.log")
+SNAPSHOTS = LOG.with_suffix(".snapshots")
+INSTALLED = "/usr/share/ionic-rdma-rs"
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups"
 SLURM_CONF = f"""
 ClusterName=lab
@@ -64,9 +66,9 @@ def slurm(totals, first_run, monkeypatch):
     (FOLDER / "slurm.key").touch(0o600)
     (FOLDER / "slurm.key").write_bytes(os.urandom(64))
     header = f"#!/bin/sh\nexport PATH={os.environ['PATH']} SLURM_CONF={FOLDER}/slurm.conf\n"
-    for name, text in ("epilog", "summary --job"), ("health", "State=DRAIN"):
+    for name, text in ("epilog", "slurm-epilog"), ("health", "State=DRAIN"):
         (FOLDER / name).touch(0o755)
-        (FOLDER / name).write_text(header + from_manual(text))
+        (FOLDER / name).write_text(header + from_manual(text).replace(INSTALLED, "/src/tools"))
     sh(f"mount -t tmpfs log {LOG.parent}; mkdir -p /run/slurm /run/slurmctld")
     unit = CGROUPS / "system.slice/slurmd.service"
     unit.mkdir(parents=True, exist_ok=True)
@@ -125,6 +127,8 @@ def test_two_jobs_at_once_a_short_one_and_a_card_that_drains_the_node(slurm, pee
     totals, failure = logged(4713)
     assert {"tx_packets=12", "failures=1"} <= totals and "cause=rnr_retries_exceeded" in failure
     assert sent() == {"4711": 44, "4712": 600, "4713": 12}
+    wait_until(lambda: "cause=rnr_retries_exceeded" in SNAPSHOTS.read_text(), "its snapshot", 120)
+    assert {file.stat().st_mode & 0o777 for file in (LOG, SNAPSHOTS)} == {0o600}
 
     assert "drain" not in sh("sinfo -ho %t")
     peer_model.set_link(False)

@@ -3,6 +3,8 @@
 
 import json
 import os
+import re
+import time
 
 import pytest
 
@@ -44,8 +46,12 @@ def test_root_gets_each_connection_and_another_user_only_their_numbers(totals, o
     assert (foreign["qps"], foreign["host"]["has_records"]) == ([], False)
 
 
-def test_a_qp_whose_peer_has_no_receive_is_stalled(verbs):
+def test_a_stall_is_shown_with_a_time_that_adds_up_from_run_to_run(verbs):
+    assert sh("ionic-rdma-jobs stalls -i 0.1") == "No QP is stalled.\n"
     refused = verbs.rc_pair(connection={"min_rnr_timer": 24}).a
     refused.post_send(8)
     (stall,) = run("--interval 0.5 stalls")["stalls"]
-    assert (stall["qpn"], stall["why"]) == (refused.number, "no_buffer")
+    assert (stall["job"], stall["qpn"], stall["why"]) == ("/", refused.number, "no_buffer")
+    time.sleep(3)
+    _, line = sh("ionic-rdma-jobs stalls -i 0.5").splitlines()
+    assert int(re.search(r">(\d+) s +no_buffer$", line)[1]) >= stall["seconds"] + 3

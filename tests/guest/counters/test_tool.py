@@ -287,6 +287,22 @@ def test_the_host_sees_a_card_that_a_pod_has(totals):
     assert (found["device"], found["jobs"][0]["totals"][SENT]) == (totals.name, 1)
 
 
+def test_the_firmwares_version_is_served_while_a_pod_has_the_card(device, jobs_exporter):
+    version = (device.sysfs / "fw_ver").read_text().strip()
+    with in_a_pod(device):
+        (versions,) = (it for it in jobs_exporter.scrape() if it.startswith("ionic_rdma_info"))
+    assert f'firmware_version="{version}"' in versions
+
+
+def test_two_jobs_of_pbs_and_two_of_slurm_in_one_pod_have_their_own_rows(totals):
+    container = f"kubepods/pod{POD}/{'5e' * 32}"
+    cgroups = [f"pbs_jobs.service/jobid/{job}.head" for job in (3101, 3102)]
+    cgroups += [f"{container}/{SLURM}/job_{job}/step_0/user/task_0" for job in (81, 82)]
+    for messages, cgroup in enumerate(cgroups, 1):
+        run_job(totals, cgroup, send(messages))
+    assert packets_by_job() == {"3101.head": 1, "3102.head": 2, f"{POD}/81": 3, f"{POD}/82": 4}
+
+
 def test_an_open_file_does_not_keep_the_module_loaded(driver, totals):
     with (folder(totals) / "totals").open("rb", 0) as read, (folder(totals) / "port").open():
         assert read.read(6) == b"status"

@@ -9,6 +9,7 @@ from harness import sh, wait_until
 from harness.audit import PARAMETERS
 from harness.exporter import JOBS_PORT
 from harness.hosts import local
+from harness.jobs_tool import PROGRAM
 from harness.reading import only_set, switch_on
 
 pytestmark = [pytest.mark.rust_only("the package is ours"), pytest.mark.long]
@@ -27,30 +28,32 @@ SYSTEM = f"""
     printf '[Unit]\\nDefaultDependencies=no\\n' >/etc/systemd/system/{UNIT}.d/alone.conf
     dpkg --force-depends --install /src/build/last-release/last-release.deb
     container=test exec /usr/lib/systemd/systemd --unit={UNIT}"""
-SCRAPE = "busybox wget -qO- http://127.0.0.1:{}/metrics"
-LAST_RELEASES_PORT = 9879
+SCRAPE = f"busybox wget -qO- http://127.0.0.1:{JOBS_PORT}/metrics"
 
 
-def test_the_exporter_and_the_settings_stay(driver, open_verbs, lab, tmp_path):
+def test_exporter_and_settings_stay_and_the_totals_come_on(
+    driver, open_verbs, lab, tmp_path
+):
     def inside(command):
         return sh(f"nsenter --all --target $(pgrep -xo systemd) {command}", 300)
 
-    def exports(port=JOBS_PORT):
-        return "ionic_rdma" in sh(SCRAPE.format(port), check=False)
+    def exports(series):
+        return series in sh(SCRAPE, check=False)
 
-    lab.run("tests/packaging/build-last-release && scripts/build-deb", 300)
-    device = driver.reload({"job_totals": 1})
+    lab.run(f"tests/packaging/build-last-release && scripts/build-deb {PROGRAM}", 300)
+    device = driver.reload()
     switch_on(device, "rdma_tx_bytes")
     sh(f"rdma statistic qp set link {device.name}/1 auto pid on; modprobe overlay")
     namespaces = "unshare --kill-child --pid --mount-proc --cgroup --uts"
     with local.start(f"cd {tmp_path} && exec {namespaces} sh -ec {shlex.quote(SYSTEM)}"):
-        wait_until(lambda: exports(LAST_RELEASES_PORT), "the exporter", 300)
+        wait_until(lambda: exports("ionic_rdma_up 1"), "the exporter", 300)
         old_process = inside(f"systemctl show --property MainPID {UNIT}")
-        inside("sh -c 'dpkg --force-depends --install /src/build/deb/*.deb'")
-        wait_until(exports, "the exporter after the upgrade", 120)
+        assert (PARAMETERS / "job_totals").read_text() == "0\n"
+        inside("sh -c 'dpkg --force-depends --auto-deconfigure --install /src/build/deb/*.deb'")
+        wait_until(lambda: exports("ionic_rdma_info"), "the exporter after the upgrade", 120)
         assert inside(f"systemctl show --property MainPID {UNIT}") != old_process
-        assert "ionic_rdma_up 1" in sh(SCRAPE.format(JOBS_PORT))
-        assert "health.json" in inside("ls /run/ionic-rdma-jobs")
+        assert "ionic_rdma_up 1" in sh(SCRAPE)
+        assert "state" in inside("ls /run/ionic-rdma-jobs").split()
 
     open_verbs(device).ud_pair().send()
     assert "rdma_tx_bytes" in device.counters() and only_set(device)["active_qps"] == 2

@@ -2,11 +2,12 @@
 
 //! What sysfs says of the module and of the PCI functions.
 
-use std::{fs, os::unix::fs::MetadataExt, path::PathBuf};
+use std::{fs, io, os::unix::fs::MetadataExt, path::PathBuf};
 
 use anyhow::{bail, Result};
 
 use super::{names_in, read_line, Root};
+use crate::model::card::Card;
 
 const PCI: &str = "/sys/bus/pci/devices";
 const MODULE: &str = "/sys/module/ionic_rdma_rs";
@@ -58,9 +59,14 @@ pub(super) fn is_virtual(root: &Root, function: &str) -> bool {
     folder_of(root, function).join("physfn").exists()
 }
 
-/// Returns `None` while the device is in another network namespace.
-pub fn firmware_version(root: &Root, function: &str, device: &str) -> Option<String> {
-    read_line(&devices_folder(root, function).join(device).join("fw_ver")).ok()
+/// Returns the firmware's version. The module of 0.3.0 has it only in sysfs, which lacks the devices
+/// of other network namespaces.
+pub fn firmware_version(root: &Root, card: &Card) -> String {
+    if card.port.status.has("firmware") {
+        return card.port.status.text("firmware").into_owned();
+    }
+    let device = devices_folder(root, &card.function).join(&card.name);
+    read_line(&device.join("fw_ver")).unwrap_or_default()
 }
 
 pub fn module_version(root: &Root) -> Option<String> {
@@ -70,9 +76,13 @@ pub fn module_version(root: &Root) -> Option<String> {
     read_line(&module.join("version")).ok().or_else(first)
 }
 
-/// Returns a number that differs each time that the module is loaded.
+/// Returns a number that differs each time that the module is loaded, and 0 while it is not.
 pub fn module_instance(root: &Root) -> u64 {
     fs::metadata(root.join(MODULE)).map_or(0, |it| it.ino())
+}
+
+pub fn enable_totals(root: &Root) -> io::Result<()> {
+    fs::write(root.join(MODULE).join("parameters/job_totals"), "1")
 }
 
 /// An upgrade of the package leaves the old module loaded.

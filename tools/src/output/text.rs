@@ -5,7 +5,6 @@
 use std::{collections::BTreeMap, sync::Mutex};
 
 use jiff::{tz::TimeZone, Timestamp};
-use nix::unistd::{Uid, User};
 
 use crate::host::wall_clock;
 
@@ -39,13 +38,23 @@ pub fn short(mut number: f64) -> String {
 pub fn user_name(uid: u64) -> String {
     static NAMES: Mutex<BTreeMap<u64, String>> = Mutex::new(BTreeMap::new());
     let mut names = NAMES.lock().unwrap();
-    names.entry(uid).or_insert_with(|| look_up(uid)).clone()
+    let name = || look_up(uid).unwrap_or_else(|| uid.to_string());
+    names.entry(uid).or_insert_with(name).clone()
 }
 
-fn look_up(uid: u64) -> String {
-    let user = u32::try_from(uid).ok().map(Uid::from_raw);
-    let user = user.and_then(|uid| User::from_uid(uid).ok().flatten());
-    user.map_or(uid.to_string(), |user| user.name)
+#[cfg(not(target_feature = "crt-static"))]
+fn look_up(uid: u64) -> Option<String> {
+    let uid = nix::unistd::Uid::from_raw(uid.try_into().ok()?);
+    Some(nix::unistd::User::from_uid(uid).ok()??.name)
+}
+
+/// A static glibc would load the host's modules of NSS, and can crash in those of another version.
+#[cfg(target_feature = "crt-static")]
+fn look_up(uid: u64) -> Option<String> {
+    let users = std::fs::read_to_string("/etc/passwd").ok()?;
+    let mut users = users.lines().map(|it| it.split(':').collect::<Vec<_>>());
+    let user = users.find(|it| it.get(2) == Some(&uid.to_string().as_str()))?;
+    Some(user[0].to_owned())
 }
 
 /// Writes seconds since 1970 as the local time in `strftime`'s `form`. 0 stands for no time.

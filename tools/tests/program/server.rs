@@ -154,6 +154,10 @@ fn without_a_good_token_nobody_gets_the_jobs() {
         }
         assert!(exporter.next_note().contains(cause));
     }
+    fs::remove_file(host.root.join("token")).unwrap();
+    assert!(exporter.get(Some(BEARER)).starts_with("HTTP/1.1 403"));
+    assert!(exporter.next_note().contains("No such file"));
+    assert!(exporter.get(None).contains("ionic_rdma_up 1"));
 }
 
 #[test]
@@ -168,6 +172,26 @@ fn a_series_has_the_versions_and_a_pod_has_its_name() {
     assert_eq!(sum(&page, &[versions]), 1.0);
     let names = r#"namespace="team",pod="trainer""#;
     assert_eq!(sum(&page, &["by_job_tx_bytes", names]), 5.0);
+}
+
+#[test]
+fn the_totals_are_switched_on_once_for_each_load_of_the_module() {
+    const MODULE: &str = "sys/module/ionic_rdma_rs";
+    let host = Host::new(1);
+    let switch = format!("{MODULE}/parameters/job_totals");
+    let switch_after = |exporter: &Exporter| {
+        exporter.get(None);
+        fs::read_to_string(host.root.join(&switch)).unwrap()
+    };
+    host.write(&switch, "0");
+    assert_eq!(switch_after(&Exporter::start(&host, "")), "0");
+    let exporter = Exporter::start(&host, "--enable-totals");
+    assert_eq!(switch_after(&exporter), "1");
+    host.write(&switch, "0");
+    assert_eq!(switch_after(&exporter), "0");
+    fs::rename(host.root.join(MODULE), host.root.join("unloaded")).unwrap();
+    host.write(&switch, "0");
+    assert_eq!(switch_after(&exporter), "1");
 }
 
 #[test]

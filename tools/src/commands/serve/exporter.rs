@@ -14,7 +14,7 @@ use crate::{
     account::health::{Looker, Trouble},
     cli::Options,
     commands::troubles_of,
-    host::{background::Worker, cards, monotonic, sysfs, Root},
+    host::{background::Worker, cards, cause, monotonic, sysfs, Root},
     model::card::{name_of, Card, Source},
     output::{prometheus::Page, tell},
 };
@@ -30,16 +30,37 @@ pub struct Exporter {
     wanted: Vec<String>,
     /// The allocator keeps freed memory for the thread that had it, so one thread makes all pages.
     totals: Worker<Totals>,
+    /// With `--enable-totals`: the instance of the module whose totals have been switched on.
+    enabled_for: Option<Mutex<u64>>,
     told_at: Mutex<HashMap<String, Instant>>,
 }
 
 impl Exporter {
     pub fn new(root: Root, options: &Options) -> Self {
-        Self {
+        let exporter = Self {
             totals: Worker::start(Totals::load(root.clone(), options)),
             root,
             wanted: options.device.clone(),
+            enabled_for: options.enable_totals.then(Mutex::default),
             told_at: Mutex::default(),
+        };
+        exporter.enable_totals();
+        exporter
+    }
+
+    /// Switches the totals on once for each load of the module, so an operator can switch them off.
+    fn enable_totals(&self) {
+        let Some(enabled_for) = &self.enabled_for else {
+            return;
+        };
+        let mut enabled_for = enabled_for.lock().unwrap();
+        let instance = sysfs::module_instance(&self.root);
+        if instance == 0 || instance == *enabled_for {
+            return;
+        }
+        match sysfs::enable_totals(&self.root) {
+            Ok(()) => *enabled_for = instance,
+            Err(error) => self.tell(&format!("cannot switch the totals on: {}", cause(&error))),
         }
     }
 
@@ -55,6 +76,7 @@ impl Exporter {
 
     /// Adds the series that anybody may have. Returns the cards that could be read.
     fn add_cards(&self, page: &mut Page, is_authorized: bool) -> Vec<Card> {
+        self.enable_totals();
         let readings = cards::read_all(&self.root, &[Source::Failures], &self.wanted, PATIENCE);
         let readings = readings.unwrap_or_else(|problem| {
             self.tell(&format!("{problem:#}"));
@@ -88,11 +110,11 @@ impl Exporter {
     }
 
     fn add_card(&self, page: &mut Page, card: &Card, driver_version: &str) {
-        let firmware_version = sysfs::firmware_version(&self.root, &card.function, &card.name);
+        let firmware_version = sysfs::firmware_version(&self.root, card);
         let versions = page.labels([
             ("device", card.name.as_str()),
             ("driver_version", driver_version),
-            ("firmware_version", &firmware_version.unwrap_or_default()),
+            ("firmware_version", &firmware_version),
         ]);
         page.add_gauge(
             "info",
