@@ -5,8 +5,7 @@ import itertools
 import json
 import os
 import shutil
-import signal
-import threading
+import subprocess
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
@@ -14,7 +13,8 @@ from urllib.parse import quote
 
 import pytest
 
-from ionic_rdma_jobs import cards, cli, health, slurm, store
+from harness.jobs_tool import PROGRAM, serving
+from harness.prometheus import free_port, make_token
 
 # A few names of each firmware, with their meanings. What tests count goes by the first word.
 TABLES = {
@@ -47,11 +47,12 @@ def totals_text(row, table):
 
 
 class Card:
-    def __init__(self, root, number, table):
+    def __init__(self, host, number, table):
+        self._clock, root = host.monotonic, host.root
         self.name = f"ionic_{number}"
         function = f"0000:0{number}:00.0"
-        self.folder = root / f"debugfs/ionic_rdma_rs-{function}"
-        self.pci = root / "pci" / function
+        self.folder = root / f"sys/kernel/debug/ionic_rdma_rs-{function}"
+        self.pci = root / "sys/bus/pci/devices" / function
         (self.pci / f"ionic.rdma.{number}").mkdir(parents=True)
         (self.pci / "vendor").write_text("0x1dd8\n")
         self.table = TABLES[table]
@@ -61,7 +62,7 @@ class Card:
 
     def register(self, history=0):
         """As a new device, whose port has sent `history` packets before."""
-        self.status["since"] = max(int(1000 * time.monotonic()), self.status.get("since", 0) + 1)
+        self.status["since"] = max(int(1000 * self._clock()), self.status.get("since", 0) + 1)
         self.rows, self.subtrees, self.records = [], {}, []
         self.other, self.peers = Counter(), {}
         self.status["totals_since"], self.kept = self.status["since"], Counter()
@@ -114,6 +115,10 @@ class Card:
     def remove(self):
         shutil.rmtree(self.folder)
 
+    def change(self, **status):
+        self.status.update(status)
+        self.write()
+
     def write(self):
         names, meanings = map(",".join, zip(*self.table.values(), strict=True))
         legend = f"counters names={names} meanings={meanings}"
@@ -151,42 +156,55 @@ class Card:
 
 
 class Host:
-    def __init__(self, root, capsys, monkeypatch):
-        self.root, self._capsys, self._monkeypatch = root, capsys, monkeypatch
-        self._numbers = itertools.count()
+    def __init__(self, root):
+        self.root = root
+        self.program = [PROGRAM, "--root", str(root)]
+        self.cards = []
         self.status = self.notes = None
-        self._slow = set()
-        # The tool's patience ends at once for a slow card, and never for the others.
-        monkeypatch.setattr(cards.Reading, "join", lambda reading, _: self._join(reading))
-
-    def _join(self, reading):
-        is_slow = reading.function in self._slow and "totals" in reading._files
-        threading.Thread.join(reading, 0 if is_slow else None)
-
-    @contextmanager
-    def slow_totals(self, card):
-        """A read of them that begins in the block ends after it."""
-        file = card.folder / "totals"
-        text = file.read_text()
-        file.unlink()
-        os.mkfifo(file)
-        self._slow.add(card.pci.name)
-        yield
-        file.write_text(text)
-        self._slow.clear()
-        card.write()
+        self._skipped = 0
+        for folder in "kernel/debug/tracing", "bus/pci/devices", "module/ionic_rdma_rs":
+            (root / "sys" / folder).mkdir(parents=True)
+        (root / "sys/module/ionic_rdma_rs/version").write_text("0.3.0\n")
 
     def add_card(self, table="bytes"):
-        return Card(self.root, next(self._numbers), table)
+        self.cards.append(Card(self, len(self.cards), table))
+        return self.cards[-1]
 
-    def tool(self, *arguments, meanwhile=lambda: None):
-        """The output. `meanwhile` takes the place of each interval."""
-        with self._monkeypatch.context() as patch:
-            patch.setattr(time, "sleep", lambda _: meanwhile())
-            patch.setattr(signal, "signal", lambda *_: None)
-            self.status = cli.main(list(arguments))
-        output, self.notes = self._capsys.readouterr()
+    def skip(self, seconds):
+        self._skipped += seconds
+
+    def monotonic(self):
+        return time.monotonic() + self._skipped
+
+    def start(self, *arguments):
+        # In a time namespace, so that its clock has skipped the same seconds.
+        clock = ["unshare", "--fork", f"--monotonic={self._skipped}", "--time"]
+        command = [*(clock if self._skipped else []), *self.program, "-i", "0.1", *arguments]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+    def tool(self, *arguments, meanwhile=None):
+        """The output. `meanwhile` changes the first card between the tool's two readings."""
+        if meanwhile:
+            # The first reading waits at a pipe for its last file, while the later ones are made.
+            last = self.cards[0].folder / ("port" if "ports" in arguments else "totals")
+            text = last.read_text()
+            last.unlink()
+            os.mkfifo(last)
+        with self.start(*arguments) as process:
+            if meanwhile:
+                with last.open("w") as pipe:
+                    meanwhile()
+                    pipe.write(text)
+            output, self.notes = process.communicate()
+        self.status = process.returncode
         return output
+
+    @contextmanager
+    def exporter(self):
+        """Gives the port."""
+        port = free_port()
+        with serving(self.program, port, make_token(self.root)):
+            yield port
 
     def json(self, *arguments, **options):
         return json.loads(self.tool("--json", *arguments, **options))
@@ -200,31 +218,14 @@ class Host:
 
 
 @pytest.fixture
-def host(tmp_path, capsys, monkeypatch):
-    for folder in "debugfs/tracing", "pci", "module":
-        (tmp_path / folder).mkdir(parents=True)
-    (tmp_path / "module/version").write_text(cards.NEEDS_MODULE)
-    for module, name, folder in (
-        (cards, "DEBUGFS", "debugfs"),
-        (cards, "PCI", "pci"),
-        (cards, "MODULE", "module"),
-        (health, "MODULE", "module"),
-        (slurm, "CGROUPS", "cgroups"),
-        (slurm, "PROC", "proc"),
-        (store, "FOLDER", "run"),
-    ):
-        monkeypatch.setattr(module, name, tmp_path / folder)
-    monkeypatch.setattr(slurm, "_numbers", {})
-    return Host(tmp_path, capsys, monkeypatch)
+def host(tmp_path):
+    return Host(tmp_path / "root")
 
 
 @pytest.fixture
-def later(monkeypatch):
-    """Moves the monotonic clock on by some seconds."""
-    skipped = []
-    monotonic = time.monotonic
-    monkeypatch.setattr(time, "monotonic", lambda: monotonic() + sum(skipped))
-    return skipped.append
+def later(host):
+    """Moves the monotonic clock on by some seconds, for the runs of the tool that follow."""
+    return host.skip
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 """`check` and `ports`, over minutes that take no time."""
 
 import shutil
+import time
 
 
 def verdict(host, *arguments):
@@ -22,8 +23,29 @@ def test_a_restart_counts_for_ten_minutes(host, later):
         restart()
         for seconds in 1, 500:
             later(seconds)
-            assert verdict(host) == "unfit: ionic_0 was restarted in the last 10 minutes"
+            minutes = 10 if (restart, seconds) != (stop, 500) else 14
+            assert verdict(host) == f"unfit: ionic_0 was restarted in the last {minutes} minutes"
         later(101)
+    assert verdict(host) == "fit: 1 card is up"
+
+
+def test_an_hourly_check_that_is_a_second_late_sees_a_stop(host, later):
+    card = host.add_card()
+    verdict(host)
+    later(3590)
+    card.port["stops"] += 1
+    card.write()
+    later(11)
+    assert verdict(host) == "unfit: ionic_0 was restarted in the last 61 minutes"
+
+
+def test_three_losses_of_the_link_in_55_minutes_are_not_flapping(host, later):
+    card = host.add_card()
+    verdict(host)
+    for _ in range(3):
+        card.port["link_downed"] += 1
+        card.write()
+        later(1100)
     assert verdict(host) == "fit: 1 card is up"
 
 
@@ -82,16 +104,15 @@ def test_a_jobs_failure_drains_no_host(host):
     )
 
 
-def test_the_ports_are_on_one_screen(host, later):
-    def send():
-        later(1000)
-        busy.run("/a", bytes=1000 * 25 * 10**9)
-
+def test_the_ports_are_on_one_screen(host):
     busy, down, gone = (host.add_card() for _ in range(3))
-    down.status.update(link=0, speed_mbps=0)
-    down.write()
+    down.change(link=0, speed_mbps=0)
     gone.remove()
-    lines = host.table("ports", meanwhile=send)
+    start = time.monotonic()
+    lines = host.table("ports", meanwhile=lambda: busy.run("/a", bytes=25 * 10**8))
+    seconds = time.monotonic() - start
     assert [line["STATE"] for line in lines] == ["up", "down", "missing"]
-    assert (lines[0]["LINK_Gb/s"], lines[0]["USE%"], lines[0]["ERRORS"]) == ("400", "50", "-")
-    assert round(float(lines[0]["TX_Gb/s"])) == 200
+    assert (lines[0]["LINK_Gb/s"], lines[0]["ERRORS"]) == ("400", "-")
+    # The 20 Gb were sent in no less than the interval of 0.1 s.
+    rate = float(lines[0]["TX_Gb/s"])
+    assert 20 / seconds <= rate <= 200 and abs(int(lines[0]["USE%"]) - rate / 4) <= 0.501

@@ -2,19 +2,25 @@
 """Which job a process belongs to, and what the views say of it."""
 
 import json
+import os
 import random
 import re
 import time
 
 import pytest
 
-from ionic_rdma_jobs.jobs import job_in
-
 SCOPE = "/system.slice/slurmstepd.scope"
 SLUID = "s8C2DEFG4HJK00"
 UID = "3a61e77f-1538-476b-8231-5af9eed40fdc"
 POD = f"pod{UID.replace('-', '_')}.slice"
 IPV6 = "2001:1db8:aaaa:bbbb:cccc:dddd:eeee:ffff"
+
+
+def job_in(host, cgroup):
+    """The key and the cgroup of a process's job."""
+    host.add_card().run(cgroup, sent=1)
+    (job,) = host.json("summary", "-d", host.cards[-1].name)
+    return f"{job['manager']}:{job['job']}", job["cgroup"]
 
 
 def task(job, step=0, number=0):
@@ -36,7 +42,7 @@ def task(job, step=0, number=0):
         ),
         (f"/kubepods.slice/kubepods-{POD}", "/crio-0a1b.scope", f"k8s:{UID}"),
         (f"/kubepods/besteffort/pod{UID}", "/0a1b", f"k8s:{UID}"),
-        (f"/kubepods/pod{UID}", f"/0a1b{SCOPE}/job_1", f"k8s:{UID}"),
+        (f"/kubepods/pod{UID}/0a1b{SCOPE}/job_1", "/step_0", f"slurm:{UID}/1"),
         (f"/kubepods/burstable/pod{'0f' * 16}", "/0a1b", f"k8s:{'0f' * 16}"),
         ("/system.slice/nfs-server.service", "/worker", "systemd:nfs-server.service"),
         ("/user.slice/user-7.slice/session-3.scope", "", "systemd:session-3.scope"),
@@ -45,21 +51,20 @@ def task(job, step=0, number=0):
         (f"{SCOPE}/job_2", f"/step_0/user/kubepods/pod{UID}", "slurm:2"),
     ],
 )
-def test_a_job_has_all_that_is_below_its_cgroup(own, below, key):
-    job = job_in(own + below)
-    assert (job.key, job.cgroup) == (key, own) and job == job_in(own)
+def test_a_job_has_all_that_is_below_its_cgroup(host, own, below, key):
+    assert job_in(host, own + below) == job_in(host, own) == (key, own)
 
 
-def test_pods_below_containerds_unit_are_not_that_unit():
+def test_pods_below_containerds_unit_are_not_that_unit(host):
     path = f"/system.slice/containerd.service/kubepods-burstable-{POD}:cri-containerd:0a1b"
-    assert job_in(path).key == f"k8s:{UID}"
+    assert job_in(host, path)[0] == f"k8s:{UID}"
 
 
 @pytest.mark.parametrize(
     "path", ["/", "/job_1", SCOPE, f"{SCOPE}/system", "/lxc/a/b.service", f"{SCOPE}/job_47...@9"]
 )
-def test_any_other_cgroup_is_a_job_by_itself(path):
-    assert job_in(path).key == f"cgroup:{path}"
+def test_any_other_cgroup_is_a_job_by_itself(host, path):
+    assert job_in(host, path)[0] == f"cgroup:{path}"
 
 
 def test_a_job_is_one_line_over_its_steps_processes_and_cards(host):
@@ -118,7 +123,7 @@ def test_slurm_26s_job_gets_its_number_from_its_daemon_or_its_epilog(host, monke
     card = host.add_card()
     for sluid in SLUID, short:
         card.run(f"{SCOPE}/{sluid}/step_0/user/task_0", bytes=1)
-    members = host.root / f"cgroups{SCOPE}/{SLUID}/step_0/slurm/cgroup.procs"
+    members = host.root / f"sys/fs/cgroup{SCOPE}/{SLUID}/step_0/slurm/cgroup.procs"
     for file, text in (members, "9\n"), (host.root / "proc/9/cmdline", "slurmstepd: [4711.0]\0"):
         file.parent.mkdir(parents=True)
         file.write_text(text)
@@ -128,7 +133,6 @@ def test_slurm_26s_job_gets_its_number_from_its_daemon_or_its_epilog(host, monke
     monkeypatch.setenv("SLURM_JOB_ID", "4712")
     assert "tx_bytes=1" in host.tool("summary", "--job", "4712")
     monkeypatch.delenv("SLURM_JOB_ID")
-    monkeypatch.setattr("ionic_rdma_jobs.slurm._numbers", {})
     assert [line["JOB"] for line in host.table()] == ["4711", "4712"]
 
 
@@ -148,6 +152,16 @@ def test_unattributed_is_what_the_port_has_counted_since_the_totals_began(host):
     card.port["sent"] += 3
     card.run("/a", sent=10, answered=4)
     assert host.json()[0]["jobs"][-1]["sums"] == {"tx_packets": 3}
+
+
+def test_rows_from_before_a_restart_do_not_hide_what_is_unattributed(host):
+    card = host.add_card("packets")
+    row = card.run("/a", sent=100)
+    card.restart()
+    card.port["sent"] += 3
+    card.count(row, sent=40)
+    lines = host.json()[0]["jobs"]
+    assert [line["sums"]["tx_packets"] for line in lines] == [140, 0, 3]
 
 
 def test_what_stale_totals_lack_is_not_called_unattributed(host):
@@ -216,28 +230,67 @@ def test_a_name_that_is_cut_picks_its_job(host):
 
 
 def test_one_cards_trouble_costs_no_others_lines(host):
-    silent, broken, gone, good = (host.add_card() for _ in range(4))
+    broken, gone, good = (host.add_card() for _ in range(3))
     good.run("/a", bytes=1)
     (broken.folder / "totals").unlink()
     gone.remove()
-    with host.slow_totals(silent):
-        assert "job=/a " in host.tool("summary") and host.status == 1
+    assert "job=/a " in host.tool("summary") and host.status == 1
     notes = host.notes.splitlines()
-    assert "not answered" in notes[0] and "cannot be read" in notes[1] and "no device" in notes[2]
+    assert "cannot be read" in notes[0] and "no device" in notes[1]
 
 
-def test_watching_goes_on_while_the_card_is_gone_and_after(host, capsys):
-    def come_back():
-        card.register()
-        card.run("/after", bytes=1)
+@pytest.mark.long
+def test_a_card_that_never_answers_costs_no_others_lines(host):
+    silent, good = host.add_card(), host.add_card()
+    good.run("/a", bytes=1)
+    (silent.folder / "totals").unlink()
+    os.mkfifo(silent.folder / "totals")
+    assert "job=/a " in host.tool("summary") and host.status == 1
+    assert "not answered" in host.notes
 
+
+def test_watching_goes_on_while_the_card_is_gone_and_after(host):
     card = host.add_card()
     card.run("/before", bytes=1)
-    steps = iter([lambda: None, card.remove, come_back])
-    with pytest.raises(StopIteration):
-        host.tool("--watch", meanwhile=lambda: next(steps)())
-    output, notes = capsys.readouterr()
-    assert output.index("/before") < output.index("/after") and "has no device" in notes
+    with host.start("--watch") as watching:
+        try:
+            assert any("/before" in line for line in watching.stdout)
+            card.remove()
+            assert any("has no device" in line for line in watching.stderr)
+            card.register()
+            card.run("/after", bytes=1)
+            assert any("/after" in line for line in watching.stdout)
+        finally:
+            watching.kill()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "none",
+        "jobs file",
+        "-i 0",
+        "-i nan",
+        "--port 0",
+        "check --job 1",
+        "peers --by job",
+        "--job=",
+    ],
+)
+def test_a_wrong_option_has_the_status_2(host, arguments):
+    assert host.tool(*arguments.split()) == "" and host.status == 2
+
+
+def test_a_job_that_only_retransmits_is_not_the_busiest(host):
+    card = host.add_card()
+    stalled = card.run("/stalled", qps=1)
+    slow = card.run("/slow", qps=1)
+
+    def meanwhile():
+        card.count(stalled, bytes=10**9, retransmissions=10**6, timeouts=8)
+        card.count(slow, bytes=1000, received=1, timeouts=1)
+
+    assert [line["JOB"] for line in host.table(meanwhile=meanwhile)] == ["/slow", "/stalled"]
 
 
 def test_a_job_that_may_lack_counts_is_marked_in_every_form(host):

@@ -31,9 +31,7 @@ SYSTEM = f"""
 SCRAPE = f"busybox wget -qO- http://127.0.0.1:{JOBS_PORT}/metrics"
 
 
-def test_exporter_and_settings_stay_and_the_totals_come_on(
-    driver, open_verbs, lab, tmp_path
-):
+def test_exporter_and_settings_stay_and_the_totals_come_on(driver, open_verbs, lab, tmp_path):
     def inside(command):
         return sh(f"nsenter --all --target $(pgrep -xo systemd) {command}", 300)
 
