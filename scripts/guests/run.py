@@ -36,6 +36,7 @@ class Plan:
     driver: str
     peer: str | None
     cards: int
+    rails: int
     cmb: bool
     firmware: str | None
     report: str | None
@@ -65,7 +66,8 @@ class Run:
     def start(self) -> None:
         first = self._machine("host1", self._plan.driver, self._plan.command or "")
         if self._plan.peer == "switch":
-            self._start_cards_on_switch(first)
+            for rail in range(self._plan.rails):
+                self._start_cards_on_switch(first, rail)
         else:
             self._start_cards_on_wire(first)
         self._start_lab_agent(first)
@@ -167,14 +169,15 @@ class Run:
         elif self._plan.peer:
             self._start_peer(first)
 
-    def _start_cards_on_switch(self, first: Machine) -> None:
-        control = self._scratch / "switch.control"
-        links = [str(self._scratch / f"link{index + 1}") for index in range(CARDS_ON_SWITCH)]
+    def _start_cards_on_switch(self, first: Machine, rail: int) -> None:
+        name = f"switch{rail + 1}" if rail else "switch"
+        control = self._scratch / f"{name}.control"
+        links = [str(self._scratch / f"{name}.link{index}") for index in range(CARDS_ON_SWITCH)]
         flags = [word for link in links for word in ("--link", link)]
-        self._spawn("switch", [str(SWITCH), "--control", str(control), *flags])
+        self._spawn(name, [str(SWITCH), "--control", str(control), *flags])
         self._wait_for(control)
-        first.add_port("switch", control)
-        for number, link in enumerate(links, 1):
+        first.add_port(name, control)
+        for number, link in enumerate(links, rail * CARDS_ON_SWITCH + 1):
             model = self._start_model(first, f"host{number}", number, ["--wire-connect", link])
             first.add_port("model" if number == 1 else f"model{number}", model)
 

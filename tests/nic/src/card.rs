@@ -7,6 +7,7 @@ use crate::cmb::{self, Cmb};
 use crate::eth::layout::{queue_type, Block, Command, Completion};
 use crate::eth::{self, identity, Ethernet};
 use crate::fw::doorbell::Dbell;
+use crate::pause_frame;
 use crate::pci::{self, PAGE};
 use crate::port::{self, Mac};
 use crate::rdma::admin::faults::Kind;
@@ -237,6 +238,9 @@ impl Card {
             return;
         }
         self.asic.port.record(bytes);
+        if let Some(time) = pause_frame::parse(bytes) {
+            return self.asic.port.flow_control.obey(time, self.asic.now);
+        }
         match Frame::new(bytes) {
             Some(frame) if self.asic.port.is_for_us(bytes) => {
                 self.rdma.receive(&mut self.asic, &frame)
@@ -258,7 +262,7 @@ impl Card {
             asic.lif_counters.update();
             rdma.update_counters();
         }
-        asic.port.tick(asic.now);
+        asic.port.tick(asic.settings.pause_share, asic.now);
         rdma.tick(asic);
 
         let busy = (0..PACKETS_PER_TURN).all(|_| {
@@ -278,6 +282,7 @@ impl Card {
             self.back_at,
             asic.next_update,
             asic.port.deadline(),
+            self.ethernet.deadline(),
             rdma.deadline(),
         ];
         deadlines.into_iter().flatten().min()

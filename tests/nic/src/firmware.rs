@@ -32,6 +32,7 @@ impl Firmware {
             counter_lag_us: default.counter_lag_us,
             stats_read_us: default.stats_read_us,
             reuses_failed_qps: default.reuses_failed_qps,
+            port_stats_lag_ms: default.port_stats_lag_ms,
             firmware_version: default.firmware_version,
             ..settings.clone()
         };
@@ -42,6 +43,7 @@ impl Firmware {
                 counter_lag_us: 11_000,
                 stats_read_us: 1_300,
                 reuses_failed_qps: false,
+                port_stats_lag_ms: 5_000,
                 firmware_version: "1.117.5-a-58".into(),
                 ..plain
             },

@@ -12,12 +12,14 @@ mod counters;
 mod dma;
 mod eth;
 mod firmware;
+mod flow_control;
 #[allow(dead_code, unreachable_pub, unused_imports)] // The driver uses the other half.
 #[path = "../../../src/fw/mod.rs"]
 mod fw;
 mod interrupts;
 #[path = "../../host/src/os.rs"]
 mod os;
+mod pause_frame;
 mod pci;
 mod port;
 mod rdma;

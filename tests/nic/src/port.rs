@@ -2,6 +2,8 @@
 
 //! The Ethernet port: its addresses, its link, loopback, and the wire's bad habits.
 
+use crate::flow_control::FlowControl;
+use crate::pause_frame;
 use crate::roce::frame;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -52,6 +54,7 @@ pub(crate) struct Port {
     pub(crate) to_wire: Vec<Vec<u8>>,
     pub(crate) looped: VecDeque<Vec<u8>>,
     pub(crate) spoiled: ImpairedPackets,
+    pub(crate) flow_control: FlowControl,
     impairment: Impairment,
     random: fastrand::Rng,
     late: Option<(Instant, Vec<u8>)>,
@@ -69,6 +72,7 @@ impl Port {
             to_wire: Vec::new(),
             looped: VecDeque::new(),
             spoiled: ImpairedPackets::default(),
+            flow_control: FlowControl::default(),
             impairment: Impairment::default(),
             random: fastrand::Rng::with_seed(0),
             late: None,
@@ -83,7 +87,7 @@ impl Port {
     }
 
     pub(crate) fn is_paused(&self) -> bool {
-        self.to_wire.len() >= PAUSE_AT
+        self.to_wire.len() >= PAUSE_AT || self.flow_control.is_paused()
     }
 
     pub(crate) fn impair(&mut self, impairment: Impairment) {
@@ -131,10 +135,14 @@ impl Port {
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        self.late.as_ref().map(|&(due, _)| due)
+        let late = self.late.as_ref().map(|&(due, _)| due);
+        late.into_iter().chain(self.flow_control.deadline()).min()
     }
 
-    pub(crate) fn tick(&mut self, now: Instant) {
+    pub(crate) fn tick(&mut self, pause_share: f64, now: Instant) {
+        if let Some(time) = self.flow_control.tick(pause_share, now) {
+            self.send_ethernet(pause_frame::build(self.factory_mac, time));
+        }
         if let Some((_, frame)) = self.late.take_if(|(due, _)| *due <= now) {
             self.forward(frame);
         }

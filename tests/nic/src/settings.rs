@@ -2,6 +2,7 @@
 
 //! What tests can choose about the card: its identity, and what is unknown of real firmware.
 
+use crate::eth::identity::SPEED_MBPS;
 use crate::firmware::Firmware;
 use anyhow::{ensure, Result};
 use serde::{Deserialize, Serialize};
@@ -36,6 +37,10 @@ pub(crate) struct Settings {
     pub(crate) counter_lag_us: u32,
     pub(crate) stats_read_us: u32,
     pub(crate) reuses_failed_qps: bool,
+    pub(crate) port_stats_lag_ms: u32,
+
+    pub(crate) speed_mbps: u32,
+    pub(crate) pause_share: f64,
 
     pub(crate) checks_send_color: bool,
     pub(crate) checks_receive_index: bool,
@@ -85,6 +90,9 @@ impl Default for Settings {
             counter_lag_us: 0,
             stats_read_us: 0,
             reuses_failed_qps: true,
+            port_stats_lag_ms: 0,
+            speed_mbps: SPEED_MBPS,
+            pause_share: 0.0,
             checks_send_color: false,
             checks_receive_index: false,
             seed: 0,
@@ -120,6 +128,7 @@ impl Settings {
         }
         let settings: Self = serde_json::from_value(merged)?;
         check_share("lose_interrupts", settings.lose_interrupts)?;
+        check_share("pause_share", settings.pause_share)?;
         ensure!(
             settings.firmware_version.len() <= 32,
             "firmware_version has at most 32 bytes"

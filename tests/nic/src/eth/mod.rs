@@ -12,8 +12,9 @@ use crate::port::is_multicast;
 use crate::rdma::admin::faults::Kind;
 use crate::rdma::Rdma;
 use layout::{opcode, queue_type, view, Block, Command, Completion, Refusal};
-use pushed::LifInfo;
+use pushed::{LifInfo, PortStats};
 use queue::Queue;
+use std::time::Instant;
 
 const ATTRIBUTE_MAC: u8 = 3;
 const ATTRIBUTE_FEATURES: u8 = 4;
@@ -39,7 +40,10 @@ struct Lif {
 pub(crate) struct Ethernet {
     lif: Lif,
     port_info: Option<u64>,
+    port_stats: PortStats,
     link_downs: u16,
+    /// The speed that the driver was last given.
+    speed_mbps: u32,
 }
 
 /// The data area that answers a device command, if the command is one that has it.
@@ -87,6 +91,7 @@ impl Ethernet {
             opcode::RESET => self.reset(asic, rdma),
             opcode::PORT_INIT => {
                 self.port_info = Some(view::<layout::InfoInit>(command).address.get());
+                self.port_stats = PortStats::default();
                 self.push_link(asic);
             }
             opcode::PORT_RESET => self.port_info = None,
@@ -230,7 +235,8 @@ impl Ethernet {
         }
     }
 
-    fn push_link(&self, asic: &mut Asic) {
+    fn push_link(&mut self, asic: &mut Asic) {
+        self.speed_mbps = asic.settings.speed_mbps;
         if let Some(address) = self.port_info {
             pushed::port_status(asic, address, self.link_downs);
         }
@@ -239,7 +245,17 @@ impl Ethernet {
         }
     }
 
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.port_info.and(self.port_stats.due)
+    }
+
     pub(crate) fn push_stats(&mut self, asic: &mut Asic) {
+        if self.speed_mbps != asic.settings.speed_mbps {
+            self.push_link(asic);
+        }
+        if let Some(address) = self.port_info {
+            self.port_stats.push(asic, address);
+        }
         if let Some(info) = &mut self.lif.info {
             info.push_stats(asic);
         }

@@ -2,14 +2,16 @@
 
 //! The blocks of host memory that firmware keeps up to date unasked.
 
-use super::identity::SPEED_MBPS;
 use super::layout::Block;
 use crate::asic::Asic;
 use crate::counters::{Key, Stat, Stat::*};
+use crate::flow_control::Pauses;
+use std::time::{Duration, Instant};
 
 /// Both blocks start with 256 bytes of configuration, and their status follows.
 const STATUS: u64 = 256;
 const LIF_STATS: u64 = STATUS + 64;
+const PORT_STATS: u64 = STATUS + 320;
 const LIF_STATS_WORDS: usize = 128;
 
 /// The runs of `struct ionic_lif_stats` that are filled, each with the index of its first word.
@@ -39,7 +41,7 @@ const FIRST_RDMA_WORD: usize = 48;
 /// The operational status and speed, as both blocks give them.
 fn link(asic: &Asic) -> (u8, u32) {
     if asic.port.link_up {
-        (1, SPEED_MBPS)
+        (1, asic.settings.speed_mbps)
     } else {
         (2, 0)
     }
@@ -62,6 +64,43 @@ pub(super) fn port_status(asic: &mut Asic, address: u64, link_downs: u16) {
             },
         );
     asic.post(address.wrapping_add(STATUS), &block.0);
+}
+
+/// The counts of pause frames in `ionic_port_info.stats`. The rest of that stays 0.
+#[derive(Default)]
+pub(super) struct PortStats {
+    /// What was last written, for the frames sent and received.
+    written: [Pauses; 2],
+    /// When the counts that have changed since will be written.
+    pub(super) due: Option<Instant>,
+}
+
+impl PortStats {
+    pub(super) fn push(&mut self, asic: &mut Asic, address: u64) {
+        /// The words of `frames_*_pripause`, `frames_*_pri_0` and `*_pripause_0_1us_count`.
+        const WORDS: [[u64; 3]; 2] = [[41, 55, 71], [15, 63, 79]];
+
+        let counts = [asic.port.flow_control.sent, asic.port.flow_control.received];
+        if counts != self.written {
+            let lag = Duration::from_millis(asic.settings.port_stats_lag_ms.into());
+            self.due.get_or_insert(asic.now + lag);
+        }
+        if self.due.take_if(|due| *due <= asic.now).is_none() {
+            return;
+        }
+        self.written = counts;
+        for (words, Pauses { frames, time }) in WORDS.into_iter().zip(counts) {
+            for (word, value) in words
+                .into_iter()
+                .zip([frames, frames, time.as_micros() as u64])
+            {
+                asic.post(
+                    address.wrapping_add(PORT_STATS + 8 * word),
+                    &value.to_le_bytes(),
+                );
+            }
+        }
+    }
 }
 
 /// `struct ionic_lif_info`.

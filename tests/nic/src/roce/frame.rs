@@ -223,6 +223,11 @@ impl<'a> Frame<'a> {
         self.layout.vlan
     }
 
+    #[allow(dead_code)] // Only the switch asks.
+    pub(crate) fn udp_sport(&self) -> u16 {
+        u16::from_be_bytes([0, 1].map(|at| self.bytes[self.layout.udp + at]))
+    }
+
     pub(crate) fn source_mac(&self) -> [u8; 6] {
         std::array::from_fn(|index| self.bytes[6 + index])
     }

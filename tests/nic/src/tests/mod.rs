@@ -7,5 +7,6 @@ mod corrections;
 mod driver;
 mod firmware;
 mod frames;
+mod link;
 mod queues;
 mod transport;
