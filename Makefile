@@ -12,7 +12,7 @@ LAB_TARGETS := all demo demo-hang test test-all bench lint shell deb static-tool
 define HELP
 make                build the lab, the model of the card, the module and the tool
 make demo           run traffic between two guests, and show the counters
-make demo-hang      hang a job on four hosts, and name the host that is at fault
+make demo-hang      hang a job on four hosts, and name the rank that the others wait for
 make test           run the linters, and the quick tests under both drivers
 make test-all       the same with the long suites, the debug kernel and the newest Linux too
 make test-package   install the packages beside Debian's kernel, and run the demo on each
@@ -57,8 +57,7 @@ demo: all
 	@scripts/boot --driver $(or $(DRIVER),rust) --peer ionic --time-limit 300 'python3 -m demo'
 
 demo-hang: all
-	@scripts/boot --peer switch --memory 1536 --time-limit 300 \
-		'PYTHONPATH=$$PYTHONPATH:tools python3 -m blame.demo'
+	@scripts/boot --peer switch --memory 1536 --time-limit 300 'python3 -m blame.demo'
 
 bench: all
 	@tests/bench/run

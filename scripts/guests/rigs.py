@@ -7,6 +7,8 @@ RIGS = {
     "two-cards": "--peer ionic",
     "soft-roce": "--peer rxe",
     "four-hosts": "--peer switch --memory 1536",
+    "two-rails": "--peer switch --rails 2 --memory 1536",
+    "pytorch": "--peer switch --memory 3072",
     "bounce": "--append swiotlb=force",
     "16-cpus": "--cpus 16 --peer self",
     "16-cpus-cmb": "--cpus 16 --cmb",

@@ -3,16 +3,20 @@
 
 import pytest
 
+from blame.jobs import BUILD_CCL, BUILD_RANK
 from blame.rig import Rig
 from harness.audit import STOPPING
 
 
 @pytest.fixture(scope="session")
 def _rig(model, lab):
-    return Rig(model, lab)
+    lab.run(f"{BUILD_RANK} && {BUILD_CCL}")
+    return Rig(model)
 
 
-@pytest.fixture(scope="session", params=["default", "reported"])
+@pytest.fixture(
+    scope="session", params=["default", pytest.param("reported", marks=pytest.mark.long)]
+)
 def each_firmware(request):
     return request.param
 
@@ -30,7 +34,7 @@ def rig(request, _rig):
 
 @pytest.fixture(autouse=True)
 def _watch(request, _rig, kernel_log):
-    """As for the other tests, but for four models, whose firmware stays from test to test."""
+    """As for the other tests, but for all models, whose firmware stays from test to test."""
     kernel_log.note(request.node.nodeid)
     kernel_log.allow(f"{STOPPING}the firmware did not answer CREATE_MR")
     yield

@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 """What `make demo-hang` shows: a job on four hosts that hangs, and the verdict."""
 
-import time
-
-from blame.rig import Collective, Rig, blame
+from blame.jobs import BUILD_CCL, Ccl
+from blame.rig import Rig
+from blame.trials import ask, blame, judge
 from harness import Host
 from harness.hosts import Channel
 from model import Model
@@ -12,19 +12,18 @@ PIPELINE = "$ ionic-rdma-jobs snapshot    # on each host, piped to: ionic-rdma-j
 
 
 def main():
-    rig = Rig(Model("/dev/virtio-ports/model"), Host("lab", Channel("lab")))
+    Host("lab", Channel("lab")).run(BUILD_CCL)
+    rig = Rig(Model("/dev/virtio-ports/model"))
     rig.boot("reported")
-    # The QPs try for 34 s before they give up.
-    with Collective(rig.nodes, timeout=19):
+    with Ccl(rig.nodes, timeout=20) as job:
         print(f"An allreduce runs on four hosts, each with a model of the card.\n{PIPELINE}")
-        print(blame(rig.tool("snapshot", rig.nodes)))
+        print(blame(ask(rig, job, {}).require().snapshots))
 
-        print("The switch now drops all that is sent to host3, and every rank waits.")
-        rig.lose(rig.nodes[2], rx=1.0)
-        time.sleep(4.5)
-        verdict = blame(rig.tool("snapshot", rig.nodes))
-        print(f"{PIPELINE}\n{verdict}", end="")
-        assert "blame host3" in verdict
+        print("The rank on host3 never enters the next allreduce. The others wait, and no card")
+        print("counts an error.")
+        job.skip(rig.nodes[2])
+        hung = judge(rig, job, {"host3": "skips"}).require()
+        print(f"{PIPELINE}\n{blame(hung.snapshots)}", end="")
 
 
 if __name__ == "__main__":

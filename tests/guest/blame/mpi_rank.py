@@ -1,12 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
-"""One rank of an MPI job that sums a vector again and again, and checks the sum.
-
-After SIGUSR1 to any rank, all stop at the end of the same round.
-"""
+"""One rank of an MPI job that sums a vector again and again, and checks the sum."""
 
 import itertools
 import os
-import signal
 import socket
 import time
 from array import array
@@ -18,14 +14,9 @@ LENGTH = 1000
 world = MPI.COMM_WORLD
 # A rank that waits spins, and the tool needs the emulated processors too.
 os.nice(19)
-requests = []
-signal.signal(signal.SIGUSR1, lambda *_: requests.append(1))
 for number in itertools.count(1):
-    total = array("q", [0] * (LENGTH + 1))
-    world.Allreduce(array("q", [number] * LENGTH + [len(requests)]), total)
-    if total.pop():
-        requests.clear()
-        signal.raise_signal(signal.SIGSTOP)
+    total = array("q", [0] * LENGTH)
+    world.Allreduce(array("q", [number] * LENGTH), total)
     assert total == array("q", [number * world.size] * LENGTH)
     if number == 3:
         os.write(1, f"{socket.gethostname()} {os.getpid()}\n".encode())

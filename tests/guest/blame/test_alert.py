@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from blame.rig import Collective
-from blame.trials import inject
+from blame.injection import inject
+from blame.jobs import Collective
 from harness import wait_until
 from harness.exporter import JOBS_PORT
 from harness.prometheus import TOKEN, make_token, samples
@@ -54,9 +54,9 @@ def test_the_alert_fires_for_a_cut_job_and_a_refused_one_but_not_for_a_lossy_one
         Collective([first, fourth], timeout=14) as lossy,
     ):
         pages = [scrape() for _ in range(PAGES)]
-        inject(rig, cut, second, "drops_rx")
-        inject(rig, refused, third, "no_receives")
-        inject(rig, lossy, fourth, "loses_both")
+        inject(cut, second, "drops_rx")
+        inject(refused, third, "no_receives")
+        inject(lossy, fourth, "loses_both")
         # `increase` gives less for a counter that has only just left 0, so it takes one more.
         pages += [time.sleep(1.5) or scrape() for _ in range(PAGES + 1)]
 

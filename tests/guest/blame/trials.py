@@ -1,26 +1,43 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Puts faults on hosts, and asks for verdicts. Each trial's snapshots stay in build/blame."""
+"""Asks for verdicts, and judges them. Each trial's last snapshots stay in build/blame."""
 
 import json
-import os
-import signal
+import subprocess
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from blame.expected import OF_PROCESSES, outcome
-from blame.rig import blame
+from blame.expected import OF_PROCESSES, name_of, outcome
+from blame.injection import inject
+from blame.rig import TOOL
 
 RECORDINGS = Path("/src/build/blame")
 PATIENCE_SECONDS = 15
-SIGNALS = {"stopped": signal.SIGSTOP, "killed": signal.SIGKILL, "no_receives": signal.SIGUSR1}
-LOSSES = {
-    "drops_tx": {"tx": 1.0},
-    "drops_rx": {"rx": 1.0},
-    "loses_tx": {"tx": 0.01},
-    "loses_rx": {"rx": 0.01},
-    "loses_both": {"tx": 0.01, "rx": 0.01},
-}
+# The job hangs with requests between two cards alone, so either can be the one that drops them.
+TWO_STORIES = "two stories"
+NOTICED = ("right", "in part", "undecided", TWO_STORIES)
+# A drop leaves two stories at a few moments of a step, and so not in this many jobs in a row.
+MAX_JOBS = 6
+
+
+def run_blame(snapshots, *options):
+    command = [TOOL, "blame", *options]
+    return subprocess.run(command, input=snapshots, stdout=subprocess.PIPE, text=True)
+
+
+def blame(snapshots, *options):
+    done = run_blame(snapshots, *options)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+def verdict_on(snapshots, *options):
+    return json.loads(blame(snapshots, "--json", *options))
+
+
+def qps_in(snapshots):
+    lines = (line.split(" ", 3) for line in snapshots.splitlines())
+    return [json.loads(fields) for _, _, kind, fields in lines if kind == "qp"]
 
 
 @dataclass
@@ -28,60 +45,115 @@ class Trial:
     name: str
     outcome: str
     seconds: float
+    snapshots: str = field(repr=False)
+    verdict: dict = field(repr=False)
+
+    def keep(self):
+        RECORDINGS.mkdir(exist_ok=True)
+        (RECORDINGS / f"{self.name}.txt").write_text(self.snapshots)
+        with (RECORDINGS / "trials.log").open("a") as log:
+            print(self.name, f"{self.seconds:.1f} s", self.outcome, sep="\t", file=log)
+        return self
+
+    def require(self, *outcomes):
+        account = f"{self.name} is {self.outcome} after {self.seconds:.1f} s"
+        assert self.outcome in (outcomes or ["right"]), f"{account}:\n{blame(self.snapshots)}"
+        return self
 
 
-def inject(rig, job, node, fault):
-    if fault in SIGNALS:
-        os.kill(job.pids[node.name], SIGNALS[fault])
-    elif fault in LOSSES:
-        with job.ready_for_a_drop():
-            rig.lose(node, **LOSSES[fault], seed=node.number)
-    elif fault == "link_down":
-        node.model.set_link(False)
-    else:
-        node.stop_card()
+def hangs_on_one_pair(snapshots, since):
+    """Whether just two cards have had no answer from each other, and have tried again."""
+    qps = [it for it in qps_in(snapshots) if it.get("created_at", since) >= since]
+    settled = [it for it in qps if it.get("stall") or it.get("cause") or it.get("timeouts", 0) > 1]
+    troubled = settled + [it for it in qps if it.get("timeouts")]
+    return settled and len({frozenset([it["addr"], it["peer"]]) for it in troubled}) == 1
 
 
-def ask(rig, job, name, uid=0):
-    snapshots = rig.tool(f"snapshot --job {job.id}", rig.nodes, uid)
-    RECORDINGS.mkdir(exist_ok=True)
-    (RECORDINGS / f"{rig.firmware}-{name}.txt").write_text(snapshots)
-    return json.loads(blame(snapshots, "--json"))
+def check_details(rig, job, finding, fault):
+    """Returns `wrong` for the wrong card or process of the right host, and `in part` for none."""
+    suspect = finding["blamed"]
+    node = rig.node(name_of(suspect))
+    if not node or fault == "dead":
+        return "right"
+    pid = job.pids[node.name] if finding["fault"] in OF_PROCESSES else None
+    pairs = [(suspect["device"], node.card.device), (suspect["pid"], pid)]
+    if any(said not in (None, true) for said, true in pairs):
+        return "wrong"
+    return "right" if all(said == true for said, true in pairs) else "in part"
 
 
-def check_details(rig, job, verdict):
-    for finding in verdict["findings"]:
-        if blamed := finding["blamed"]:
-            (node,) = (node for node in rig.nodes if node.name == blamed["host"])
-            pid = job.pids[node.name] if finding["fault"] in OF_PROCESSES else None
-            assert (blamed["device"], blamed["pid"]) == (node.device, pid), finding
+def grade(rig, job, faults, snapshots, verdict):
+    earlier = [it for it in verdict["findings"] if job.earlier_faults and it["time"] < job.started]
+    findings = [it for it in verdict["findings"] if it not in earlier]
+    results = [outcome({"findings": findings}, faults)]
+    if "wrong" in (*results, outcome({"findings": earlier}, job.earlier_faults)):
+        return "wrong"
+    for finding in findings:
+        if finding["blamed"]:
+            results.append(check_details(rig, job, finding, faults[name_of(finding["blamed"])]))
+    result = max(results, key=["right", "undecided", "unnoticed", "in part", "wrong"].index)
+    if result == "undecided" and all(fault.startswith("drops") for fault in faults.values()):
+        hosts = {name_of(suspect) for it in findings for suspect in it["candidates"]}
+        if len(hosts - {"paths"}) == 2 and hangs_on_one_pair(snapshots, int(job.started)):
+            return TWO_STORIES
+    return result
 
 
-def judge(rig, job, kind, faults, enough=("right",), uid=0):
-    """Asks until the outcome is wrong or `enough`. A verdict that comes too late does not count."""
+def name_for(rig, job, faults):
+    kind = job.kind + "_rails" * (len(rig.switches) > 1) + "_again" * bool(job.earlier_faults)
+    pairs = [*job.earlier_faults.items(), *faults.items()]
+    return "-".join([rig.firmware, kind, *(f"{fault}-{culprit}" for culprit, fault in pairs)])
+
+
+def ask(rig, job, faults, uid=0):
+    """Asks once. `faults` has the fault of each culprit, by its name. A dead host sends nothing."""
+    nodes = [node for node in rig.nodes if faults.get(node.name) != "dead"]
+    snapshots = rig.tool(f"snapshot --job {job.pattern}", nodes, uid)
+    return consider(rig, job, faults, snapshots)
+
+
+def consider(rig, job, faults, snapshots, *options):
+    """The trial of snapshots that have been taken. With no fault, `right` is no finding."""
+    verdict = verdict_on(snapshots, *options)
+    result = grade(rig, job, faults, snapshots, verdict)
+    return Trial(name_for(rig, job, faults), result, 0, snapshots, verdict)
+
+
+def judge(rig, job, faults, enough=("right", TWO_STORIES), uid=0, after=0):
+    """Asks until the outcome is wrong or `enough`, from now until the patience has run out.
+
+    That counts from `after` seconds on, when the evidence exists. A later verdict is `late`.
+    """
     start = time.monotonic()
-    name = "-".join([kind, *(f"{fault}-{node.name}" for node, fault in faults.items())])
-    trial = Trial(name, "unnoticed", PATIENCE_SECONDS)
-    time.sleep(1)
-    while trial.outcome not in (*enough, "wrong"):
-        verdict = ask(rig, job, name, uid)
-        check_details(rig, job, verdict)
-        result = outcome(verdict, {node.name: fault for node, fault in faults.items()})
-        seconds = time.monotonic() - start
-        if seconds > PATIENCE_SECONDS and result != "wrong":
-            break
-        trial = Trial(name, result, seconds)
-    with (RECORDINGS / "trials.log").open("a") as log:
-        print(rig.firmware, name, trial.outcome, f"{trial.seconds:.1f} s", file=log)
-    return trial
+    while True:
+        trial = ask(rig, job, faults, uid)
+        trial.seconds = time.monotonic() - start
+        is_late = trial.seconds > after + PATIENCE_SECONDS
+        if is_late and trial.outcome in enough:
+            trial.outcome = "late"
+        if is_late or trial.outcome in (*enough, "wrong"):
+            return trial.keep()
 
 
-def run_trial(rig, job, kind, faults, **options):
-    """Ends the job, and mends the faults."""
+def first_timeout(job):
+    """The seconds until a QP of the model first counts that it has had no answer."""
+    return 2 * 4.096e-6 * 2**job.timeout
+
+
+def run_trial(rig, job, faults, **options):
+    """Puts the faults on a job, and judges it. Then ends the job, and mends the faults."""
     try:
         with job:
-            for node, fault in faults.items():
-                inject(rig, job, node, fault)
-            return judge(rig, job, kind, faults, **options)
+            for name, fault in faults.items():
+                inject(job, rig.node(name), fault)
+            return judge(rig, job, faults, **options)
     finally:
         rig.repair()
+
+
+def until_decided(run):
+    """Repeats a trial while it rightly gives two stories, since only the moment decides that."""
+    for _ in range(MAX_JOBS):
+        if (trial := run()).outcome != TWO_STORIES:
+            break
+    return trial

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from blame.rig import BUILD_RANK, FOR_EVER, RANK
+from blame.jobs import BUILD_RANK, FOR_EVER, RANK
 from counters.rank import second_card
 from harness import sh, wait_until
 from harness.hosts import local
