@@ -12,7 +12,10 @@ use super::{
     flows::{has_cause, TIMER_SLACK},
     rails::rails,
 };
-use crate::model::{name::Name, snapshot::timer_ms};
+use crate::model::{
+    name::Name,
+    snapshot::{timer_ms, Card},
+};
 
 const STOPS: [&str; 2] = ["device_stopped", "firmware_restarted"];
 const LOCAL_ERRORS: [&str; 4] = [
@@ -24,6 +27,8 @@ const LOCAL_ERRORS: [&str; 4] = [
 /// As in `check`, a link flaps if it is lost three times in ten minutes.
 const FLAPS: usize = 3;
 const FLAPS_WITHIN_MS: i64 = 600_000;
+/// A card holds the others up if it sends this many times as many pause frames as is usual.
+const MANY_PAUSES: u64 = 10;
 /// From this many cards on, links that are down together have a switch in common.
 const LINKS_OF_A_SWITCH: usize = 3;
 
@@ -58,6 +63,10 @@ pub fn faults(attempt: &Attempt<'_>) -> Found {
     cards.shared_addresses();
     cards.mtus();
     cards.unconnected();
+    if attempt.state == State::Moves {
+        cards.speeds();
+        cards.pauses();
+    }
     cards.found
 }
 
@@ -305,6 +314,49 @@ impl<'a> Cards<'a, '_> {
                 self.first_trouble(&ends),
             );
             self.add(finding, &[port], &ends);
+        }
+    }
+
+    /// Returns each card of the attempt with a figure of its own, and the median of those.
+    fn figures(&self, figure: impl Fn(&Card) -> u64) -> (Vec<(PortId, u64)>, u64) {
+        let cluster = self.attempt.cluster;
+        let ports = self.attempt.ports().into_iter();
+        let figures = ports.filter_map(|port| Some((port, figure(cluster[port].seen?.1))));
+        let mut figures: Vec<(PortId, u64)> = figures.collect();
+        figures.sort_by_key(|it| it.1);
+        let median = figures.get(figures.len() / 2).map_or(0, |it| it.1);
+        (figures, median)
+    }
+
+    fn add_slow(&mut self, fault: Fault, summary: String, port: PortId) {
+        let cluster = self.attempt.cluster;
+        let seen_at = cluster[port].seen.map_or(0, |it| time(it.0.host.end));
+        let mut finding = Finding::new(fault, summary, Suspect::Card(port, None), seen_at);
+        let ends = cluster
+            .ends_of(port)
+            .iter()
+            .flat_map(|end| [Some(end), cluster.far(end)]);
+        finding.cost = ends
+            .filter_map(|end| cluster.busy_share(end?))
+            .reduce(f64::max);
+        self.add(finding, &[port], &[]);
+    }
+
+    fn speeds(&mut self) {
+        let (speeds, usual) = self.figures(|card| card.speed_mbps);
+        for (port, speed) in speeds.into_iter().filter(|it| (1..usual).contains(&it.1)) {
+            let summary = format!("its link has {speed} Mb/s, and the others have {usual}");
+            self.add_slow(Fault::SlowLink, summary, port);
+        }
+    }
+
+    fn pauses(&mut self) {
+        let (pauses, usual) = self.figures(|card| card.new_tx_pauses);
+        let is_many = |it: &(PortId, u64)| it.1 / MANY_PAUSES > usual;
+        for (port, count) in pauses.into_iter().filter(is_many) {
+            let summary =
+                format!("it cannot take what it is sent, and has sent {count} pause frames");
+            self.add_slow(Fault::Pauses, summary, port);
         }
     }
 

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::model::{
     name::Name,
-    snapshot::{Card, Process, ProcessState, Qp, Snapshot},
+    snapshot::{Card, Process, ProcessState, Progress, Qp, Snapshot},
 };
 
 macro_rules! id {
@@ -114,6 +114,8 @@ pub struct Cluster<'a> {
     pub ports: Vec<Port<'a>>,
     pub ranks: Vec<Rank<'a>>,
     ends: Vec<End<'a>>,
+    /// What each QP that runs has done during its snapshot, by its card and number.
+    progress: HashMap<(PortId, u32), &'a Progress>,
     /// The cards that have each address, or have had it. The likeliest owner is first.
     owners: HashMap<Name, Vec<PortId>>,
 }
@@ -137,6 +139,14 @@ impl<'a> Cluster<'a> {
 
     pub fn far(&self, end: &End<'a>) -> Option<&End<'a>> {
         Some(&self[end.far]).filter(|far| !std::ptr::eq(*far, end))
+    }
+
+    pub fn progress(&self, end: &End<'a>) -> Option<&'a Progress> {
+        let exists = !end.qp.state.is_empty();
+        self.progress
+            .get(&(end.port, end.qp.qpn))
+            .copied()
+            .filter(|_| exists)
     }
 
     pub fn far_id(&self, id: EndId) -> Option<EndId> {
@@ -193,6 +203,13 @@ impl<'a> Cluster<'a> {
                 ports.entry(card.name).or_insert_with(port);
             }
             self.add_processes(host, snapshot, &ports);
+            for progress in &snapshot.progress {
+                if let Some(&port) = ports.get(&progress.card) {
+                    self.progress
+                        .entry((port, progress.qpn))
+                        .or_insert(progress);
+                }
+            }
         }
 
         let key = |end: &End<'_>| (end.port, end.numbers(), end.qp.created_at);

@@ -32,6 +32,10 @@ pub enum Fault {
     NoReceives,
     WaitedFor,
     Blocked,
+    SlowRank,
+    SlowLink,
+    Congested,
+    Pauses,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -72,6 +76,8 @@ pub struct Finding {
     pub evidence: Vec<String>,
     /// When it happened at the latest.
     pub time: i64,
+    /// The share of a slow job's time that it takes.
+    pub cost: Option<f64>,
     /// The attempts that it concerns, by their places in the verdict.
     pub attempts: Vec<usize>,
 }
@@ -85,6 +91,7 @@ impl Finding {
             doubt: None,
             evidence: Vec::new(),
             time,
+            cost: None,
             attempts: Vec::new(),
         }
     }
@@ -103,6 +110,7 @@ impl Finding {
             doubt: Some(doubt),
             evidence: Vec::new(),
             time,
+            cost: None,
             attempts: Vec::new(),
         }
     }

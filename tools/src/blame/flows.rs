@@ -28,13 +28,20 @@ pub enum Way {
     Either,
 }
 
-/// Packets of one connection have not got through.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Stopped,
+    /// The connection has got over this many losses.
+    Lossy(u16),
+    Slow,
+}
+
+/// Packets of one connection have not got through, or not in time.
 #[derive(Clone, Copy)]
 pub struct Trouble<'a> {
     pub witness: &'a End<'a>,
     pub way: Way,
-    /// How many losses a connection has had that goes on. It is 0 for one that has stopped.
-    pub losses: u16,
+    pub kind: Kind,
 }
 
 impl Trouble<'_> {
@@ -45,14 +52,23 @@ impl Trouble<'_> {
     /// Returns whether the connection has stopped, and not for one lost packet.
     pub fn is_lasting(&self) -> bool {
         let qp = self.witness.qp;
-        self.losses == 0 && (!qp.cause.is_empty() || qp.timeouts.max(qp.new_timeouts) > 1)
+        self.kind == Kind::Stopped && (!qp.cause.is_empty() || qp.timeouts.max(qp.new_timeouts) > 1)
     }
 
     /// Returns whether the witness's requests go on arriving, though their answers do not.
     pub fn do_requests_arrive(&self, far: &End<'_>) -> bool {
         let qp = self.witness.qp;
         let have_all_arrived = qp.tx_packets == far.qp.rx_packets;
-        self.losses == 0 && self.way == Way::In && (far.qp.new_rx_packets != 0 || have_all_arrived)
+        self.kind == Kind::Stopped
+            && self.way == Way::In
+            && (far.qp.new_rx_packets != 0 || have_all_arrived)
+    }
+
+    pub fn losses(&self) -> u64 {
+        match self.kind {
+            Kind::Lossy(losses) => losses.into(),
+            Kind::Stopped | Kind::Slow => 0,
+        }
     }
 
     /// Returns among how many packets the connection has had its losses.
@@ -180,7 +196,7 @@ impl<'a> Cluster<'a> {
         way.map(|way| Trouble {
             witness: end,
             way,
-            losses: 0,
+            kind: Kind::Stopped,
         })
     }
 
@@ -197,7 +213,7 @@ impl<'a> Cluster<'a> {
         Some(Trouble {
             witness: end,
             way: if way == Way::In { way } else { Way::Either },
-            losses: 0,
+            kind: Kind::Stopped,
         })
     }
 
@@ -217,7 +233,7 @@ impl<'a> Cluster<'a> {
         seen.map(|(losses, way)| Trouble {
             witness: end,
             way,
-            losses,
+            kind: Kind::Lossy(losses),
         })
     }
 
@@ -278,7 +294,7 @@ pub fn troubles<'a>(attempt: &Attempt<'a>) -> Vec<Trouble<'a>> {
         .ends()
         .flat_map(|it| cluster.losses_at(it))
         .collect();
-    let losses: u64 = found.iter().map(|it| u64::from(it.losses)).sum();
+    let losses: u64 = found.iter().map(|it| it.losses()).sum();
     let packets: u64 = found.iter().map(|it| it.packets()).sum();
     let has_gaps = found.iter().any(|it| it.way == Way::In);
     if !has_gaps || losses < LEAST_LOSSES || losses * PACKETS_FOR_A_LOSS < packets {

@@ -18,7 +18,9 @@ mod flows;
 mod processes;
 mod progress;
 mod rails;
+mod rates;
 mod sets;
+mod stragglers;
 #[cfg(test)]
 mod tests;
 pub mod verdict;

@@ -309,7 +309,7 @@ impl<'a, 'b> Processes<'a, 'b> {
         let mut by_host: IndexMap<Option<HostId>, Vec<Awaited>> = IndexMap::new();
         for suspect in suspects {
             let port = &cluster[port_of(suspect)];
-            let host = Some(port.host).filter(|_| !(port.is_missing() && lacks_one_host));
+            let host = (!port.is_missing() || !lacks_one_host).then_some(port.host);
             by_host.entry(host).or_default().push(*suspect);
         }
         let candidate = |own: &Vec<Awaited>| match own[..] {

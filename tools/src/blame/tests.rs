@@ -41,6 +41,7 @@ impl Job {
                 start: NOW,
                 end: NOW + 1000,
                 has_records: true,
+ ..Host::default()
             },
             cards: vec![Card {
                 name: card,

@@ -13,6 +13,8 @@ use super::{
     flows::{has_cause, troubles, Trouble},
     processes::{self, Processes},
     rails::by_rail,
+    rates::slow_flows,
+    stragglers::straggler,
 };
 
 /// The causes with which one end of a connection refuses a request of the other.
@@ -56,6 +58,9 @@ fn network<'a>(attempt: &Attempt<'a>) -> Judged<'a> {
         findings: own.findings,
         open: troubles(attempt),
     };
+    if judged.open.is_empty() && attempt.state == State::Moves {
+        judged.open = slow_flows(attempt);
+    }
     judged.explain(&own.explained);
     if judged.open.is_empty() {
         return judged;
@@ -122,6 +127,9 @@ fn refusal(attempt: &Attempt<'_>) -> Option<Finding> {
 fn processes(attempt: &Attempt<'_>, has_network_fault: bool) -> Vec<Finding> {
     let mut findings = processes::stopped(attempt);
     let is_kernel = |&rank: &RankId| attempt.cluster[rank].process.pid == 0;
+    if attempt.state == State::Moves && !has_network_fault && findings.is_empty() {
+        return straggler(attempt).into_iter().collect();
+    }
     if attempt.state == State::Moves
         || attempt.is_suspended()
         || attempt.ranks.iter().all(is_kernel)

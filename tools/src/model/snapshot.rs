@@ -13,6 +13,16 @@ use super::{
     sample::is_running,
 };
 
+/// Returns the letter and the milliseconds of each run of a timeline. It ends at one that is malformed.
+pub fn runs_of(timeline: &str) -> impl Iterator<Item = (char, u64)> + '_ {
+    let runs = timeline.split_inclusive(|it: char| !it.is_ascii_digit());
+    runs.map_while(|run| {
+        let letter = run.chars().next_back()?;
+        let ticks: u32 = run.strip_suffix(letter)?.parse().ok()?;
+        Some((letter, u64::from(ticks) * TICK_MS))
+    })
+}
+
 /// A PSN has 24 bits.
 pub const PSN_MASK: u32 = (1 << 24) - 1;
 

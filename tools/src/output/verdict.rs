@@ -172,6 +172,10 @@ impl<'a> Writer<'a> {
         let job = format!("Job {}", some(self.jobs_of(finding).iter()));
         let summary = &finding.summary;
         let mut details = vec![format!("It was so by {}.", time_text(finding.time))];
+        let cost = finding
+            .cost
+            .map(|it| format!("That takes {:.0}% of the job's time.", 100.0 * it));
+        details.extend(cost);
         let title = match (finding.doubt, &finding.suspects[..]) {
             (None, [blamed]) => {
                 format!("{job}: blame {}: {summary}.", suspect_text(cluster, blamed))
@@ -237,6 +241,7 @@ impl<'a> Writer<'a> {
             "summary": finding.summary,
             "jobs": self.jobs_of(finding),
             "time": finding.time,
+        "cost": finding.cost,
             "blamed": blamed,
             "candidates": suspects.collect::<Value>(),
             "doubt": finding.doubt,

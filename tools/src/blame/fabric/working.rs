@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The evidence against a cause: what has worked that the cause would have broken.
+
+use super::{Fabric, COMPARED};
+use crate::blame::{
+    clocks::Offset,
+    cluster::{time, End, PortId},
+    finding::Direction,
+    flows::{Kind, Trouble},
+    rates::SLOWER,
+};
+
+/// A card is out if its losses are this unlikely to have spared its other connections: 1 in 1,000.
+const UNLIKELY: f64 = 7.0;
+/// Snapshots that begin this close together are taken to show the same moment.
+const SAME_MOMENT_MS: i64 = 500;
+
+impl<'a> Fabric<'a, '_> {
+    /// Returns whether `port` has carried packets that a fault behind its troubles would have harmed.
+    pub(super) fn is_cleared(&self, port: PortId) -> bool {
+        if self.at(port).any(|it| it.kind == Kind::Slow) {
+            return self.has_fast_flow(port);
+        }
+        if self.at(port).any(|it| it.losses() != 0) {
+            return self.spares_too_much(port);
+        }
+        // Where only the answers are lost, each retry shows that the other direction works.
+        if self.direction(port) == Some(Direction::Both)
+            && self.at(port).any(|it| self.is_one_way(it))
+        {
+            return true;
+        }
+        let mut lasting = self.at(port).filter(|it| it.is_lasting()).take(COMPARED);
+        lasting.any(|trouble| self.has_worked_since(port, trouble))
+    }
+
+    pub(super) fn is_one_way(&self, trouble: &Trouble<'a>) -> bool {
+        let far = self.cluster.far(trouble.witness);
+        far.is_some_and(|far| trouble.do_requests_arrive(far))
+    }
+
+    /// Returns the sender and the receiver of each flow through `port` that goes in `direction`.
+    fn flows(
+        &self,
+        port: PortId,
+        direction: Direction,
+    ) -> impl Iterator<Item = [&'a End<'a>; 2]> + '_ {
+        let ends = self
+            .cluster
+            .ends_of(port)
+            .iter()
+            .filter(move |it| it.far_port != port);
+        let pairs = ends.filter_map(|end| Some([end, self.cluster.far(end)?]));
+        pairs.flat_map(move |[end, far]| {
+            let out = (direction != Direction::Rx).then_some([end, far]);
+            out.into_iter()
+                .chain((direction != Direction::Tx).then_some([far, end]))
+        })
+    }
+
+    /// Returns whether a request to or from `port` has been answered while `trouble` lasted.
+    fn has_worked_since(&self, port: PortId, trouble: &Trouble<'a>) -> bool {
+        let cluster = self.cluster;
+        let witness = trouble.witness;
+        // The fault behind a QP that has failed may be over.
+        let Some(far) = cluster.far(witness).filter(|_| witness.qp.cause.is_empty()) else {
+            return false;
+        };
+        let offset = match port == witness.port {
+            true => 0,
+            false => Offset::of_connection(cluster, witness, far).middle(),
+        };
+        let stalled_by = time(cluster[witness.rank].snapshot.host.start) + offset;
+        let is_receiver = trouble.direction_at(port) == Some(Direction::Rx);
+        cluster.ends_of(port).iter().any(|end| {
+            let watched_from = time(cluster[end.rank].snapshot.host.start);
+            let is_answered =
+                end.qp.sent != 0 && end.qp.new_rx_packets != 0 && end.qp.new_timeouts == 0;
+            (is_answered || is_receiver && end.qp.received != 0)
+                && end.far_port != port
+                && watched_from + SAME_MOMENT_MS >= stalled_by
+        })
+    }
+
+    /// Returns how many packets of a flow have arrived, if it has lost none. Gaps are seen by the
+    /// receiver, so its count is the one that goes with them.
+    fn whole_packets(&self, [sender, receiver]: [&End<'a>; 2]) -> f64 {
+        let has_losses = receiver.qp.new_tx_sequence_naks != 0
+            || sender.qp.new_timeouts != 0
+            || self.cluster.is_under_way(sender);
+        if has_losses {
+            0.0
+        } else {
+            receiver.qp.received.into()
+        }
+    }
+
+    /// A card loses packets of all its connections alike. This weighs that against a fault of just those
+    /// that have had losses.
+    fn spares_too_much(&self, port: PortId) -> bool {
+        let whole = |direction| {
+            self.flows(port, direction)
+                .map(|it| self.whole_packets(it))
+                .sum::<f64>()
+        };
+        let whole = match self.direction(port) {
+            Some(direction) => whole(direction),
+            None => whole(Direction::Tx).min(whole(Direction::Rx)),
+        };
+        let lossy = self.at(port).filter(|it| it.losses() != 0);
+        let flows = lossy.clone().count() as f64;
+        // One loss can make several gaps, so each counts half.
+        let losses: f64 = lossy.clone().map(|it| it.losses() as f64 / 2.0).sum();
+        let of_lossy: f64 = lossy.map(|it| it.packets() as f64).sum();
+        (losses - flows) * (whole / of_lossy.max(1.0)).ln_1p() - flows > UNLIKELY
+    }
+
+    fn is_faster(&self, sender: &End<'a>, slow: &End<'a>) -> bool {
+        let rates = self.cluster.rate(sender).zip(self.cluster.rate(slow));
+        rates.is_some_and(|(rate, slow)| rate > SLOWER * slow)
+    }
+
+    /// Returns whether a flow through `port` is much faster than all its slow ones in that direction.
+    fn has_fast_flow(&self, port: PortId) -> bool {
+        [Direction::Tx, Direction::Rx].into_iter().any(|direction| {
+            let slow = self
+                .at(port)
+                .filter(|it| it.direction_at(port) == Some(direction));
+            let rate = |it: &Trouble<'a>| self.cluster.rate(it.witness).unwrap_or(f64::MAX);
+            let fastest = slow.max_by(|a, b| rate(a).total_cmp(&rate(b)));
+            fastest.is_some_and(|slow| {
+                self.flows(port, direction)
+                    .any(|it| self.is_faster(it[0], slow.witness))
+            })
+        })
+    }
+
+    /// Returns whether another connection between the same two cards has been spared.
+    pub(super) fn is_partial(&self, trouble: &Trouble<'a>) -> bool {
+        let cluster = self.cluster;
+        let witness = trouble.witness;
+        let ends = cluster.ends_of(witness.port).iter();
+        let mut parallel =
+            ends.filter(|it| it.far_port == witness.far_port && cluster.run_together(it, witness));
+        match trouble.kind {
+            Kind::Stopped => parallel.any(|it| cluster.has_got_as_far(it, trouble)),
+            Kind::Slow => parallel.any(|it| self.is_faster(it, witness)),
+            // Whether chance can have spared it is weighed for the card as a whole.
+            Kind::Lossy(_) => false,
+        }
+    }
+
+    /// Returns whether the card that faces `port` in `trouble` has worked with a third in that round.
+    pub(super) fn peer_has_worked(&self, port: PortId, trouble: &Trouble<'a>) -> bool {
+        let cluster = self.cluster;
+        let flows = self.flows(trouble.peer_of(port), Direction::Both);
+        let mut others = flows.filter(|ends| ends.iter().all(|it| it.port != port));
+        let ranks =
+            [Some(trouble.witness), cluster.far(trouble.witness)].map(|it| it.map(|end| end.rank));
+        others.any(|ends| match trouble.kind {
+            Kind::Stopped => {
+                let is_of_attempt = ends.iter().any(|it| ranks.contains(&Some(it.rank)));
+                is_of_attempt && cluster.has_got_as_far(ends[0], trouble)
+            }
+            Kind::Lossy(_) => self.whole_packets(ends) > 0.0,
+            Kind::Slow => self.is_faster(ends[0], trouble.witness),
+        })
+    }
+}

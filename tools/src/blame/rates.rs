@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How fast each connection of a moving job carries its data, against the job's others.
+
+use foldhash::{HashMap, HashMapExt};
+
+use super::{
+    attempt::Attempt,
+    cluster::{Cluster, End, PortId},
+    flows::{Kind, Trouble, Way},
+};
+
+/// A flow is slow if the usual one is this many times as fast.
+pub const SLOWER: f64 = 1.6;
+/// A rate is known once a flow has been busy for this long, which is ten samples.
+const LEAST_BUSY_MS: u32 = 50;
+/// A flow that is busy for less of the time than this holds no job up.
+const LEAST_BUSY_SHARE: f64 = 0.05;
+/// A flow meets congestion if one in so many of its packets is marked.
+const PACKETS_FOR_A_MARK: u32 = 100;
+
+impl<'a> Cluster<'a> {
+    /// Returns the bytes that a QP sends in a millisecond while it has any to send.
+    pub fn rate(&self, end: &End<'a>) -> Option<f64> {
+        let progress = self
+            .progress(end)
+            .filter(|it| it.busy_ms >= LEAST_BUSY_MS)?;
+        Some(progress.bytes as f64 / f64::from(progress.busy_ms))
+    }
+
+    /// Returns for which share of its snapshot's time a QP has had data under way.
+    pub fn busy_share(&self, end: &End<'a>) -> Option<f64> {
+        let sampled_ms = self[end.rank].snapshot.host.sampled_ms.max(1);
+        Some((f64::from(self.progress(end)?.busy_ms) / sampled_ms as f64).min(1.0))
+    }
+
+    /// Returns whether a QP's packets arrive with marks of congestion.
+    pub fn is_marked(&self, sender: &End<'a>) -> bool {
+        self.far(sender).is_some_and(|receiver| {
+            let marks = self.progress(receiver).map_or(0, |it| it.ecn_marks);
+            marks > receiver.qp.new_rx_packets / PACKETS_FOR_A_MARK
+        })
+    }
+
+    pub fn rate_text(&self, end: &End<'a>) -> String {
+        let mbps = self.rate(end).unwrap_or(0.0) * 8.0 / 1000.0;
+        let marks = if self.is_marked(end) {
+            ", with marks of congestion"
+        } else {
+            ""
+        };
+        format!(
+            "{}: {mbps:.0} Mb/s while it sends{marks}",
+            self.route_text(end)
+        )
+    }
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    let middle = values.len() / 2;
+    match values.is_empty() {
+        true => 0.0,
+        false => *values.select_nth_unstable_by(middle, f64::total_cmp).1,
+    }
+}
+
+/// Returns the flows that are much slower than the job's others, and not for sharing a link.
+pub fn slow_flows<'a>(attempt: &Attempt<'a>) -> Vec<Trouble<'a>> {
+    let cluster = attempt.cluster;
+    let joined = attempt
+        .ends()
+        .filter(|it| it.port != it.far_port && cluster.far(it).is_some());
+    let flows: Vec<(&End<'a>, f64)> = joined
+        .filter_map(|end| Some((end, cluster.rate(end)?)))
+        .collect();
+    let mut counts: HashMap<PortId, [u32; 2]> = HashMap::new();
+    for (end, _) in &flows {
+        counts.entry(end.port).or_default()[0] += 1;
+        counts.entry(end.far_port).or_default()[1] += 1;
+    }
+    // What the busier of a flow's two links would carry if all its flows ran at once, at this one's rate.
+    let of_link = |&(end, rate): &(&End<'a>, f64)| {
+        rate * f64::from(counts[&end.port][0].max(counts[&end.far_port][1]))
+    };
+    let usual = median(flows.iter().map(|it| it.1).collect());
+    let usual_of_link = median(flows.iter().map(of_link).collect());
+    let is_slow = |flow: &&(&End<'a>, f64)| {
+        flow.1 * SLOWER < usual
+            && of_link(flow) * SLOWER < usual_of_link
+            && cluster.busy_share(flow.0) >= Some(LEAST_BUSY_SHARE)
+    };
+    let trouble = |&(witness, _): &(&'a End<'a>, f64)| Trouble {
+        witness,
+        way: Way::Out,
+        kind: Kind::Slow,
+    };
+    flows.iter().filter(is_slow).map(trouble).collect()
+}
