@@ -41,7 +41,7 @@ impl Job {
                 start: NOW,
                 end: NOW + 1000,
                 has_records: true,
- ..Host::default()
+                ..Host::default()
             },
             cards: vec![Card {
                 name: card,
@@ -289,7 +289,7 @@ fn a_card_whose_other_connection_loses_nothing_is_not_blamed_for_a_loss() {
         job.qp(3, far).new_tx_sequence_naks = 20;
         job.qp(3, far).received = 2000;
     }
-    job.qp(0, 1).new_rx_packets = 2000;
+    job.qp(0, 1).received = 2000;
     // By chance, a few packets can all arrive.
     job.qp(3, 2).received = 300;
     assert_eq!(job.says(), "loss h3");
