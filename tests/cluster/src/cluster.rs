@@ -8,6 +8,7 @@ use fastrand::Rng;
 
 use crate::{
     launcher::Exit,
+    ports::Port,
     rank::{Channel, Rank},
     records::Records,
     scenario::Scenario,
@@ -27,9 +28,15 @@ pub struct Cluster<'a> {
     pub ranks: Vec<Rank<'a>>,
     pub qps: Vec<Qp>,
     pub channels: Vec<Channel>,
+    pub ports: Vec<Port>,
     pub bad_paths: Vec<Path>,
+    /// A path, and the port that holds up its messages.
+    pub slow_path: Option<(Path, usize)>,
     /// How many messages all ranks have posted.
     pub posted: u64,
+    /// How long the last stage's healthy round took, and when the next one began.
+    pub healthy_round: Duration,
+    pub healthy_until: Time,
     /// The nanosecond, a serial number and the slot of each event to come.
     queue: BinaryHeap<Reverse<(u64, u32, u32)>>,
     serial: u32,
@@ -43,6 +50,8 @@ pub struct Host {
     pub next_pid: u64,
     pub is_dead: bool,
     pub ranks: Vec<usize>,
+    /// The time of its first sample, while it is watched.
+    pub watched_since: Option<Time>,
 }
 
 pub struct Card {
@@ -53,13 +62,23 @@ pub struct Card {
     pub other_addresses: Vec<Ipv4Addr>,
     pub next_qpn: u64,
     pub speed_mbps: u64,
-    /// When it has sent all that it was given.
+    /// When it has sent all the short messages that it was given.
     pub busy_until: Time,
+    pub tx_port: usize,
+    pub rx_port: usize,
+    pub pauses: Pauses,
     pub link: Link,
     pub link_lost_at: Vec<Time>,
     pub qps: Vec<usize>,
     pub failures: Records,
     pub ends: Records,
+}
+
+/// The pause frames that a card has sent and received. A message may cause a part of one.
+#[derive(Clone, Copy, Default)]
+pub struct Pauses {
+    pub tx: f64,
+    pub rx: f64,
 }
 
 /// What is wrong with a card's way to the others.
@@ -69,6 +88,8 @@ pub struct Link {
     /// The shares of packets that are lost.
     pub tx_loss: f64,
     pub rx_loss: f64,
+    /// The share of the time for which the card pauses the link while data comes.
+    pub paused: f64,
     pub has_small_mtu: bool,
     pub is_on_wrong_rail: bool,
     /// Whether a peer's ARP may find another card under its address.
@@ -88,6 +109,8 @@ pub enum Event {
     Request(usize, Message, u64),
     /// An answer of this QP reaches the far end.
     Answer(usize, Answer, u64),
+    /// This version of a port has served a message.
+    Served(usize, u32),
     Timer(usize),
     RnrTimer(usize),
     /// A rank has done its computing.
@@ -116,6 +139,7 @@ impl<'a> Cluster<'a> {
             clock: earliest_clock + scenario.skew.mul_f64(2.0 * rng.f64()),
             next_pid: rng.u64(1000..100_000),
             is_dead: false,
+            watched_since: None,
             ranks: Vec::new(),
         };
         let hosts = (0..scenario.hosts).map(new_host).collect();
@@ -127,23 +151,33 @@ impl<'a> Cluster<'a> {
             next_qpn: 0,
             speed_mbps: scenario.speed_mbps,
             busy_until: Time::ZERO,
+            tx_port: 2 * card,
+            rx_port: 2 * card + 1,
+            pauses: Pauses::default(),
             link: Link::default(),
             link_lost_at: Vec::new(),
             qps: Vec::new(),
             failures: Records::default(),
             ends: Records::default(),
         };
+        let cards = scenario.hosts * scenario.cards;
         Self {
             scenario,
             rng,
             now: Time::ZERO,
             hosts,
-            cards: (0..scenario.hosts * scenario.cards).map(new_card).collect(),
+            cards: (0..cards).map(new_card).collect(),
             ranks: Vec::new(),
             qps: Vec::new(),
             channels: Vec::new(),
+            ports: (0..2 * cards)
+                .map(|_| Port::new(scenario.speed_mbps))
+                .collect(),
             bad_paths: Vec::new(),
+            slow_path: None,
             posted: 0,
+            healthy_round: Duration::ZERO,
+            healthy_until: Time::ZERO,
             queue: BinaryHeap::new(),
             serial: 0,
             slots: Vec::new(),
@@ -195,6 +229,7 @@ impl<'a> Cluster<'a> {
         match event {
             Event::Request(qp, message, psn) => self.on_request(qp, message, psn),
             Event::Answer(qp, answer, psn) => self.on_answer(qp, answer, psn),
+            Event::Served(port, version) => self.on_served(port, version),
             Event::Timer(qp) => self.on_timer(qp),
             Event::RnrTimer(qp) => self.send_again(qp),
             Event::Computed(rank) => self.enter_collective(rank),

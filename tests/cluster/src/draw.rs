@@ -2,6 +2,8 @@
 
 //! Makes a scenario of a seed. Large clusters are rare, since they are dear to simulate.
 
+pub mod slow;
+
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -28,22 +30,7 @@ struct Dice(Rng);
 pub fn scenario(seed: u64) -> Scenario {
     let mut dice = Dice(Rng::with_seed(seed));
     let job = dice.job();
-    let has_totals = dice.chance(0.7);
-    let mut scenario = Scenario {
-        seed: dice.0.u64(..),
-        hosts: job.hosts.len(),
-        cards: job.cards.len(),
-        speed_mbps: dice.pick(&[100_000, 400_000]),
-        latency: Duration::from_micros(dice.pick(&[5, 50, 1000])),
-        timer_factor: dice.pick(&[1.0, 2.0, 2.0, 4.0]),
-        skew: Duration::from_millis(dice.pick(&[2, 50, 50, 3000, 600_000])),
-        has_pods: dice.chance(0.25),
-        has_totals,
-        is_scraped: has_totals && dice.chance(0.5),
-        stages: Vec::new(),
-        is_root: true,
-        spread: Duration::from_millis(dice.pick(&[100, 100, 500, 8000])),
-    };
+    let mut scenario = dice.cluster(&job);
     match dice.0.u32(..100) {
         0..12 => dice.add_healthy_job(&mut scenario, job),
         12..16 => dice.add_small_jobs(&mut scenario, job),
@@ -90,6 +77,28 @@ impl Dice {
     /// Short times are as likely as long ones, by their order of magnitude.
     fn seconds(&mut self, least: f64, most: f64) -> Duration {
         Duration::from_secs_f64(least * (most / least).powf(self.0.f64()))
+    }
+
+    /// Returns a scenario without stages.
+    fn cluster(&mut self, job: &Job) -> Scenario {
+        let has_totals = self.chance(0.7);
+        Scenario {
+            seed: self.0.u64(..),
+            hosts: job.hosts.len(),
+            cards: job.cards.len(),
+            speed_mbps: self.pick(&[100_000, 400_000]),
+            latency: Duration::from_micros(self.pick(&[5, 50, 1000])),
+            has_ecn: true,
+            timer_factor: self.pick(&[1.0, 2.0, 2.0, 4.0]),
+            skew: Duration::from_millis(self.pick(&[2, 50, 50, 3000, 600_000])),
+            has_pods: self.chance(0.25),
+            has_totals,
+            is_scraped: has_totals && self.chance(0.5),
+            stages: Vec::new(),
+            is_root: true,
+            spread: Duration::from_millis(self.pick(&[100, 100, 500, 8000])),
+            interval: Duration::from_secs(1),
+        }
     }
 
     fn pattern_and_hosts(&mut self) -> (Pattern, usize) {
@@ -144,6 +153,7 @@ impl Dice {
             ranks,
             qps: self.pick(&[1, 1, 1, 2, 2, 3, 4]),
             pattern,
+            microbatches: 3,
             library,
             meets_first: self.chance(0.4),
             has_second_ring: hosts <= 32 && self.chance(0.25),

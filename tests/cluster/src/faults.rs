@@ -7,6 +7,7 @@ use std::net::Ipv4Addr;
 use crate::{
     cluster::{Cluster, Event, Path},
     launcher::Exit,
+    ports::Port,
     rank::State,
     scenario::{card_name, host_name, Activity, CardFault, Direction, Fault, Job, RankFault},
     transport::Cause,
@@ -42,6 +43,12 @@ impl Cluster<'_> {
             }
             Fault::Rail { card, keeps_links } => vec![self.fail_rail(card, keeps_links).into()],
             Fault::Path { card, paths } => vec![self.fail_path(card, paths, job).into()],
+            Fault::SlowPath { card, paths, share } => {
+                vec![Culprit::named(
+                    self.slow_down_path(card, paths, share),
+                    "slow_link",
+                )]
+            }
         }
     }
 
@@ -77,6 +84,18 @@ impl Cluster<'_> {
             // The request may be wrong, or the card's way to the host's memory.
             let parts = [process, self.host_part(host)];
             return parts.map(|it| Culprit::named(it, "local_error")).into();
+        }
+        if let RankFault::Slow(_) | RankFault::Late(_) = fault {
+            let mut parts = vec![process];
+            // Ranks that meet before each collective are all late for it, as their cards see it.
+            let job = self.ranks[id].job;
+            if job.meets_first && job.ranks > 1 {
+                parts.push(self.host_part(host));
+            }
+            return parts
+                .into_iter()
+                .map(|it| Culprit::named(it, "slow_rank"))
+                .collect();
         }
         vec![process.into()]
     }
@@ -131,8 +150,33 @@ impl Cluster<'_> {
                 let parts = [id, owner].map(|card| self.card_part(card));
                 return parts.map(|it| Culprit::named(it, "address")).into();
             }
+            CardFault::TrainedAt(share) => {
+                self.throttle(id, share);
+                let card = &mut self.cards[id];
+                card.speed_mbps = self.ports[card.tx_port].mbps;
+                culprit.fault = Some("slow_link");
+            }
+            CardFault::Throttled(share) => {
+                self.throttle(id, share);
+                culprit.fault = Some("slow_link");
+            }
+            CardFault::Congested(share) => {
+                self.ports[self.cards[id].rx_port].slow_to(share);
+                culprit.fault = Some("congested");
+            }
+            CardFault::Pauses(share) => {
+                self.ports[self.cards[id].rx_port].slow_to(share);
+                self.cards[id].link.paused = 1.0 - share;
+                culprit.fault = Some("pauses");
+            }
         }
         vec![culprit]
+    }
+
+    pub fn throttle(&mut self, card: usize, share: f64) {
+        for port in [self.cards[card].tx_port, self.cards[card].rx_port] {
+            self.ports[port].slow_to(share);
+        }
     }
 
     pub fn lose_link(&mut self, id: usize) {
@@ -171,25 +215,42 @@ impl Cluster<'_> {
 
     /// The path is one that the job uses, since a fault of another would be none for the job.
     fn fail_path(&mut self, rail: usize, paths: u64, job: &Job) -> Part {
-        let is_on_rail = |&qp: &usize| self.cards[self.qps[qp].card].rail == rail;
-        let on_rail: Vec<usize> = (0..self.qps.len()).filter(is_on_rail).collect();
         let is_used = |&qp: &usize| {
             let qp = &self.qps[qp];
             let is_own = std::ptr::eq(self.ranks[qp.rank].job, job);
             is_own && qp.is_in_rounds && qp.counts.tx_packets > 0
         };
-        let used: Vec<usize> = on_rail.iter().copied().filter(is_used).collect();
-        let qp = self.rng.choice(used);
-        let number = qp.map_or(0, |qp| self.path_of(qp, paths));
-        self.bad_paths.push(Path {
+        let used = (0..self.qps.len()).filter(is_used).collect();
+        let (path, part) = self.path_of_one(used, rail, paths);
+        self.bad_paths.push(path);
+        part
+    }
+
+    /// The path is one that has carried data. Together, a rail's paths carry what all its cards send.
+    fn slow_down_path(&mut self, rail: usize, paths: u64, share: f64) -> Part {
+        let channels = self.channels.iter().filter(|it| it.sent > 0);
+        let senders = channels.flat_map(|it| &it.lanes).map(|it| it.sender_qp);
+        let used = senders.filter(|&qp| self.qps[qp].is_in_rounds).collect();
+        let (path, part) = self.path_of_one(used, rail, paths);
+        let mut port =
+            Port::new(self.scenario.speed_mbps * (self.hosts.len() as u64 / paths).max(1));
+        port.slow_to(share);
+        self.slow_path = Some((path, self.ports.len()));
+        self.ports.push(port);
+        part
+    }
+
+    /// Draws one of those QPs that are on the rail, and returns its path.
+    fn path_of_one(&mut self, mut qps: Vec<usize>, rail: usize, paths: u64) -> (Path, Part) {
+        qps.retain(|&qp| self.cards[self.qps[qp].card].rail == rail);
+        let qp = self.rng.choice(qps);
+        let path = Path {
             rail,
             paths,
-            number,
-        });
-        let hit = on_rail.into_iter();
-        let hit = hit.filter(|&qp| self.path_of(qp, paths) == number);
-        Part::Paths {
-            udp_sports: hit.map(|qp| self.qps[qp].udp_sport).collect(),
-        }
+            number: qp.map_or(0, |qp| self.path_of(qp, paths)),
+        };
+        let hit = (0..self.qps.len()).filter(|&qp| self.takes(qp, &path));
+        let udp_sports = hit.map(|qp| self.qps[qp].udp_sport).collect();
+        (path, Part::Paths { udp_sports })
     }
 }

@@ -13,7 +13,8 @@ use anyhow::Result;
 use argh::FromArgs;
 use ionic_cluster::{
     draw,
-    score::{self, Kind, Outcome, Trials},
+    scenario::Scenario,
+    score::{self, Family, Kind, Outcome, Trials},
     simulate,
 };
 
@@ -22,6 +23,9 @@ const SEEDS_SHOWN: usize = 10;
 /// Simulates clusters whose jobs have faults, and scores what `ionic-rdma-jobs blame` says of them.
 #[derive(FromArgs)]
 struct Options {
+    /// take the seeds of slow jobs, and not those of jobs that hang or die
+    #[argh(switch)]
+    slow: bool,
     /// the seeds to score (default 0..1000)
     #[argh(option, default = "0..1000", from_str_fn(parse_range))]
     seeds: Range<u64>,
@@ -45,15 +49,17 @@ fn parse_range(text: &str) -> Result<Range<u64>, String> {
     range.ok_or_else(|| "expected a range such as 0..1000".to_owned())
 }
 
-fn show(tool: &Path, seed: u64) -> Result<()> {
-    let scenario = draw::scenario(seed);
-    let simulation = simulate(&scenario);
+fn show(tool: &Path, scenario: &Scenario) -> Result<()> {
+    let simulation = simulate(scenario);
     println!("{scenario}");
     for culprit in &simulation.truth.earlier {
         println!("Earlier: {culprit:?}");
     }
     for culprit in &simulation.truth.culprits {
         println!("Truth: {culprit:?}");
+    }
+    if let Some(cost) = simulation.truth.cost {
+        println!("Cost: {cost:.2}");
     }
     println!("\n{}", score::blame(tool, &[], &simulation.snapshots)?);
     let verdict = score::blame(tool, &["--json"], &simulation.snapshots)?;
@@ -80,20 +86,28 @@ fn list_failures(trials: &Trials) {
 
 fn main() -> Result<()> {
     let options: Options = argh::from_env();
+    let family: Family = match options.slow {
+        true => draw::slow::scenario,
+        false => draw::scenario,
+    };
     if let Some(seed) = options.dump {
-        let snapshots = simulate(&draw::scenario(seed)).snapshots;
+        let snapshots = simulate(&family(seed)).snapshots;
         return Ok(stdout().write_all(snapshots.as_bytes())?);
     }
     if let Some(seed) = options.show {
-        return show(&options.tool, seed);
+        return show(&options.tool, &family(seed));
     }
     let is_wanted = |&seed: &u64| {
         options.only.iter().all(|name| {
-            let kind = Kind::of(&draw::scenario(seed));
+            let kind = Kind::of(&family(seed));
             *name == kind.fault || name == kind.pattern
         })
     };
-    let trials = Trials::run(&options.tool, options.seeds.clone().filter(is_wanted))?;
+    let trials = Trials::run(
+        &options.tool,
+        family,
+        options.seeds.clone().filter(is_wanted),
+    )?;
     list_failures(&trials);
     print!("\n{trials}");
     Ok(())

@@ -2,15 +2,18 @@
 
 //! The steps that a rank takes in one round of each pattern.
 
-use crate::scenario::{Job, Library, Pattern};
-
-const MICROBATCHES: usize = 3;
+use crate::{
+    scenario::{Job, Library, Pattern},
+    transport::BURST_BYTES,
+};
 
 /// A pattern names a peer by its place among the job's hosts. A rank has the channel's number there.
 #[derive(Clone, Copy)]
 pub enum Step {
     /// Computes for this share of the round's time. A collective begins after it.
     Compute(f32),
+    /// The messages that it sends from now on have so many bytes for each QP.
+    Size(u64),
     /// Waits for the other ranks of the host.
     Meet,
     /// Posts a receive, and a notice if the library has them.
@@ -54,7 +57,7 @@ pub fn round(job: &Job, me: usize) -> Vec<Step> {
     let mut program = Program {
         job,
         meets_within: job.ranks > 1 && !job.meets_first,
-        steps: Vec::new(),
+        steps: vec![Step::Size(job.bytes)],
     };
     if !matches!(job.pattern, Pattern::Pipeline { .. }) {
         program.compute(1.0);
@@ -89,7 +92,7 @@ pub fn barrier(job: &Job, me: usize) -> Vec<Step> {
     let mut program = Program {
         job,
         meets_within: false,
-        steps: Vec::new(),
+        steps: vec![Step::Size(job.bytes.min(BURST_BYTES))],
     };
     program.ring(me, 1, job.hosts.len());
     program.steps
@@ -198,9 +201,9 @@ impl Program<'_> {
         let stage = me % stages;
         let before: Vec<usize> = (stage > 0).then(|| me - 1).into_iter().collect();
         let after: Vec<usize> = (stage + 1 < stages).then_some(me + 1).into_iter().collect();
-        let share = 0.5 / (stages + MICROBATCHES) as f32;
+        let share = 0.5 / (stages + self.job.microbatches) as f32;
         for (from, to) in [(&before, &after), (&after, &before)] {
-            for _ in 0..MICROBATCHES {
+            for _ in 0..self.job.microbatches {
                 self.exchange(from, &[]);
                 self.compute(share);
                 self.exchange(&[], to);

@@ -12,8 +12,9 @@ use crate::{
     transport::{Cause, Payload},
 };
 
-/// By this share a rank may compute for longer than the job's time.
-const JITTER: f64 = 0.05;
+const USUAL_JITTER: f64 = 0.05;
+/// A rank that is late is so in one of this many rounds.
+const LATE_PERIOD: u64 = 5;
 const NOTICE_BYTES: u64 = 64;
 
 pub struct Rank<'a> {
@@ -31,6 +32,12 @@ pub struct Rank<'a> {
     pub next_step: usize,
     /// Whether it rests at the end of this round.
     pub is_last_round: bool,
+    /// How many rounds it has played, and when the last one ended.
+    pub rounds: u64,
+    pub round_ended_at: Time,
+    /// What its messages have for each QP.
+    pub bytes: u64,
+    pub pace: Pace,
     /// How many meetings of its host it has come to, and how many it has left.
     pub meetings: (u64, u64),
     pub state: State,
@@ -40,6 +47,25 @@ pub struct Rank<'a> {
     pub has_failure: bool,
     /// Whether the launcher has decided to end it.
     pub is_doomed: bool,
+}
+
+/// How a rank's computing differs from the job's time without a fault of its own.
+pub struct Pace {
+    pub factor: f64,
+    /// By up to this share it computes for longer.
+    pub jitter: f64,
+    /// The round that begins with a checkpoint, and how long that takes.
+    pub checkpoint: Option<(u64, Duration)>,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self {
+            factor: 1.0,
+            jitter: USUAL_JITTER,
+            checkpoint: None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -82,6 +108,18 @@ impl Rank<'_> {
         self.has_failure || matches!(self.state, State::Ended(_, exit) if exit != Exit::Code(0))
     }
 
+    /// Returns how long it now computes for this share of a round. `chance` is from 0 to 1.
+    fn compute(&mut self, share: f32, chance: f64) -> Duration {
+        let slowdown = match self.fault {
+            Some(RankFault::Slow(factor)) => factor,
+            Some(RankFault::Late(factor)) if self.rounds.is_multiple_of(LATE_PERIOD) => factor,
+            _ => self.pace.factor,
+        };
+        let factor = f64::from(share) * (1.0 + self.pace.jitter * chance) * slowdown;
+        let checkpoint = self.pace.checkpoint.take_if(|it| it.0 == self.rounds);
+        self.job.compute.mul_f64(factor) + checkpoint.map_or(Duration::ZERO, |it| it.1)
+    }
+
     /// Returns `None` once it has ended.
     pub fn activity(&self) -> Option<Activity> {
         match self.state {
@@ -101,6 +139,8 @@ impl Cluster<'_> {
             let rank = &mut self.ranks[id];
             if rank.next_step == rank.steps.len() {
                 rank.next_step = rank.round_start;
+                rank.rounds += 1;
+                rank.round_ended_at = self.now;
                 if rank.is_last_round {
                     rank.state = State::Rests;
                     return;
@@ -118,11 +158,11 @@ impl Cluster<'_> {
     fn take_step(&mut self, id: usize, step: Step) -> bool {
         match step {
             Step::Compute(share) => {
-                let factor = f64::from(share) * (1.0 + JITTER * self.rng.f64());
                 self.ranks[id].state = State::Computes;
-                let time = self.ranks[id].job.compute.mul_f64(factor);
+                let time = self.ranks[id].compute(share, self.rng.f64());
                 self.schedule(time, Event::Computed(id));
             }
+            Step::Size(bytes) => self.ranks[id].bytes = bytes,
             Step::Meet => return self.meet(id),
             Step::Expect(channel) => self.post_receive(channel),
             Step::Receive(channel) => {
@@ -212,7 +252,7 @@ impl Cluster<'_> {
             return self.fail(qp, Cause::LocalAccessError);
         }
         let (messages, lanes) = (allowed - channel.sent, channel.lanes.len());
-        let bytes = sender.job.bytes;
+        let bytes = sender.bytes;
         channel.sent = allowed;
         for _ in 0..messages {
             for lane in 0..lanes {

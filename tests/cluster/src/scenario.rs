@@ -16,6 +16,8 @@ pub struct Scenario {
     pub speed_mbps: u64,
     /// How long a message or an answer is under way.
     pub latency: Duration,
+    /// Whether a switch whose queue fills marks packets. Otherwise it sends pause frames.
+    pub has_ecn: bool,
     /// A card's timer runs one to four times as long as its QP has asked.
     pub timer_factor: f64,
     /// How far a host's clock may be ahead or behind.
@@ -30,6 +32,8 @@ pub struct Scenario {
     pub is_root: bool,
     /// The hosts begin their snapshots within this time.
     pub spread: Duration,
+    /// The `--interval` of the snapshots.
+    pub interval: Duration,
 }
 
 /// Jobs that start together, and what becomes of them.
@@ -64,6 +68,17 @@ pub enum Course {
     Checkpoints,
     IsCancelled,
     EndsWell,
+    /// In each step, each rank computes for up to this share longer.
+    Jitters(f64),
+    /// Every rank computes so many times as long.
+    ComputesSlowly(f64),
+    /// Every link carries this share of its speed.
+    SendsSlowly(f64),
+    /// The job writes one checkpoint while it is watched, and goes on.
+    Saves {
+        lasts: Duration,
+        is_by_one_rank: bool,
+    },
 }
 
 #[derive(Clone)]
@@ -77,6 +92,8 @@ pub struct Job {
     /// The QPs of a connection on each of its cards.
     pub qps: usize,
     pub pattern: Pattern,
+    /// How many pieces of a round go through a pipeline.
+    pub microbatches: usize,
     pub library: Library,
     /// Whether a host's ranks meet before a collective, as in tensor parallelism. Otherwise they
     /// meet within it, after each has posted its receives, and again at its end.
@@ -175,6 +192,8 @@ pub enum Fault {
     Rail { card: usize, keeps_links: bool },
     /// One of so many paths through a rail drops everything.
     Path { card: usize, paths: u64 },
+    /// One of so many paths through a rail carries this share of what it should.
+    SlowPath { card: usize, paths: u64, share: f64 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -186,6 +205,10 @@ pub enum RankFault {
     PostsNoReceives,
     /// Its card refuses the next data that it sends.
     LocalError,
+    /// It computes so many times as long.
+    Slow(f64),
+    /// It computes so many times as long in one round of five.
+    Late(f64),
     /// This and the following happen in place of the rank's next collective.
     NeverEnters(Activity),
     EntersAnother,
@@ -222,6 +245,14 @@ pub enum CardFault {
     WrongGid,
     /// It has the address of the same card of that host.
     AddressOf(usize),
+    /// Its link has this share of the others' speed, and says so.
+    TrainedAt(f64),
+    /// Its link carries this share of the speed that it reports.
+    Throttled(f64),
+    /// Other traffic to the card leaves the job this share of the link.
+    Congested(f64),
+    /// It takes in this share of its link's speed, and pauses the link for the rest.
+    Pauses(f64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -254,6 +285,21 @@ impl Fault {
         }
     }
 
+    /// Returns whether it is one of the faults of `draw::slow`.
+    pub fn only_slows(&self) -> bool {
+        use CardFault::{Congested, Pauses, Throttled, TrainedAt};
+        match self {
+            Self::Rank { fault, .. } => matches!(fault, RankFault::Slow(_) | RankFault::Late(_)),
+            Self::Card { fault, .. } => {
+                matches!(
+                    fault,
+                    TrainedAt(_) | Throttled(_) | Congested(_) | Pauses(_)
+                ) || self.name() == "rare_loss"
+            }
+            _ => matches!(self, Self::SlowPath { .. }),
+        }
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Rank { fault, .. } => match fault {
@@ -261,6 +307,9 @@ impl Fault {
                 RankFault::Killed { .. } => "killed",
                 RankFault::PostsNoReceives => "no_receives",
                 RankFault::LocalError => "local_error",
+                RankFault::Slow(..2.0) => "slow_rank",
+                RankFault::Slow(_) => "very_slow_rank",
+                RankFault::Late(_) => "late_rank",
                 RankFault::NeverEnters(_) => "never_enters",
                 RankFault::EntersAnother => "enters_another",
                 RankFault::Exits { .. } | RankFault::DestroysQps => "leaves",
@@ -270,17 +319,38 @@ impl Fault {
                 CardFault::Flaps { .. } => "flaps",
                 CardFault::Drops(Direction::Both) => "drops_both",
                 CardFault::Drops(_) => "drops",
+                CardFault::Loses(_, ..0.001) => "rare_loss",
                 CardFault::Loses(..) => "loses",
                 CardFault::Stops => "card_stops",
                 CardFault::FirmwareRestarts => "firmware",
                 CardFault::WrongRail => "wrong_rail",
                 CardFault::WrongGid => "wrong_gid",
                 CardFault::AddressOf(_) => "same_address",
+                CardFault::TrainedAt(_) => "low_speed",
+                CardFault::Throttled(_) => "throttled",
+                CardFault::Congested(_) => "congested",
+                CardFault::Pauses(_) => "pauses",
             },
             Self::DeadHost { .. } => "dead_host",
             Self::SmallMtu { .. } => "mtu",
             Self::Rail { .. } => "rail",
             Self::Path { .. } => "path",
+            Self::SlowPath { .. } => "slow_path",
+        }
+    }
+}
+
+impl Course {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Moves => "moves",
+            Self::Idles => "idles",
+            Self::Checkpoints => "checkpoints",
+            Self::IsCancelled => "is_cancelled",
+            Self::EndsWell => "ends_well",
+            Self::Jitters(_) => "jitters",
+            Self::ComputesSlowly(_) | Self::SendsSlowly(_) => "evenly_slow",
+            Self::Saves { .. } => "saves",
         }
     }
 }
@@ -327,6 +397,9 @@ impl fmt::Display for Fault {
                 write!(f, "rail {card} fails, with its links {links}")
             }
             Self::Path { card, paths } => write!(f, "one of {paths} paths of rail {card} drops"),
+            Self::SlowPath { card, paths, share } => {
+                write!(f, "one of {paths} paths of rail {card} carries {share}")
+            }
         }
     }
 }
@@ -369,6 +442,11 @@ impl fmt::Display for Scenario {
             f,
             "{} hosts of {} cards, timers x{}, clocks within {:?}, pods: {}, totals: {}",
             self.hosts, self.cards, self.timer_factor, self.skew, self.has_pods, self.has_totals,
+        )?;
+        writeln!(
+            f,
+            "{} Mb/s, {:?} of latency, ECN: {}",
+            self.speed_mbps, self.latency, self.has_ecn
         )?;
         for (stage, number) in self.stages.iter().zip(1..) {
             let shift = stage.address_shift;

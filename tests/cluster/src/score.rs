@@ -16,13 +16,17 @@ use anyhow::{ensure, Context, Result};
 use serde_json::Value;
 
 use crate::{
-    draw,
-    scenario::{Direction, Scenario},
+    scenario::{Direction, Fault, Library, Scenario},
     simulate,
     truth::{Culprit, Part, Truth},
 };
 
 const THREADS: usize = 2;
+/// A fault that takes a smaller share of a job's time need not be found.
+pub const LEAST_COST: f64 = 0.1;
+
+/// What makes a scenario of a seed.
+pub type Family = fn(u64) -> Scenario;
 
 /// From the best to the worst.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -194,7 +198,7 @@ impl Kind {
         let job = &stage.jobs[0];
         Self {
             fault: match stage.faults[..] {
-                [] => format!("none_{:?}", stage.course).to_lowercase(),
+                [] => format!("none_{}", stage.course.name()),
                 [_] if job.hosts.len() < scenario.hosts => "small_jobs".to_owned(),
                 [fault] => fault.name().to_owned(),
                 _ => "two_faults".to_owned(),
@@ -202,6 +206,23 @@ impl Kind {
             pattern: job.pattern.name(),
             is_single: stage.faults.len() == 1 && scenario.hosts >= 4,
         }
+    }
+
+    /// Exempts a fault from the targets if it hardly slows the job, or no record can show it.
+    fn exempt(&mut self, scenario: &Scenario, cost: f64) {
+        let stage = scenario.last_stage();
+        let (job, fault) = (&stage.jobs[0], stage.faults[0]);
+        let is_counted = matches!(fault.name(), "low_speed" | "rare_loss" | "pauses");
+        let reason = if cost < LEAST_COST {
+            "costs_little"
+        } else if job.posted_modulus == 0 && !is_counted {
+            "without_rings"
+        } else if job.library == Library::Plain && matches!(fault, Fault::Rank { .. }) {
+            "without_notices"
+        } else {
+            return;
+        };
+        (self.fault, self.is_single) = (reason.to_owned(), false);
     }
 }
 
@@ -214,23 +235,31 @@ pub struct Trial {
 /// In the order of their seeds.
 pub struct Trials(pub Vec<Trial>);
 
-fn try_seed(tool: &Path, seed: u64) -> Result<Trial> {
-    let scenario = draw::scenario(seed);
+fn try_seed(tool: &Path, family: Family, seed: u64) -> Result<Trial> {
+    let scenario = family(seed);
     let simulation = simulate(&scenario);
     let verdict = serde_json::from_str(&blame(tool, &["--json"], &simulation.snapshots)?)?;
+    let mut kind = Kind::of(&scenario);
+    if let Some(cost) = simulation.truth.cost {
+        kind.exempt(&scenario, cost);
+    }
     Ok(Trial {
         seed,
-        kind: Kind::of(&scenario),
+        kind,
         outcome: judge(&verdict, &simulation.truth),
     })
 }
 
 impl Trials {
-    pub fn run(tool: &Path, seeds: impl Iterator<Item = u64> + Send) -> Result<Self> {
+    pub fn run(
+        tool: &Path,
+        family: Family,
+        seeds: impl Iterator<Item = u64> + Send,
+    ) -> Result<Self> {
         let seeds = Mutex::new(seeds);
         let work = || -> Result<Vec<Trial>> {
             let next_seed = || seeds.lock().expect("no thread has panicked").next();
-            let trial = |seed| try_seed(tool, seed).with_context(|| format!("seed {seed}"));
+            let trial = |seed| try_seed(tool, family, seed).with_context(|| format!("seed {seed}"));
             std::iter::from_fn(next_seed).map(trial).collect()
         };
         let mut trials = Vec::new();

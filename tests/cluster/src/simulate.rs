@@ -7,6 +7,7 @@ use std::{ops::Range, time::Duration};
 use crate::{
     cluster::{usual_address, Cluster, Link},
     launcher::KILL_WAIT,
+    pattern,
     rank::State,
     scenario::{Activity, Course, Fault, Scenario, Stage},
     truth::{Culprit, Truth},
@@ -29,19 +30,35 @@ pub fn simulate(scenario: &Scenario) -> Simulation {
         truth.earlier.append(&mut truth.culprits);
         truth.culprits = cluster.play(stage);
     }
-    Simulation {
-        snapshots: watch::all_hosts(&mut cluster),
-        truth,
+    let snapshots = watch::all_hosts(&mut cluster);
+    if scenario.last_stage().faults.iter().any(Fault::only_slows) {
+        truth.cost = Some(cluster.cost());
     }
+    Simulation { snapshots, truth }
 }
 
 impl<'a> Cluster<'a> {
-    fn play(&mut self, stage: &'a Stage) -> Vec<Culprit> {
+    pub(crate) fn prepare_cards(&mut self, address_shift: usize, first_qpn: u64) {
         for card in &mut self.cards {
-            let place = (card.host + stage.address_shift) % self.hosts.len();
+            let place = (card.host + address_shift) % self.hosts.len();
             card.address = usual_address(place, card.rail);
-            card.next_qpn = stage.first_qpn;
+            card.next_qpn = first_qpn;
         }
+    }
+
+    /// Compares the rounds of the last rank with its healthy one.
+    fn cost(&self) -> f64 {
+        let rank = self.ranks.last().expect("a job has ranks");
+        let later_rounds = (rank.rounds - 1) as f64;
+        let since_healthy = |time: Duration| time.saturating_sub(self.healthy_until).as_secs_f64();
+        let of_whole_rounds = since_healthy(rank.round_ended_at) / later_rounds.max(1.0);
+        // The round that has not ended may be the longest by far.
+        let round = of_whole_rounds.max(since_healthy(self.now) / (later_rounds + 1.0));
+        1.0 - self.healthy_round.as_secs_f64() / round
+    }
+
+    fn play(&mut self, stage: &'a Stage) -> Vec<Culprit> {
+        self.prepare_cards(stage.address_shift, stage.first_qpn);
         let job = &stage.jobs[0];
         let (of_setup, later): (Vec<Fault>, _) =
             stage.faults.iter().partition(|it| it.is_of_setup());
@@ -51,7 +68,9 @@ impl<'a> Cluster<'a> {
         }
 
         let first_rank = self.ranks.len();
-        stage.jobs.iter().for_each(|job| self.start(job));
+        for job in &stage.jobs {
+            self.start(job, |place| pattern::round(job, place));
+        }
         let ranks = first_rank..self.ranks.len();
         self.run_for(Duration::from_millis(500));
         if of_setup.is_empty() {
@@ -82,7 +101,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// Has the ranks begin a round. A bystander never has more than one.
-    fn release(&mut self, ranks: Range<usize>, is_last_round: bool) {
+    pub(crate) fn release(&mut self, ranks: Range<usize>, is_last_round: bool) {
         for id in ranks {
             let rank = &mut self.ranks[id];
             if rank.job.is_bystander && rank.is_last_round {
@@ -109,6 +128,7 @@ impl<'a> Cluster<'a> {
         let round = self.now - start;
         // The last acknowledgements may still be under way.
         self.run_for(round * (rounds - 1) + 4 * self.scenario.latency);
+        (self.healthy_round, self.healthy_until) = (round, self.now);
 
         let mut messages = 0;
         for rank in &self.ranks[ranks] {
@@ -132,13 +152,16 @@ impl<'a> Cluster<'a> {
 
     /// Runs until the stage's moment.
     fn take_course(&mut self, ranks: Range<usize>, stage: &Stage, messages: u64) {
-        if let Course::Moves | Course::IsCancelled = stage.course {
+        self.set_pace(ranks.clone(), stage);
+        if !matches!(
+            stage.course,
+            Course::Idles | Course::Checkpoints | Course::EndsWell
+        ) {
             let moment = self.posted + (messages as f64 * stage.moment) as u64;
             self.release(ranks.clone(), false);
             self.run_until(LONGEST_ROUND, |it| it.posted >= moment);
         }
         match stage.course {
-            Course::Moves | Course::Idles => {}
             Course::IsCancelled => self.cancel(ranks, Duration::ZERO),
             Course::EndsWell => ranks.for_each(|id| self.leave(id, 0)),
             Course::Checkpoints => {
@@ -147,6 +170,33 @@ impl<'a> Cluster<'a> {
                     self.ranks[id].state = State::Halted(ways[self.rng.usize(..ways.len())]);
                 }
             }
+            _ => {}
+        }
+    }
+
+    fn set_pace(&mut self, ranks: Range<usize>, stage: &Stage) {
+        match stage.course {
+            Course::Jitters(jitter) => ranks.for_each(|id| self.ranks[id].pace.jitter = jitter),
+            Course::ComputesSlowly(factor) => {
+                ranks.for_each(|id| self.ranks[id].pace.factor = factor);
+            }
+            Course::SendsSlowly(share) => {
+                (0..self.cards.len()).for_each(|card| self.throttle(card, share));
+            }
+            Course::Saves {
+                lasts,
+                is_by_one_rank,
+            } => {
+                let in_watch = self.scenario.interval.mul_f64(0.1 + 0.6 * self.rng.f64());
+                let due = stage.lasts + self.scenario.spread / 2 + in_watch;
+                let round = 1 + due.div_duration_f64(self.healthy_round) as u64;
+                let writers = if is_by_one_rank { 1 } else { ranks.len() };
+                for id in ranks.take(writers) {
+                    let lasts = lasts.mul_f64(0.7 + 0.3 * self.rng.f64());
+                    self.ranks[id].pace.checkpoint = Some((round, lasts));
+                }
+            }
+            _ => {}
         }
     }
 

@@ -11,6 +11,7 @@ use crate::{
     cluster::{Cluster, Time},
     launcher::Exit,
     rank::State,
+    rings::{self, Spans, TICK_MS},
     scenario::{card_name, host_name, Activity, Library},
     transport::{Cause, Counts, RETRIES},
     watch::{stall_of, Sample},
@@ -72,6 +73,13 @@ fn cause_name(cause: Cause) -> &'static str {
     }
 }
 
+/// Returns whether a QP exists, and the caller may see more of it than its numbers.
+fn is_listed(cluster: &Cluster, id: usize) -> bool {
+    let qp = &cluster.qps[id];
+    let is_foreign = cluster.ranks[qp.rank].job.is_bystander && !cluster.scenario.is_root;
+    qp.ended_at.is_none() && !is_foreign
+}
+
 struct Writer<'a> {
     cluster: &'a Cluster<'a>,
     host: usize,
@@ -81,13 +89,26 @@ struct Writer<'a> {
     ends: BTreeSet<usize>,
     /// The ranks that have a line, by their numbers in the snapshot.
     processes: Vec<usize>,
+    /// How often the rings were sampled, and what that showed of each QP whose rings can be read.
+    ticks: u64,
+    spans: BTreeMap<usize, Spans>,
 }
 
 impl<'a> Writer<'a> {
     fn new(cluster: &'a Cluster, host: usize, samples: &'a [Sample]) -> Self {
         let cards = cluster.cards.iter();
         let cards = cards.filter(|it| it.host == host && cluster.scenario.is_root);
+        let ticks = rings::ticks_in(cluster.now - samples[0].time);
+        let is_sampled = |&id: &usize| {
+            let job = cluster.ranks[cluster.qps[id].rank].job;
+            job.posted_modulus != 0 && is_listed(cluster, id)
+        };
+        let sampled = samples[0].qps.keys().copied().filter(is_sampled);
         Self {
+            ticks,
+            spans: sampled
+                .map(|id| (id, Spans::of(&cluster.qps[id].changes, ticks)))
+                .collect(),
             cluster,
             host,
             samples,
@@ -109,6 +130,9 @@ impl<'a> Writer<'a> {
         host.number("start", self.ms(self.samples[0].time));
         host.number("end", self.ms(self.cluster.now));
         host.flag("has_records", self.cluster.scenario.is_root);
+        if !self.spans.is_empty() {
+            host.number("sampled_ms", self.ticks * TICK_MS);
+        }
 
         let mut lines = vec![host];
         let mut qps = Vec::new();
@@ -118,6 +142,12 @@ impl<'a> Writer<'a> {
         }
         lines.extend((0..self.processes.len()).map(|number| self.process(number)));
         lines.extend(qps);
+        lines.extend(
+            self.samples[0]
+                .qps
+                .keys()
+                .filter_map(|&id| self.progress(id)),
+        );
 
         let id = self.cluster.now.subsec_nanos();
         let prefix = format!("ionic-snapshot/1 {name}/{id:08x} ");
@@ -146,6 +176,9 @@ impl<'a> Writer<'a> {
         if self.cluster.scenario.is_root && !losses.is_empty() {
             line.json("link_lost_at", serde_json::json!(losses));
         }
+        let before = self.samples[0].pauses[rail];
+        line.number("new_tx_pauses", card.pauses.tx as u64 - before.tx as u64);
+        line.number("new_rx_pauses", card.pauses.rx as u64 - before.rx as u64);
 
         let mut lines = vec![line];
         let addresses = card.other_addresses.iter().chain([&card.address]);
@@ -242,7 +275,41 @@ impl<'a> Writer<'a> {
             line.text("state", "running");
             line.flag("spins", always(Activity::Spins));
         }
+
+        let mut spans = rank
+            .qps
+            .iter()
+            .filter_map(|it| self.spans.get(it))
+            .peekable();
+        if spans.peek().is_some() {
+            let (timeline, waited_ms) = rings::timeline(spans, self.ticks);
+            line.text("timeline", timeline);
+            line.number("waited_ms", waited_ms);
+        }
         line
+    }
+
+    fn progress(&self, id: usize) -> Option<Line> {
+        let qp = &self.cluster.qps[id];
+        let first = self.samples[0].qps[&id].counts;
+        let rise = |count: fn(&Counts) -> u64| count(&qp.counts) - count(&first);
+        let has_moved = rise(|it| it.posted + it.rq_psn) > 0;
+        let spans = self.spans.get(&id).filter(|_| has_moved);
+        let is_congested = rise(|it| it.ecn_marks + it.cnps) > 0;
+        if !is_listed(self.cluster, id) || spans.is_none() && !is_congested {
+            return None;
+        }
+        let mut line = Line::new("progress");
+        line.text("card", card_name(self.cluster.cards[qp.card].rail));
+        line.number("qpn", qp.qpn);
+        if let Some(spans) = spans {
+            line.number("bytes", rise(|it| it.posted_bytes));
+            line.number("busy_ms", rings::total_ms(&spans.busy));
+            line.number("waited_ms", rings::total_ms(&spans.waiting));
+        }
+        line.number("ecn_marks", rise(|it| it.ecn_marks));
+        line.number("cnps", rise(|it| it.cnps));
+        Some(line)
     }
 
     fn qp(&mut self, id: usize, rail: usize) -> Line {
@@ -307,8 +374,8 @@ impl<'a> Writer<'a> {
             line.number("rq_psn", (first_rq_psn + last.rq_psn) % PSN_MODULUS);
         }
         let rise = |count: fn(&Counts) -> u64| count(&last) - count(&first);
-        line.number("sent", rise(|it| it.sq_psn));
-        line.number("received", rise(|it| it.rq_psn));
+        line.number("sent", rise(|it| it.sq_psn) % PSN_MODULUS);
+        line.number("received", rise(|it| it.rq_psn) % PSN_MODULUS);
         line.number("new_tx_packets", rise(|it| it.tx_packets));
         line.number("new_rx_packets", rise(|it| it.rx_packets));
         line.number("new_timeouts", rise(|it| it.timeouts));

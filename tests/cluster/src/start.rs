@@ -7,7 +7,8 @@ use std::collections::HashMap;
 use crate::{
     cluster::{Cluster, Event},
     pattern::{self, Step},
-    rank::{Channel, Lane, Rank, State},
+    rank::{Channel, Lane, Pace, Rank, State},
+    rings::Rings,
     scenario::{Job, Library},
     transport::{Counts, Qp, Requester},
 };
@@ -30,8 +31,8 @@ fn udp_sport(qpn: u64, peer_qpn: u64) -> u64 {
 }
 
 impl<'a> Cluster<'a> {
-    /// Its QPs are all connected within a second.
-    pub fn start(&mut self, job: &'a Job) {
+    /// `round_of` gives the steps of each place. The QPs are all connected within a second.
+    pub fn start(&mut self, job: &'a Job, round_of: impl Fn(usize) -> Vec<Step>) {
         let first = self.ranks.len();
         self.add_ranks(job);
         let [mut second_ring, mut main] = [false, true].map(|is_in_rounds| Communicator {
@@ -43,7 +44,7 @@ impl<'a> Cluster<'a> {
                 true => pattern::barrier(job, place),
                 false => Vec::new(),
             };
-            let round = pattern::round(job, place);
+            let round = round_of(place);
             for local in 0..job.ranks {
                 let rank_at = |place| first + place * job.ranks + local;
                 let id = rank_at(place);
@@ -78,6 +79,10 @@ impl<'a> Cluster<'a> {
                     round_start: 0,
                     next_step: 0,
                     is_last_round: false,
+                    rounds: 0,
+                    round_ended_at: self.now,
+                    bytes: job.bytes,
+                    pace: Pace::default(),
                     meetings: (0, 0),
                     state: State::Rests,
                     fault: None,
@@ -101,7 +106,7 @@ impl<'a> Cluster<'a> {
         for &step in steps {
             let mut channel = |from, to| self.channel(communicator, from, to);
             let step = match step {
-                Step::Compute(_) | Step::Meet => step,
+                Step::Compute(_) | Step::Size(_) | Step::Meet => step,
                 Step::Expect(peer) => Step::Expect(channel(rank_at(peer), id)),
                 Step::Receive(peer) => Step::Receive(channel(rank_at(peer), id)),
                 Step::Send(peer) => Step::Send(channel(id, rank_at(peer))),
@@ -207,7 +212,10 @@ impl<'a> Cluster<'a> {
                 posted_at: connected_at,
                 timed_out_at: None,
                 counts: Counts::default(),
+                rings: Rings::default(),
+                changes: Vec::new(),
                 requester: Requester::default(),
+                transfer: None,
                 has_asked: false,
             });
         }

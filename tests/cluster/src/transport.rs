@@ -7,11 +7,15 @@ use std::{collections::VecDeque, net::Ipv4Addr, time::Duration};
 use fastrand::Rng;
 
 use crate::{
-    cluster::{Cluster, Event, Time},
+    cluster::{Cluster, Event, Path, Time},
+    ports::Transfer,
     records::Record,
+    rings::{Change, Rings},
 };
 
 pub const RETRIES: u64 = 7;
+/// A message of up to this size is played packet by packet. A longer one goes through `ports`.
+pub const BURST_BYTES: u64 = 128 * 1024;
 /// What a `min_rnr_timer` of 24 stands for.
 const RNR_WAIT: Duration = Duration::from_micros(40_960);
 
@@ -39,7 +43,11 @@ pub struct Qp {
     pub posted_at: Time,
     pub timed_out_at: Option<Time>,
     pub counts: Counts,
+    pub rings: Rings,
+    /// What the samples of its host's watch have seen.
+    pub changes: Vec<Change>,
     pub requester: Requester,
+    pub transfer: Option<Transfer>,
     /// Whether a NAK has asked for the expected packet, so that later ones go unanswered.
     pub has_asked: bool,
 }
@@ -48,6 +56,7 @@ pub struct Qp {
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
     pub posted: u64,
+    pub posted_bytes: u64,
     pub sq_psn: u64,
     pub rq_psn: u64,
     pub tx_packets: u64,
@@ -55,11 +64,16 @@ pub struct Counts {
     pub timeouts: u64,
     pub rx_rnr_naks: u64,
     pub tx_sequence_naks: u64,
+    pub ecn_marks: u64,
+    pub cnps: u64,
 }
 
 #[derive(Default)]
 pub struct Requester {
     outstanding: VecDeque<Message>,
+    /// The message of the QP's transfer, and those that wait for it.
+    unsent: VecDeque<Message>,
+    sent_until: Time,
     /// The first packet that is not acknowledged.
     unacknowledged: u64,
     retries: u64,
@@ -112,6 +126,10 @@ impl Qp {
         self.connected_at.is_some() && self.failure.is_none() && self.ended_at.is_none()
     }
 
+    fn is_long(&self, packets: u64) -> bool {
+        packets * self.mtu > BURST_BYTES
+    }
+
     /// Counts as if the one round that it has had were so many.
     pub fn repeat_round(&mut self, rounds: u64) {
         self.counts.posted *= rounds;
@@ -132,16 +150,20 @@ impl Cluster<'_> {
         Rng::with_seed(flow).u64(..paths)
     }
 
+    pub fn takes(&self, qp: usize, path: &Path) -> bool {
+        let is_on_rail = self.cards[self.qps[qp].card].rail == path.rail;
+        is_on_rail && self.path_of(qp, path.paths) == path.number
+    }
+
     /// Returns the share of a QP's packets that the far QP does not take in.
-    fn loss(&self, qp: usize) -> f64 {
+    pub fn loss(&self, qp: usize) -> f64 {
         let (near, far) = (&self.qps[qp], &self.qps[self.qps[qp].far]);
         let (from, to) = (&self.cards[near.card], &self.cards[far.card]);
-        let mut bad_paths = self.bad_paths.iter().filter(|it| it.rail == from.rail);
         let is_cut = from.link.is_down
             || to.link.is_down
             || near.is_misdirected
             || !far.is_running()
-            || bad_paths.any(|it| self.path_of(qp, it.paths) == it.number);
+            || self.bad_paths.iter().any(|it| self.takes(qp, it));
         if is_cut {
             return 1.0;
         }
@@ -170,22 +192,54 @@ impl Cluster<'_> {
             end: first + bytes.div_ceil(qp.mtu),
         };
         qp.counts.posted += 1;
+        qp.counts.posted_bytes += bytes;
         qp.posted_at = self.now;
         qp.counts.sq_psn = message.end;
         qp.requester.outstanding.push_back(message);
+        qp.requester.unsent.push_back(message);
+        match payload {
+            Payload::Notice { .. } => qp.rings.unanswered += 1,
+            Payload::Data { .. } => qp.rings.incomplete += 1,
+        }
+        self.sample_rings(id);
         self.posted += 1;
-        self.transmit(id, message);
+        self.transmit(id);
     }
 
-    fn transmit(&mut self, id: usize, message: Message) {
+    /// Sends a QP's unsent messages, up to the first long one.
+    fn transmit(&mut self, id: usize) {
+        while self.qps[id].transfer.is_none() {
+            let qp = &self.qps[id];
+            let Some(message) = qp.requester.unsent.front() else {
+                return;
+            };
+            let first = message.first.max(qp.requester.unacknowledged);
+            let packets = message.end.saturating_sub(first);
+            if qp.is_long(packets) {
+                return self.start_transfer(id, packets);
+            }
+            let card = &mut self.cards[qp.card];
+            let on_wire = Duration::from_nanos(packets * qp.mtu * 8000 / card.speed_mbps);
+            card.busy_until = card.busy_until.max(self.now) + on_wire;
+            let delay = card.busy_until - self.now;
+            self.deliver_next(id, delay);
+        }
+    }
+
+    pub fn on_transferred(&mut self, id: usize) {
+        self.deliver_next(id, Duration::ZERO);
+        self.transmit(id);
+    }
+
+    /// The first unsent message has left after the delay.
+    fn deliver_next(&mut self, id: usize, delay: Duration) {
         let qp = &mut self.qps[id];
+        let message = qp.requester.unsent.pop_front().expect("one is being sent");
         let first = message.first.max(qp.requester.unacknowledged);
-        let packets = message.end - first;
-        qp.counts.tx_packets += packets;
-        let card = &mut self.cards[qp.card];
-        let on_wire = Duration::from_nanos(packets * qp.mtu * 8000 / card.speed_mbps);
-        card.busy_until = card.busy_until.max(self.now) + on_wire;
-        let delay = card.busy_until - self.now + self.scenario.latency;
+        qp.counts.tx_packets += message.end.saturating_sub(first);
+        // Short messages wait for the card, and the long one behind them must not pass them.
+        qp.requester.sent_until = qp.requester.sent_until.max(self.now + delay);
+        let delay = qp.requester.sent_until - self.now + self.scenario.latency;
         if qp.requester.deadline.is_none() {
             self.restart_timer(id);
         }
@@ -201,7 +255,14 @@ impl Cluster<'_> {
         }
         let has_short_packets = is_data && self.qps[sender].mtu < self.qps[id].mtu;
         let loss = self.loss(sender);
-        for psn in first..message.end {
+        // Of a long message, only the first packet and the last are played.
+        let packets = message.end.saturating_sub(first);
+        let skipped = match self.qps[sender].is_long(packets) {
+            true => packets - 2,
+            false => 0,
+        };
+        self.qps[id].counts.rx_packets += skipped;
+        for psn in (first..message.end).step_by(1 + skipped as usize) {
             if !self.hears(id, loss) {
                 continue;
             }
@@ -226,7 +287,14 @@ impl Cluster<'_> {
                 self.qps[id].has_asked = false;
                 if is_last {
                     self.answer(id, Answer::Ack);
+                    if is_data {
+                        self.qps[id].rings.unanswered -= 1;
+                        self.sample_rings(id);
+                    }
                     self.on_arrival(message.payload);
+                } else if skipped > 0 {
+                    self.qps[id].counts.rq_psn += skipped;
+                    self.answer(id, Answer::Ack);
                 }
             }
         }
@@ -269,6 +337,11 @@ impl Cluster<'_> {
         requester.retries = 0;
         let is_done = |message: &mut Message| message.end <= psn;
         while let Some(message) = self.qps[id].requester.outstanding.pop_front_if(is_done) {
+            if let Payload::Data { .. } = message.payload {
+                let rings = &mut self.qps[id].rings;
+                rings.incomplete = rings.incomplete.saturating_sub(1);
+                self.sample_rings(id);
+            }
             self.on_completion(message.payload);
         }
         self.restart_timer(id);
@@ -298,6 +371,10 @@ impl Cluster<'_> {
             qp.requester.has_timer_event = true;
             return self.schedule(deadline - self.now, Event::Timer(id));
         }
+        // The packets of a long message are acknowledged as they go.
+        if qp.transfer.is_some() {
+            return self.restart_timer(id);
+        }
         qp.counts.timeouts += 1;
         qp.timed_out_at = Some(self.now);
         self.retry(id);
@@ -316,10 +393,15 @@ impl Cluster<'_> {
         if !self.qps[id].is_running() {
             return;
         }
-        self.qps[id].requester.deadline = None;
-        for message in self.qps[id].requester.outstanding.clone() {
-            self.transmit(id, message);
-        }
+        let Qp {
+            requester,
+            transfer,
+            ..
+        } = &mut self.qps[id];
+        requester.deadline = None;
+        requester.unsent.truncate(usize::from(transfer.is_some()));
+        requester.unsent.extend(&requester.outstanding);
+        self.transmit(id);
     }
 
     pub fn fail(&mut self, id: usize, cause: Cause) {
@@ -333,6 +415,9 @@ impl Cluster<'_> {
             at: self.now,
             had_link: !self.cards[card].link.is_down,
         });
+        // The card flushes its requests.
+        qp.rings.incomplete = 0;
+        self.sample_rings(id);
         self.ranks[rank].has_failure = true;
         let record = self.record(id);
         self.cards[card].failures.add_failure(record);

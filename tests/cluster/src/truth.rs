@@ -44,6 +44,8 @@ pub struct Truth {
     pub culprits: Vec<Culprit>,
     /// Those of earlier stages, which it may name.
     pub earlier: Vec<Culprit>,
+    /// The share of the job's time that a fault which only slows it has taken.
+    pub cost: Option<f64>,
 }
 
 impl From<Part> for Culprit {

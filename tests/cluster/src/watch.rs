@@ -9,14 +9,14 @@ use std::{
 };
 
 use crate::{
-    cluster::{Cluster, Time},
+    cluster::{Cluster, Pauses, Time},
     rank::Rank,
     scenario::Activity,
     snapshot,
     transport::Counts,
 };
 
-const INTERVAL: Duration = Duration::from_secs(1);
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const RNR_WATCH: Duration = Duration::from_secs(2);
 const LOSS_WATCH: Duration = Duration::from_secs(4);
 const LONGEST_WATCH: Duration = Duration::from_secs(10);
@@ -29,6 +29,8 @@ pub struct Sample {
     pub qps: BTreeMap<usize, Reading>,
     /// In the order of the host's ranks.
     pub activities: Vec<Option<Activity>>,
+    /// In the order of the host's cards.
+    pub pauses: Vec<Pauses>,
 }
 
 /// What a listing shows of a QP.
@@ -56,9 +58,16 @@ pub fn all_hosts(cluster: &mut Cluster) -> String {
         cluster.run_for(time - cluster.now);
         let samples = &mut samples[host];
         samples.push(take_sample(cluster, host, samples));
+        if let [first] = &samples[..] {
+            cluster.hosts[host].watched_since = Some(time);
+            first.qps.keys().for_each(|&qp| cluster.sample_rings(qp));
+        }
         match pause_after(cluster, samples) {
             Some(pause) => due.push(Reverse((time + pause + cluster.some_ms(1, 40), host))),
-            None => snapshot::write(cluster, host, samples, &mut text),
+            None => {
+                cluster.hosts[host].watched_since = None;
+                snapshot::write(cluster, host, samples, &mut text);
+            }
         }
     }
     text
@@ -90,7 +99,9 @@ fn take_sample(cluster: &Cluster, host: usize, earlier: &[Sample]) -> Sample {
         };
         qps.insert(id, reading);
     }
+    let cards = (0..cluster.scenario.cards).map(|rail| cluster.card_of(host, rail));
     Sample {
+        pauses: cards.map(|it| cluster.cards[it].pauses).collect(),
         time: cluster.now,
         qps,
         activities: ranks.map(Rank::activity).collect(),
@@ -106,7 +117,7 @@ fn next_scrape(host: usize, after: Time) -> Time {
 /// The tool takes two samples, and more while a QP that has had trouble cannot be judged.
 fn pause_after(cluster: &Cluster, samples: &[Sample]) -> Option<Duration> {
     let [first, .., last] = samples else {
-        return Some(INTERVAL);
+        return Some(cluster.scenario.interval);
     };
     let mut needed = Duration::ZERO;
     for (&id, Reading { counts, .. }) in &last.qps {
@@ -127,7 +138,7 @@ fn pause_after(cluster: &Cluster, samples: &[Sample]) -> Option<Duration> {
         }
     }
     let watched = last.time - first.time;
-    (needed > watched).then(|| (needed - watched).min(watched).max(INTERVAL))
+    (needed > watched).then(|| (needed - watched).min(watched).max(SHORTEST_PAUSE))
 }
 
 /// Returns the `stall` of a QP that runs, by two samples or more.

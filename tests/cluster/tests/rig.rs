@@ -97,6 +97,7 @@ fn plain_job(pattern: Pattern) -> Job {
         ranks: 1,
         qps: 1,
         pattern,
+        microbatches: 3,
         library: Library::Plain,
         meets_first: false,
         has_second_ring: false,
@@ -131,6 +132,7 @@ fn on_rig(job: Job, faults: &[Fault], seconds: f64) -> Scenario {
         cards: 1,
         speed_mbps: 100_000,
         latency: Duration::from_millis(1),
+        has_ecn: false,
         timer_factor: 2.0,
         skew: Duration::ZERO,
         has_pods: false,
@@ -151,6 +153,7 @@ fn on_rig(job: Job, faults: &[Fault], seconds: f64) -> Scenario {
         }],
         is_root: true,
         spread: Duration::from_millis(50),
+        interval: Duration::from_secs(1),
     }
 }
 

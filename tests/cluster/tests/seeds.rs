@@ -48,6 +48,7 @@ fn the_scorer_tells_culprits_from_innocents() {
             ..part("host1").into()
         }],
         earlier: vec![part("host9").into()],
+        cost: None,
     };
     let card = |host: &str, direction: Option<&str>| {
         let device = "ionic_0";
