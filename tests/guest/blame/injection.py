@@ -4,6 +4,7 @@
 import os
 import signal
 import subprocess
+import time
 from contextlib import contextmanager
 from ipaddress import IPv6Address
 
@@ -29,6 +30,7 @@ LOSSES = {
     "loses_both": {"tx": 0.01, "rx": 0.01},
 }
 FLAPS = 4
+FLAP_SECONDS = 0.5
 
 
 def inject(job, node, fault):
@@ -64,8 +66,10 @@ def flap(card):
     for _ in range(FLAPS):
         card.model.set_link(False)
         wait_until(lambda: not card.is_active(), "the link to go down")
+        time.sleep(FLAP_SECONDS)
         card.model.set_link(True)
         card.wait_ready()
+        time.sleep(FLAP_SECONDS)
 
 
 def stop_card(card):

@@ -52,8 +52,8 @@ class Job:
     # What its recordings are named after.
     kind = "job"
 
-    def __init__(self, pods=False):
-        self.id = str(next(_job_numbers))
+    def __init__(self, pods=False, prefix=""):
+        self.id = f"{prefix}{next(_job_numbers)}"
         self._in_pods = pods
         # The value of --job that selects it.
         self.pattern = f"0000{self.id}-*" if pods else self.id
@@ -132,9 +132,16 @@ class Ccl(Job):
     """
 
     def __init__(
-        self, nodes, pattern="ring", pods=False, addresses=None, until="running", **settings
+        self,
+        nodes,
+        pattern="ring",
+        pods=False,
+        prefix="",
+        addresses=None,
+        until="running",
+        **settings,
     ):
-        super().__init__(pods)
+        super().__init__(pods, prefix)
         self.kind = f"ccl_{pattern}" + "_pods" * pods
         self._nodes, self._addresses, self._until = nodes, addresses or {}, until
         self._settings = {"hosts": len(nodes), "per_host": len(nodes[0].cards), "timeout": TIMEOUT}

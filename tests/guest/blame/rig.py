@@ -24,6 +24,7 @@ BOOT = """set -e
     mount -t debugfs debugfs /sys/kernel/debug
     mount -t cgroup2 cgroup2 /sys/fs/cgroup
     mount -m -t tmpfs -o mode=700 own /run/ionic-rdma-jobs
+    mount -t tmpfs log /var/log
     ip link set lo up
     echo up
     exec sleep infinity"""

@@ -176,7 +176,7 @@ def test_a_link_that_flaps_under_a_running_job_is_blamed(rig, start):
 
 @long
 def test_a_card_whose_firmware_has_restarted_is_blamed(rig, start, kernel_log):
-    kernel_log.allow("ionic")
+    kernel_log.allow("ionic|speed is unknown")
     run_trial(rig, start(timeout=19), {"host3": "restarts"}).require()
 
 
@@ -208,10 +208,11 @@ def test_a_rail_is_blamed_if_its_switch_loses_power_or_forwards_nothing(rig, fau
 
 
 @long
-def test_paths_that_drop_are_blamed_by_their_ports_and_no_card_is(rig, start):
-    """One link of the fabric has two of the eight flows of data into host2."""
+@pytest.mark.parametrize("pattern", ["tree", "alltoall"])
+def test_paths_that_drop_are_blamed_by_their_ports_and_no_card_is(rig, start, pattern):
+    """One link of the fabric has one of the four flows into host2 from each of two peers."""
     receiver = rig.nodes[1].card
-    with start(pattern="tree", qps=4, timeout=18) as job:
+    with start(pattern=pattern, qps=4, timeout=18) as job:
         flows = []
         for node in rig.nodes[0], rig.nodes[3]:
             qps = qps_in(rig.tool(f"snapshot -i 0.1 --job {job.pattern}", [node]))
@@ -225,8 +226,8 @@ def test_paths_that_drop_are_blamed_by_their_ports_and_no_card_is(rig, start):
         trial = judge(rig, job, {"paths": "dead"}).require()
     (finding,) = (it for it in trial.verdict["findings"] if it["time"] >= job.started)
     ports = set(finding["blamed"]["udp_sports"])
-    # The tree hangs at the first of the two that it uses.
-    assert ports and ports <= {flow["udp_sport"] for flow in flows}
+    # The tree hangs on the flow from host4, and so never uses the other.
+    assert ports == {flow["udp_sport"] for flow in (flows[1:] if pattern == "tree" else flows)}
 
 
 @long
@@ -262,14 +263,14 @@ def test_a_card_that_kills_three_small_jobs_is_blamed(rig):
     guilty = rig.nodes[1]
     with ExitStack() as stack:
         pairs = ([guilty, peer] for peer in rig.nodes if peer is not guilty)
-        jobs = [stack.enter_context(Ccl(pair, timeout=14)) for pair in pairs]
+        jobs = [stack.enter_context(Ccl(pair, timeout=14, prefix="59")) for pair in pairs]
         inject(jobs[0], guilty, "drops_tx")
         for job in jobs:
             job.wait_for_an_error()
         for job in jobs:
             job.end()
     rig.repair()
-    snapshots = "".join(rig.tool(f"snapshot --job {job.id}") for job in jobs)
+    snapshots = rig.tool("snapshot --job 59*")
     jobs[0].kind = "ccl_three_pairs"
     trial = consider(rig, jobs[0], {"host2": "drops_tx"}, snapshots).keep()
     assert trial.verdict["jobs"] == 3

@@ -48,6 +48,11 @@ def clock_ahead(seconds):
         time.clock_settime(time.CLOCK_REALTIME, time.time() - seconds)
 
 
+def run_epilog(rig, job):
+    for node in rig.nodes:
+        node.run(f"SLURM_JOB_ID={job.id} /src/tools/slurm-epilog")
+
+
 def test_a_job_that_died_six_hours_ago_is_blamed(rig, dead_job):
     dead_job.kind += "_six_hours"
     with clock_ahead(6 * 3600):
@@ -67,10 +72,11 @@ def test_the_next_job_does_not_hide_the_one_that_has_just_died(rig, dead_job):
 
 
 def test_a_log_of_epilogs_can_be_asked_about_each_of_its_jobs(rig, dead_job):
-    log = rig.tool(f"snapshot --job {dead_job.id}")
+    run_epilog(rig, dead_job)
     with Ccl(rig.nodes) as later:
         later.end()
-    log += rig.tool(f"snapshot --job {later.id}")
+    run_epilog(rig, later)
+    log = "".join(node.run("cat /var/log/ionic-rdma-jobs.snapshots") for node in rig.nodes)
     dead_job.kind += "_log"
     consider(rig, dead_job, FAULTS, log, "--job", dead_job.id).keep().require()
     assert "blame host3" in blame(log, "--job", dead_job.id)
