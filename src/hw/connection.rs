@@ -36,6 +36,9 @@ pub(crate) struct Connection {
     /// starts again at the first slot with the colour that it had, so the colours no longer count
     /// its requests.
     pub(super) has_old_requests: bool,
+    /// The send ring's position at the last look, and the time of the first look that found it.
+    pub(super) posted: u32,
+    pub(super) quiet_since: i64,
 }
 
 impl Connection {
@@ -49,6 +52,8 @@ impl Connection {
         mtu: 0,
         connected_at: 0,
         has_old_requests: false,
+        posted: 0,
+        quiet_since: 0,
     };
 
     /// Returns the connection after `change`, which leads to `state`.
@@ -69,7 +74,8 @@ impl Connection {
             rnr_retry: change.rnr_retry().unwrap_or(self.rnr_retry),
             mtu: change.path_mtu().unwrap_or(self.mtu),
             connected_at,
-            has_old_requests: self.has_old_requests,
+            quiet_since: self.quiet_since.max(connected_at),
+            ..self
         }
     }
 

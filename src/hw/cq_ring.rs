@@ -46,6 +46,20 @@ pub(super) fn position_by_color(depth: u32, color: impl Fn(u32) -> bool) -> u32 
     (laps_before * depth + low) & (2 * depth - 1)
 }
 
+/// Returns whether the slot of `position` has the colour of that position's lap.
+#[inline(always)]
+pub(super) fn is_written(depth: u32, position: u32, color: impl Fn(u32) -> bool) -> bool {
+    color(position & (depth - 1)) == (position & depth == 0)
+}
+
+/// Does what [`position_by_color`] does, with only two reads if the position is still `last`.
+pub(super) fn position_since(depth: u32, last: u32, color: impl Fn(u32) -> bool) -> u32 {
+    if is_written(depth, last.wrapping_sub(1), &color) && !is_written(depth, last, &color) {
+        return last;
+    }
+    position_by_color(depth, color)
+}
+
 /// A completion with an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct BadCompletion {

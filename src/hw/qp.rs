@@ -16,7 +16,7 @@ use kernel::{
 use super::{
     admin::Wait,
     ah,
-    cq_ring::position_by_color,
+    cq_ring::position_since,
     handlers::HandlerRegistration,
     object::CardObject,
     page_table::BackingMemory,
@@ -60,9 +60,12 @@ use crate::{
         plain::AsBytes,
         Id, //
     },
-    rdma::qp_attr::{
-        QpState,
-        QpType, //
+    rdma::{
+        qp_attr::{
+            QpState,
+            QpType, //
+        },
+        umem::Umem, //
     },
 };
 
@@ -96,6 +99,8 @@ pub(crate) struct Posted {
     pub(crate) count: u32,
     /// Two laps of the ring, or 0 if it cannot be read.
     pub(crate) modulus: u32,
+    /// None has been posted since this time, in milliseconds since 1970. It is 0 if that is not known.
+    pub(crate) quiet_since: i64,
 }
 
 /// What the card needs to create a [`Qp`]. Dropping it may sleep.
@@ -211,38 +216,53 @@ impl Qp {
     /// Notes what a modify has led to.
     pub(crate) fn set_connection(&self, mut connection: Connection) {
         if connection.state == QpState::Reset {
-            connection.has_old_requests = self.read_posted().count != 0;
+            connection.has_old_requests = self.send_position(0).is_some_and(|it| it != 0);
         }
         *self.connection.lock() = connection;
     }
 
-    /// Returns how many send requests a process has posted since the QP was connected. The process
+    /// Looks at how many send requests a process has posted since the QP was connected. The process
     /// can write its ring, so this is its own word.
-    pub(crate) fn posted(&self) -> Posted {
-        if self.connection().has_old_requests {
+    pub(crate) fn look_at_posted(&self) -> Posted {
+        let before = self.connection();
+        if before.has_old_requests {
             return Posted::default();
         }
-        self.read_posted()
+        let Some(count) = self.send_position(before.posted) else {
+            return Posted::default();
+        };
+        let mut connection = self.connection.lock();
+        if count != connection.posted {
+            connection.posted = count;
+            connection.quiet_since = os::real_ms();
+        }
+        Posted {
+            count,
+            modulus: 2 << self.send_geometry.depth_log2(),
+            quiet_since: connection.quiet_since,
+        }
     }
 
-    fn read_posted(&self) -> Posted {
-        let ring = match &self.memory[0] {
-            BackingMemory::User(ring) => ring,
-            BackingMemory::Cmb(_, Some(ring)) => ring,
-            _ => return Posted::default(),
-        };
+    /// Returns the send ring in a process's memory, if the driver can read one.
+    fn user_send_ring(&self) -> Option<&Umem> {
+        match &self.memory[0] {
+            BackingMemory::User(ring) => Some(ring),
+            BackingMemory::Cmb(_, Some(ring)) => Some(ring),
+            _ => None,
+        }
+    }
+
+    /// Returns the position of that ring, which was `last` at the previous look.
+    fn send_position(&self, last: u32) -> Option<u32> {
+        let ring = self.user_send_ring()?;
         let depth = 1 << self.send_geometry.depth_log2();
-        let count = position_by_color(depth, |slot| {
+        Some(position_since(depth, last, |slot| {
             let start = (slot as usize) << self.send_geometry.stride_log2();
             let mut flags = [0; 2];
             // The ring was checked to lie within the memory, so this does not fail.
             let _ = ring.read(start + offset_of!(BaseHdr, flags), &mut flags);
             u16::from_be_bytes(flags) & wqe::flags::COLOR != 0
-        });
-        Posted {
-            count,
-            modulus: 2 * depth,
-        }
+        }))
     }
 
     /// Sends CREATE_QP. It may sleep, and fails as [`Card::exchange`] does.

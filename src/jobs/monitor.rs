@@ -68,6 +68,8 @@ use crate::{
 
 /// How often the monitor looks at the errors that cost no command.
 const PERIOD: Delta = Delta::from_secs(1);
+/// How many seconds pass between two looks at what the QPs have posted.
+const POSTED_SECONDS: u64 = 2;
 /// How long values are reused, so that ending thousands of QPs costs a few reads of the port.
 pub(super) const LIFESPAN: Duration = Duration::from_millis(40);
 
@@ -390,6 +392,15 @@ impl Monitor {
         }
     }
 
+    /// Looks at the send ring of each QP that runs, so that its `quiet_since` is never much too late.
+    fn look_at_send_rings(&self) {
+        for qp_num in self.qp_numbers() {
+            if let Some(qp) = self.history.ledger.lock().watched(qp_num) {
+                qp.hardware.look_at_posted();
+            }
+        }
+    }
+
     /// Drops the rows that are too old, with the cgroups that they hold, and renews the log's budget.
     fn begin_minute(&self) {
         let mut ledger = self.history.ledger.lock();
@@ -419,6 +430,9 @@ impl WorkHandler for Monitor {
         self.update(lifespan);
         if second != last {
             self.search.lock().begin_period();
+        }
+        if second / POSTED_SECONDS != last / POSTED_SECONDS {
+            self.look_at_send_rings();
         }
         if second / 60 != last / 60 {
             self.begin_minute();

@@ -138,7 +138,7 @@ impl Qp {
             owner: self.owner.clone(),
             connection: self.hardware.connection(),
             created_at: self.hardware.created_at,
-            posted: self.hardware.posted(),
+            posted: self.hardware.look_at_posted(),
         }
     }
 }
@@ -156,7 +156,7 @@ pub(super) struct QpLabel {
 impl QpLabel {
     /// Returns the numbers that a listing and a record both have. Those of the process's end are as
     /// of now, since it may end long after its QP.
-    pub(super) fn numbers(&self) -> [(&'static CStr, u64); 9] {
+    pub(super) fn numbers(&self) -> [(&'static CStr, u64); 10] {
         let exit = self.owner.exit();
         [
             (c"created_at", self.created_at as u64),
@@ -164,6 +164,7 @@ impl QpLabel {
             (c"mtu", self.connection.mtu.into()),
             (c"posted", self.posted.count.into()),
             (c"posted_modulus", self.posted.modulus.into()),
+            (c"quiet_since", self.posted.quiet_since as u64),
             (c"process_start", self.owner.start_ms()),
             (c"process_ended_at", exit.time_ms),
             (c"signal", exit.signal.into()),

@@ -64,7 +64,6 @@ impl Pushed {
             block: &block,
             sequence: 1,
             reset_until: 0,
-            time_ms: 0,
         };
         let falls = record.add(&self.fields, &sample, |_| {});
         context.values_fell.add(falls);

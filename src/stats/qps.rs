@@ -105,14 +105,6 @@ impl Drop for QpCounters {
     }
 }
 
-/// What the reads of a QP have shown of its latest silence, in milliseconds since 1970.
-pub(crate) struct Silence {
-    /// The QP has received no packet since then.
-    pub(crate) since: i64,
-    /// A read then showed a timeout that came after the last packet. It is 0 if none has.
-    pub(crate) timed_out_at: i64,
-}
-
 impl Stats {
     /// Returns a QP's counters, in the order of their values.
     pub(crate) fn qp_columns(&self) -> &[Column] {
@@ -153,27 +145,28 @@ impl Stats {
         Ok(totals)
     }
 
-    /// Returns the silence of a QP that was connected at `connected_at`, as of its last read. It is
-    /// not known if that read failed, or if the firmware has counted no packet of the QP.
-    pub(crate) fn qp_silence(&self, qp: u32, connected_at: i64) -> Option<Silence> {
+    /// Returns whether the reads of a QP have shown a timeout that came after its last packet.
+    pub(crate) fn qp_has_timed_out(&self, qp: u32) -> bool {
         let engine = self.reader.lock();
-        let qp = engine.sets.qps.get(&qp).filter(|qp| qp.is_read())?;
-        let rose_at = |meaning| {
+        let Some(qp) = engine.sets.qps.get(&qp) else {
+            return false;
+        };
+        // After a reset, a timeout may be that of an earlier connection.
+        if !qp.is_read() || qp.was_reset() {
+            return false;
+        }
+        let rose_in = |meaning| {
             let columns = self.qp_columns().iter().enumerate();
             let parts = columns.filter(|(_, column)| column.meaning == Some(meaning));
-            parts.map(|(index, _)| qp.record.rose_at(index)).max()
+            parts.map(|(index, _)| qp.record.rose_in(index)).max()
         };
-        let heard_at = rose_at(Meaning::RxPackets)?;
-        if heard_at == 0 && rose_at(Meaning::TxPackets)? == 0 {
-            return None;
+        let meanings = [Meaning::TxPackets, Meaning::RxPackets, Meaning::Timeouts];
+        match meanings.map(rose_in) {
+            // Some firmware counts no packet of a QP.
+            [None | Some(0), Some(0), _] => false,
+            [_, Some(heard), Some(timed_out)] => timed_out > heard,
+            _ => false,
         }
-        let since = heard_at.max(connected_at);
-        // After a reset, a timeout may be that of an earlier connection.
-        let timed_out_at = rose_at(Meaning::Timeouts).filter(|&it| it > since && !qp.was_reset());
-        Some(Silence {
-            since,
-            timed_out_at: timed_out_at.unwrap_or(0),
-        })
     }
 
     /// Adds all that a new QP counts to `sum`.

@@ -173,10 +173,7 @@ impl Listings {
             let sum = parts.fold(0, |sum, (_, &total)| total.saturating_add(sum));
             attrs.put_unless_zero(key, sum)?;
         }
-        if let Some(silence) = self.stats.qp_silence(qp_num, connection.connected_at) {
-            attrs.put_unless_zero(c"quiet_since", silence.since as u64)?;
-            attrs.put_unless_zero(c"timed_out_at", silence.timed_out_at as u64)?;
-        }
+        attrs.put_unless_zero(c"timed_out", self.stats.qp_has_timed_out(qp_num).into())?;
         for (column, &total) in counters.filter(|it| *it.1 != 0).take(LISTED_COUNTERS) {
             if attrs.has_room() {
                 attrs.put_u64(column.name.as_c_str(), total)?;

@@ -72,7 +72,6 @@ use self::{
     sets::Sets,
     window::Window, //
 };
-use crate::os;
 
 /// How often values that can wrap are read. The manual's rates allow one second between two reads,
 /// which is enough for two periods and a sweep.
@@ -258,7 +257,6 @@ impl<F: Firmware> Engine<F> {
                 block,
                 sequence,
                 reset_until: self.port_reset_until,
-                time_ms: os::real_ms(),
             };
             let note_growth = |_| self.port_grew = sequence;
             self.errors.values_fell += self.port.add(&self.port_fields, &sample, note_growth);

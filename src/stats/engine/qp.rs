@@ -17,7 +17,6 @@ use super::{
     Sample,
     Sum, //
 };
-use crate::os;
 
 /// Values of [`Qp::runs_until`]. An enum would take a QP's tree node past 128 bytes.
 const NEVER_RAN: u64 = 0;
@@ -240,7 +239,6 @@ impl Qp {
             block,
             sequence,
             reset_until: self.reset_until,
-            time_ms: os::real_ms(),
         };
         Ok(self.record.add(fields, &sample, |delta| {
             let Delta { index, amount, .. } = delta;

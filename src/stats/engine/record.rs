@@ -27,8 +27,6 @@ pub(crate) struct Sample<'a> {
     pub(crate) sequence: u64,
     /// A reset may have cleared the values after any sample up to this sequence number.
     pub(crate) reset_until: u64,
-    /// When it was taken in, in milliseconds since 1970.
-    pub(crate) time_ms: i64,
 }
 
 /// How much one count has grown between two samples.
@@ -51,8 +49,8 @@ struct Cell {
     sampled: u64,
     /// How many later samples had 0 instead.
     zeros: u8,
-    /// The time of the sample in which the total last rose, or 0.
-    rose_at: i64,
+    /// The sample in which the total last rose, or 0.
+    rose_in: u64,
 }
 
 impl Cell {
@@ -179,7 +177,7 @@ impl Record {
             }
             let amount = cell.growth(field, value, sample);
             if amount != 0 {
-                cell.rose_at = sample.time_ms;
+                cell.rose_in = sample.sequence;
                 on_delta(Delta {
                     index: cell.index as usize,
                     amount,
@@ -242,9 +240,9 @@ impl Record {
         self.0.iter_mut().for_each(|cell| cell.raw = 0);
     }
 
-    /// Returns the time of the sample in which the count at `index` last rose, or 0.
-    pub(crate) fn rose_at(&self, index: usize) -> i64 {
-        self.cell(index).map_or(0, |cell| cell.rose_at)
+    /// Returns the sample in which the count at `index` last rose, or 0.
+    pub(crate) fn rose_in(&self, index: usize) -> u64 {
+        self.cell(index).map_or(0, |cell| cell.rose_in)
     }
 
     /// Returns the figure of the field at `index`, or 0 if the record lacks that field.

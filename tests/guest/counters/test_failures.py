@@ -81,6 +81,7 @@ def test_a_pulled_cable_is_recorded_unasked(driver, open_verbs, model, kernel_lo
     assert f"udp_sport={record.pop('udp_sport')}" in line.split()
     created, connected = int(record.pop("created_at")), int(record.pop("connected_at"))
     assert start <= created // 1000 <= connected // 1000 <= seconds
+    assert connected <= int(record.pop("quiet_since")) < (seconds + 1) * 1000
     assert 0 < int(record.pop("process_start")) < time.monotonic() * 1000
     counts = record.pop("counts")
     assert counts["tx_rdma_retx_pkts"] == model.tally(pair.a.number)["tx_rdma_retx_pkts"] == 2

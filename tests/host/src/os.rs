@@ -54,11 +54,6 @@ pub(crate) mod plain {
     pub(crate) use plain_struct;
 }
 
-/// No test looks at the time of day.
-pub(crate) fn real_ms() -> i64 {
-    0
-}
-
 /// A cgroup as the numbers on the way to it. Each is its own id, and tests say which are removed.
 #[derive(Clone)]
 pub(crate) struct Cgroup {

@@ -85,7 +85,7 @@ fn stall_of(history: &[&ListedQp]) -> Stall {
         return Stall::None;
     }
     // The driver may have seen the timeout long before this watch.
-    if previous.timed_out_at != 0 && last.quiet_since == previous.quiet_since {
+    if previous.has_timed_out && rise(previous, last, |it| it.rx_packets) == 0 {
         return Stall::NoAnswer;
     }
     if last.sq_psn != first.sq_psn {
@@ -155,6 +155,7 @@ fn recorded_qp(card: &str, row: &Row, keys: &Keys, process: u32) -> Qp {
         connected_at: row.number("connected_at").into(),
         posted: capped(row.number("posted")),
         posted_modulus: capped(row.number("posted_modulus")),
+        quiet_since: row.number("quiet_since").into(),
         timeouts: capped(keys.value(&Key::sum("timeouts"), &row.counts)),
         tx_packets: keys.value(&Key::sum("tx_packets"), &row.counts),
         rx_packets: keys.value(&Key::sum("rx_packets"), &row.counts),
@@ -401,8 +402,8 @@ mod tests {
 
     #[test]
     fn a_timeout_that_the_driver_saw_after_the_last_packet_needs_no_other() {
-        let unanswered = qp(|qp| (qp.quiet_since, qp.timed_out_at) = (100, 200));
-        let answered = qp(|qp| qp.quiet_since = 300);
+        let unanswered = qp(|qp| qp.has_timed_out = true);
+        let answered = qp(|qp| qp.sums.rx_packets = 1);
         assert_eq!(stall_of(&[&unanswered, &unanswered]), Stall::NoAnswer);
         assert_eq!(stall_of(&[&unanswered, &answered]), Stall::None);
         assert_eq!(stall_of(&[&answered, &answered]), Stall::None);

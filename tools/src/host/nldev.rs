@@ -193,7 +193,7 @@ fn rc_qp(entry: &[u8]) -> Option<ListedQp> {
             "posted" => qp.posted = as_number(),
             "posted_modulus" => qp.posted_modulus = as_number(),
             "quiet_since" => qp.quiet_since = as_number(),
-            "timed_out_at" => qp.timed_out_at = as_number(),
+            "timed_out" => qp.has_timed_out = as_number() != 0,
             "cause" => qp.cause = as_text(),
             "sum_tx_packets" => qp.sums.tx_packets = as_number(),
             "sum_rx_packets" => qp.sums.rx_packets = as_number(),

@@ -55,8 +55,8 @@ pub struct ListedQp {
     pub posted: u64,
     pub posted_modulus: u64,
     pub quiet_since: u64,
-    /// When a read showed a timeout that came after the last packet, or 0.
-    pub timed_out_at: u64,
+    /// Whether a read has shown a timeout that came after the last packet.
+    pub has_timed_out: bool,
     pub cause: String,
     pub sums: Sums,
 }

@@ -26,9 +26,6 @@ pub fn runs_of(timeline: &str) -> impl Iterator<Item = (char, u64)> + '_ {
 /// A PSN has 24 bits.
 pub const PSN_MASK: u32 = (1 << 24) - 1;
 
-/// The time from one sample of the rings to the next, and the unit of a timeline.
-pub const TICK_MS: u64 = 5;
-
 /// Returns the nominal time of a QP's `timeout`, of which a card uses the low five bits. 0 stands for
 /// no timer.
 pub fn timer_ms(timeout: u8) -> i64 {
@@ -115,7 +112,7 @@ pub struct Process {
     pub ended_at: u64,
     /// Whether one of its threads was busy in every sample.
     pub spins: bool,
-    /// What it did during the watch, as runs of [`TICK_MS`], such as `40i12w3s`. In an `s` some QP
+    /// What it did during the watch, as runs of 5 ms ticks, such as `40i12w3s`. In an `s` some QP
     /// was busy. Otherwise it is a `w` if some QP waited, and else an `i`.
     pub timeline: String,
     /// For how long any of its QPs waited.

@@ -49,7 +49,6 @@ impl Sampled {
             block,
             sequence: self.sequence,
             reset_until: self.reset_until,
-            time_ms: self.sequence as i64,
         };
         self.falls += self.record.add(fields, &sample, |delta| {
             let sum = &mut self.sums[delta.index];
@@ -238,10 +237,10 @@ fn a_field_ends_after_its_last_byte() {
 }
 
 #[test]
-fn a_count_keeps_the_time_of_the_sample_in_which_it_last_rose() {
+fn a_count_keeps_the_sample_in_which_it_last_rose() {
     let mut sampled = Sampled::of(Table::of(&[TYPES[3], TYPES[3]], [0, 8]));
     for values in [[0, 0], [5, 0], [7, 0], [7, 0], [0, 0], [7, 0]] {
         sampled.sample(&values);
     }
-    assert_eq!([0, 1].map(|at| sampled.record.rose_at(at)), [4, 0]);
+    assert_eq!([0, 1].map(|at| sampled.record.rose_in(at)), [4, 0]);
 }

@@ -4,7 +4,7 @@
 
 use zerocopy::transmute;
 
-use super::cq_ring::{CqRing, CqeBytes};
+use super::cq_ring::{position_since, CqRing, CqeBytes};
 use crate::{
     fw::cqe::{Cqe, CqeType},
     hw::cq_ring::BadCompletion,
@@ -86,6 +86,18 @@ fn it_finds_the_first_error_of_this_qp_and_this_run_among_the_last_128() {
             assert_eq!(ring.first_error(2, since), expected);
         }
     });
+}
+
+#[test]
+fn a_position_is_found_from_any_earlier_one() {
+    let depth = 8;
+    for written in 0..4 * depth {
+        // A slot has been written once in each lap that has reached it.
+        let color = |slot| (written + depth - 1 - slot) / depth % 2 == 1;
+        for last in 0..2 * depth {
+            assert_eq!(position_since(depth, last, color), written % (2 * depth));
+        }
+    }
 }
 
 #[test]

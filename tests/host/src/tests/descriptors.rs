@@ -57,7 +57,6 @@ fn any_bytes_give_fields_inside_the_buffer() {
             block: &page,
             sequence: 1,
             reset_until: 0,
-            time_ms: 0,
         };
         Record::new(fields.len())
             .unwrap()
