@@ -26,6 +26,9 @@ pub fn runs_of(timeline: &str) -> impl Iterator<Item = (char, u64)> + '_ {
 /// A PSN has 24 bits.
 pub const PSN_MASK: u32 = (1 << 24) - 1;
 
+/// The time from one sample of the rings to the next, and the unit of a timeline.
+pub const TICK_MS: u64 = 5;
+
 /// Returns the nominal time of a QP's `timeout`, of which a card uses the low five bits. 0 stands for
 /// no timer.
 pub fn timer_ms(timeout: u8) -> i64 {
