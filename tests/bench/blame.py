@@ -74,7 +74,7 @@ def qp_body(case, host, card, index):
             f'"posted":{300 + stalls},"posted_modulus":1024,"quiet_since":{START - 30_000 + host}'
         )
         if stalls:
-            text += ',"timeouts":6,"new_tx_packets":32'
+            text += ',"timeouts":6'
     return text + "}"
 
 

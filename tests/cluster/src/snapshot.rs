@@ -376,7 +376,6 @@ impl<'a> Writer<'a> {
         let rise = |count: fn(&Counts) -> u64| count(&last) - count(&first);
         line.number("sent", rise(|it| it.sq_psn) % PSN_MODULUS);
         line.number("received", rise(|it| it.rq_psn) % PSN_MODULUS);
-        line.number("new_tx_packets", rise(|it| it.tx_packets));
         line.number("new_rx_packets", rise(|it| it.rx_packets));
         line.number("new_timeouts", rise(|it| it.timeouts));
         line.number("new_rx_rnr_naks", rise(|it| it.rx_rnr_naks));

@@ -14,7 +14,9 @@ use crate::model::{
     name::{Name, Word},
     narrow::capped,
     sample::{is_running, ListedQp, Owner, Sample, Sums, Threads},
-    snapshot::{Foreign, Process, ProcessState, Qp, Snapshot, Stall, Unconnected},
+    snapshot::{
+        Foreign, Process, ProcessState, Qp, Snapshot, Stall, Unconnected, GREATEST_MODULUS,
+    },
 };
 
 /// A card's timer may run four times as long as its QP has asked.
@@ -117,8 +119,8 @@ fn listed_qp(card: &str, last: &ListedQp, history: &[&ListedQp], process: u32) -
         mtu: capped(last.mtu),
         created_at: last.created_at.into(),
         connected_at: last.connected_at.into(),
-        posted: capped(last.posted),
-        posted_modulus: capped(last.posted_modulus),
+        posted: (last.posted % GREATEST_MODULUS) as u16,
+        posted_modulus: last.posted_modulus.min(GREATEST_MODULUS) as u16,
         quiet_since: last.quiet_since.into(),
         state: Word::new(last.state),
         sq_psn: capped(last.sq_psn),
@@ -128,7 +130,6 @@ fn listed_qp(card: &str, last: &ListedQp, history: &[&ListedQp], process: u32) -
         timeouts: capped(last.sums.timeouts),
         sent: capped(last.sq_psn.wrapping_sub(first.sq_psn) & PSN_MASK),
         received: capped(last.rq_psn.wrapping_sub(first.rq_psn) & PSN_MASK),
-        new_tx_packets: capped(rise(first, last, |it| it.tx_packets)),
         new_rx_packets: capped(rise(first, last, |it| it.rx_packets)),
         new_timeouts: capped(rise(first, last, |it| it.timeouts)),
         new_rx_rnr_naks: capped(rise(first, last, |it| it.rx_rnr_naks)),
@@ -153,8 +154,8 @@ fn recorded_qp(card: &str, row: &Row, keys: &Keys, process: u32) -> Qp {
         mtu: capped(row.number("mtu")),
         created_at: row.number("created_at").into(),
         connected_at: row.number("connected_at").into(),
-        posted: capped(row.number("posted")),
-        posted_modulus: capped(row.number("posted_modulus")),
+        posted: (row.number("posted") % GREATEST_MODULUS) as u16,
+        posted_modulus: row.number("posted_modulus").min(GREATEST_MODULUS) as u16,
         quiet_since: row.number("quiet_since").into(),
         timeouts: capped(keys.value(&Key::sum("timeouts"), &row.counts)),
         tx_packets: keys.value(&Key::sum("tx_packets"), &row.counts),

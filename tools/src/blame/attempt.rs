@@ -148,7 +148,7 @@ impl<'a> Attempt<'a> {
         ranks.flat_map(|&it| self.cluster[it].ends.iter().copied())
     }
 
-    pub fn ends(&self) -> impl Iterator<Item = &'a End<'a>> + '_ {
+    pub fn ends(&self) -> impl Iterator<Item = &'a End> + '_ {
         self.end_ids().map(|id| &self.cluster[id])
     }
 
@@ -164,12 +164,12 @@ impl<'a> Attempt<'a> {
     }
 }
 
-fn has_progress(end: &End<'_>) -> bool {
+fn has_progress(end: &End) -> bool {
     end.qp.sent != 0 || end.qp.received != 0
 }
 
 /// Returns a time since which the QP has posted nothing, in a snapshot that began at `start`.
-pub fn quiet_from(end: &End<'_>, start: i64) -> i64 {
+pub fn quiet_from(end: &End, start: i64) -> i64 {
     match time(end.qp.quiet_since) {
         0 => end.stopped_at().min(start),
         known => known.min(start),

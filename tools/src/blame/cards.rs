@@ -9,7 +9,7 @@ use super::{
     clocks::Offset,
     cluster::{time, End, PortId},
     finding::{counted, Fault, Finding, Suspect},
-    flows::{has_cause, TIMER_SLACK},
+    flows::{has_cause, some_of_each_card, TIMER_SLACK},
     rails::rails,
 };
 use crate::model::{
@@ -40,21 +40,20 @@ pub struct Found {
 }
 
 /// Some ends of connections, by a card that they concern.
-type ByPort<'a> = BTreeMap<PortId, Vec<&'a End<'a>>>;
+type ByPort<'a> = BTreeMap<PortId, Vec<&'a End>>;
 
 struct Cards<'a, 'b> {
     attempt: &'b Attempt<'a>,
     /// The ends that have failed or get no answer.
-    troubled: Vec<&'a End<'a>>,
+    troubled: Vec<&'a End>,
     found: Found,
 }
 
 pub fn faults(attempt: &Attempt<'_>) -> Found {
-    let is_troubled =
-        |end: &&End<'_>| !end.qp.cause.is_empty() || attempt.cluster.is_unanswered(end);
+    let is_troubled = |end: &&End| !end.qp.cause.is_empty() || attempt.cluster.is_unanswered(end);
     let mut cards = Cards {
         attempt,
-        troubled: attempt.ends().filter(is_troubled).collect(),
+        troubled: some_of_each_card(attempt, |end| Some(end).filter(is_troubled)),
         found: Found::default(),
     };
     cards.stops();
@@ -72,7 +71,7 @@ pub fn faults(attempt: &Attempt<'_>) -> Found {
 
 impl<'a> Cards<'a, '_> {
     /// Adds a finding that explains the troubles of `ports`, unless an earlier one does.
-    fn add(&mut self, finding: Finding, ports: &[PortId], witnesses: &[&End<'a>]) {
+    fn add(&mut self, finding: Finding, ports: &[PortId], witnesses: &[&End]) {
         if ports.iter().all(|port| self.found.explained.contains(port)) {
             return;
         }
@@ -83,14 +82,14 @@ impl<'a> Cards<'a, '_> {
         self.found.findings.push(finding.because(lines));
     }
 
-    fn first_trouble(&self, ends: &[&End<'a>]) -> i64 {
+    fn first_trouble(&self, ends: &[&End]) -> i64 {
         let times = ends.iter().map(|it| self.attempt.cluster.troubled_by(it));
         times.min().unwrap_or(self.attempt.since)
     }
 
     fn with_cause(&self, causes: &[&str]) -> ByPort<'a> {
         let mut found = ByPort::new();
-        for end in self.troubled.iter().filter(|it| has_cause(it.qp, causes)) {
+        for end in self.troubled.iter().filter(|it| has_cause(&it.qp, causes)) {
             found.entry(end.port).or_default().push(end);
         }
         found
@@ -98,7 +97,6 @@ impl<'a> Cards<'a, '_> {
 
     fn stops(&mut self) {
         for (port, ends) in self.with_cause(&STOPS) {
-            let qps = counted(ends.len(), "QP");
             let suspect = Suspect::Card(port, None);
             let finding = Finding::new(
                 Fault::CardStopped,
@@ -106,9 +104,7 @@ impl<'a> Cards<'a, '_> {
                 suspect,
                 self.first_trouble(&ends),
             )
-            .because([format!(
-                "That ended {qps} of the job. Its host's dmesg says why."
-            )]);
+            .because(["Its host's dmesg says why.".to_owned()]);
             self.add(finding, &[port], &ends);
         }
     }
@@ -128,7 +124,7 @@ impl<'a> Cards<'a, '_> {
     }
 
     /// Returns when `port` lost its link while `end` was waiting for an answer in vain, if it did.
-    fn link_lost_under(&self, port: PortId, end: &End<'a>) -> Option<i64> {
+    fn link_lost_under(&self, port: PortId, end: &End) -> Option<i64> {
         let cluster = self.attempt.cluster;
         let offset = match cluster.far(end) {
             Some(far) if port != end.port => Offset::of_connection(cluster, end, far),
@@ -143,55 +139,95 @@ impl<'a> Cards<'a, '_> {
         losses.find(|it| (from + offset.least..=until + offset.most).contains(it))
     }
 
-    fn links(&mut self) {
-        let attempt = self.attempt;
-        let cluster = attempt.cluster;
-        let is_down = |port: PortId| cluster[port].seen.is_some_and(|(_, it)| !it.has_link);
+    fn is_down(&self, port: PortId) -> bool {
+        self.attempt.cluster[port]
+            .seen
+            .is_some_and(|(_, it)| !it.has_link)
+    }
+
+    /// Returns the cards whose lack of a link has harmed the attempt, with the ends that it has harmed.
+    fn lost_links(&self) -> ByPort<'a> {
+        let cluster = self.attempt.cluster;
         let mut down = ByPort::new();
         for end in self.troubled.iter().filter(|it| cluster.is_unanswered(it)) {
-            for port in [end.port, end.far_port] {
-                let is_known = port == end.port || cluster.far(end).is_some();
+            let far_port = cluster.far(end).map(|it| it.port);
+            for port in [end.port].into_iter().chain(far_port) {
                 let was_down = port == end.port && end.qp.failed_without_link
-                    || !end.qp.state.is_empty() && is_down(port)
+                    || !end.qp.state.is_empty() && self.is_down(port)
                     || !end.qp.cause.is_empty() && self.link_lost_under(port, end).is_some();
-                if was_down && is_known {
+                if was_down {
                     down.entry(port).or_default().push(end);
                 }
             }
         }
-        if attempt.state == State::Silent {
-            let live = attempt
-                .ends()
-                .filter(|it| !it.qp.state.is_empty() && it.far_port != it.port);
-            for end in live.filter(|it| is_down(it.port)) {
-                down.entry(end.port).or_default();
-            }
-        }
-
-        self.flaps();
-        if down.len() > 1 {
-            for rail in rails(attempt) {
-                let own = || rail.iter().filter_map(|port| down.get(port));
-                if own().count() > 1 && own().count() * 2 > rail.len() {
-                    let ends: Vec<_> = own().flatten().copied().collect();
-                    let summary = format!("{} of its cards have lost their links", own().count());
-                    let suspect = Suspect::Rail(rail.clone());
-                    let finding =
-                        Finding::new(Fault::LinkDown, summary, suspect, self.first_trouble(&ends));
-                    let mut finding = finding;
-                    if own().count() < LINKS_OF_A_SWITCH {
-                        let cards = rail.iter().filter(|port| down.contains_key(port));
-                        finding
-                            .suspects
-                            .extend(cards.map(|&port| Suspect::Card(port, None)));
-                        finding.doubt = Some("The switch's own log would decide.");
-                    }
-                    self.add(finding, &rail, &ends);
+        if self.attempt.state == State::Silent {
+            let is_needed = |end: &&End| !end.qp.state.is_empty() && end.far_port != end.port;
+            for end in self.attempt.ends().filter(is_needed) {
+                if self.is_down(end.port) {
+                    down.entry(end.port).or_default();
                 }
             }
         }
+        down
+    }
+
+    /// Returns whether `port` has lost its link while the attempt used it, harmful or not.
+    fn has_lost_link(&self, port: PortId) -> bool {
+        let cluster = self.attempt.cluster;
+        let ranks = cluster.ends_of(port).iter().map(|it| it.rank);
+        let mut own = ranks.filter(|it| self.attempt.ranks.binary_search(it).is_ok());
+        let Some((rank, (_, card))) = own.next().map(|it| &cluster[it]).zip(cluster[port].seen)
+        else {
+            return false;
+        };
+        let span = rank.began_at..=rank.left_at;
+        rank.is_live() && !card.has_link
+            || card.link_lost_at.iter().any(|&it| span.contains(&time(it)))
+    }
+
+    /// Blames each rail on which links were lost together.
+    fn rails(&mut self, down: &ByPort<'a>) {
+        for rail in rails(self.attempt) {
+            let harmed = rail.iter().filter(|port| down.contains_key(port)).count();
+            let lost = rail
+                .iter()
+                .filter(|port| down.contains_key(port) || self.has_lost_link(**port));
+            let lost: Vec<PortId> = lost.copied().collect();
+            let is_most = lost.len() > 1 && lost.len() * 2 > rail.len();
+            if harmed == 0 || !is_most && harmed < LINKS_OF_A_SWITCH {
+                continue;
+            }
+            let ends: Vec<_> = lost
+                .iter()
+                .filter_map(|port| down.get(port))
+                .flatten()
+                .copied()
+                .collect();
+            let summary = format!("{} of its cards have lost their links", lost.len());
+            let mut finding = Finding::new(
+                Fault::LinkDown,
+                summary,
+                Suspect::Rail(rail.clone()),
+                self.first_trouble(&ends),
+            );
+            if lost.len() < LINKS_OF_A_SWITCH {
+                finding
+                    .suspects
+                    .extend(lost.iter().map(|&port| Suspect::Card(port, None)));
+                finding.doubt = Some("The switch's own log would decide.");
+            }
+            self.add(finding, &rail, &ends);
+        }
+    }
+
+    fn links(&mut self) {
+        self.flaps();
+        let down = self.lost_links();
+        if !down.is_empty() {
+            self.rails(&down);
+        }
         for (port, ends) in down {
-            let summary = if is_down(port) {
+            let summary = if self.is_down(port) {
                 "its link is down"
             } else {
                 "its link was down"
@@ -235,7 +271,7 @@ impl<'a> Cards<'a, '_> {
 
     fn shared_addresses(&mut self) {
         let cluster = self.attempt.cluster;
-        let mut by_address: BTreeMap<Name, Vec<&End<'a>>> = BTreeMap::new();
+        let mut by_address: BTreeMap<Name, Vec<&End>> = BTreeMap::new();
         for end in &self.troubled {
             for address in [end.qp.addr, end.qp.peer] {
                 by_address.entry(address).or_default().push(end);

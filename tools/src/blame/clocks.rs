@@ -41,7 +41,7 @@ impl Offset {
     }
 
     /// Returns how far the clock of `far` is ahead of that of `near`, by their connection alone.
-    pub fn of_connection(cluster: &Cluster<'_>, near: &End<'_>, far: &End<'_>) -> Self {
+    pub fn of_connection(cluster: &Cluster<'_>, near: &End, far: &End) -> Self {
         if cluster[near.port].host == cluster[far.port].host {
             return Self::NONE;
         }

@@ -2,7 +2,11 @@
 
 //! The cards, processes and QPs of all snapshots, with the two ends of each connection joined.
 
-use std::ops::{Index, Range};
+use std::{
+    cmp::Reverse,
+    mem::take,
+    ops::{Index, Range},
+};
 
 use foldhash::{HashMap, HashMapExt};
 
@@ -16,22 +20,22 @@ use crate::model::{
 };
 
 macro_rules! id {
-    ($id:ident, $list:ident, $type:ident) => {
+    ($id:ident, $list:ident, $type:ty) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $id(pub u32);
 
         impl<'a> Index<$id> for Cluster<'a> {
-            type Output = $type<'a>;
+            type Output = $type;
 
-            fn index(&self, id: $id) -> &$type<'a> {
+            fn index(&self, id: $id) -> &$type {
                 &self.$list[id.0 as usize]
             }
         }
     };
 }
 
-id!(PortId, ports, Port);
-id!(RankId, ranks, Rank);
+id!(PortId, ports, Port<'a>);
+id!(RankId, ranks, Rank<'a>);
 id!(EndId, ends, End);
 
 /// A host, which can have several snapshots. One that sent none is known only by a card's address,
@@ -83,8 +87,8 @@ impl Rank<'_> {
 }
 
 /// One end of a connection.
-pub struct End<'a> {
-    pub qp: &'a Qp,
+pub struct End {
+    pub qp: Qp,
     pub rank: RankId,
     pub port: PortId,
     pub far_port: PortId,
@@ -92,7 +96,7 @@ pub struct End<'a> {
     far: EndId,
 }
 
-impl End<'_> {
+impl End {
     /// Returns when the QP stopped answering, which is [`NEVER`] if it has not.
     pub fn stopped_at(&self) -> i64 {
         let times = [self.qp.failed_at, self.qp.ended_at].map(time);
@@ -111,9 +115,13 @@ pub fn time(ms: impl Into<u64>) -> i64 {
 
 #[derive(Default)]
 pub struct Cluster<'a> {
+    /// Their QPs are in `ends`.
+    pub snapshots: &'a [Snapshot],
     pub ports: Vec<Port<'a>>,
     pub ranks: Vec<Rank<'a>>,
-    ends: Vec<End<'a>>,
+    ends: Vec<End>,
+    /// The number of each of `ends`, side by side, which makes a search among millions fast.
+    qpns: Vec<u32>,
     /// What each QP that runs has done during its snapshot, by its card and number.
     progress: HashMap<(PortId, u32), &'a Progress>,
     /// The cards that have each address, or have had it. The likeliest owner is first.
@@ -121,27 +129,37 @@ pub struct Cluster<'a> {
 }
 
 impl<'a> Cluster<'a> {
-    pub fn new(snapshots: &'a [Snapshot]) -> Self {
+    /// Takes the QPs out of `snapshots`, so that no memory is needed twice.
+    pub fn new(snapshots: &'a mut [Snapshot]) -> Self {
         let mut cluster = Self::default();
         let qps = snapshots.iter().map(|it| it.qps.len()).sum();
         cluster.ends.reserve_exact(qps);
+        let mut qps = snapshots
+            .iter_mut()
+            .map(|it| take(&mut it.qps))
+            .collect::<Vec<_>>()
+            .into_iter();
+        let snapshots: &'a [Snapshot] = snapshots;
+        cluster.snapshots = snapshots;
         let is_one_host = |a: &Snapshot, b: &Snapshot| {
             let is_shared = |card: &Card| b.cards.iter().any(|it| it.guid == card.guid);
             a.host.name == b.host.name && a.cards.iter().any(is_shared)
         };
         for (host, snapshots) in (0..).zip(snapshots.chunk_by(is_one_host)) {
-            cluster.add_host(HostId(host), snapshots);
+            cluster.add_host(HostId(host), snapshots.iter().zip(&mut qps).collect());
         }
         cluster.add_addresses();
+        cluster.qpns = cluster.ends.iter().map(|it| it.qp.qpn).collect();
         cluster.join_ends();
+        cluster.qpns = Vec::new();
         cluster
     }
 
-    pub fn far(&self, end: &End<'a>) -> Option<&End<'a>> {
+    pub fn far(&self, end: &End) -> Option<&End> {
         Some(&self[end.far]).filter(|far| !std::ptr::eq(*far, end))
     }
 
-    pub fn progress(&self, end: &End<'a>) -> Option<&'a Progress> {
+    pub fn progress(&self, end: &End) -> Option<&'a Progress> {
         let exists = !end.qp.state.is_empty();
         self.progress
             .get(&(end.port, end.qp.qpn))
@@ -153,19 +171,19 @@ impl<'a> Cluster<'a> {
         Some(self[id].far).filter(|&far| far != id)
     }
 
-    pub fn ends_of(&self, port: PortId) -> &[End<'a>] {
+    pub fn ends_of(&self, port: PortId) -> &[End] {
         let Range { start, end } = self[port].ends;
         &self.ends[start as usize..end as usize]
     }
 
     /// Returns whether two ends on one host belong to the same job at the same time.
-    pub fn run_together(&self, a: &End<'a>, b: &End<'a>) -> bool {
+    pub fn run_together(&self, a: &End, b: &End) -> bool {
         let [a, b] = [a, b].map(|it| &self[it.rank]);
         a.process.job == b.process.job && a.began_at <= b.left_at && b.began_at <= a.left_at
     }
 
     /// Returns when an end that has trouble had it at the latest.
-    pub fn troubled_by(&self, end: &End<'a>) -> i64 {
+    pub fn troubled_by(&self, end: &End) -> i64 {
         end.stopped_at().min(time(self[end.rank].snapshot.host.end))
     }
 
@@ -183,26 +201,25 @@ impl<'a> Cluster<'a> {
     }
 
     /// Returns whether the far card runs a QP with these numbers for a user or job that is not shown.
-    pub fn has_foreign_peer(&self, end: &End<'a>) -> bool {
+    pub fn has_foreign_peer(&self, end: &End) -> bool {
         self[end.far_port].seen.is_some_and(|(snapshot, card)| {
             let mut own = snapshot.foreign.iter().filter(|it| it.card == card.name);
             own.any(|it| (it.peer_qpn, it.qpn) == end.numbers())
         })
     }
 
-    fn add_host(&mut self, host: HostId, snapshots: &'a [Snapshot]) {
-        let mut latest_first: Vec<&Snapshot> = snapshots.iter().collect();
-        latest_first.sort_by_key(|it| std::cmp::Reverse(it.host.start));
+    fn add_host(&mut self, host: HostId, mut snapshots: Vec<(&'a Snapshot, Vec<Qp>)>) {
+        snapshots.sort_by_key(|it| Reverse(it.0.host.start));
         let first_port = self.ports.len();
         let first_end = self.ends.len();
         let mut ports = HashMap::new();
-        for snapshot in latest_first {
+        for (snapshot, qps) in snapshots {
             for card in &snapshot.cards {
                 let seen = Some((snapshot, card));
                 let port = || self.add_port(host, seen, Name::default());
                 ports.entry(card.name).or_insert_with(port);
             }
-            self.add_processes(host, snapshot, &ports);
+            self.add_processes(host, snapshot, qps, &ports);
             for progress in &snapshot.progress {
                 if let Some(&port) = ports.get(&progress.card) {
                     self.progress
@@ -212,7 +229,7 @@ impl<'a> Cluster<'a> {
             }
         }
 
-        let key = |end: &End<'_>| (end.port, end.numbers(), end.qp.created_at);
+        let key = |end: &End| (end.port, end.numbers(), end.qp.created_at);
         self.ends[first_end..].sort_unstable_by_key(key);
         for (id, end) in (first_end as u32..).zip(&mut self.ends[first_end..]) {
             end.far = EndId(id);
@@ -254,6 +271,7 @@ impl<'a> Cluster<'a> {
         &mut self,
         host: HostId,
         snapshot: &'a Snapshot,
+        qps: Vec<Qp>,
         ports: &HashMap<Name, PortId>,
     ) {
         let processes = snapshot.processes.iter();
@@ -276,7 +294,7 @@ impl<'a> Cluster<'a> {
             }))
         };
         let first_rank = self.ranks.len();
-        for qp in &snapshot.qps {
+        for qp in qps {
             let Some(&port) = ports.get(&qp.card) else {
                 continue;
             };
@@ -337,18 +355,19 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    /// Returns the ends of `ports` that lead from one address and number to another.
+    /// Returns the ends that lead from one address and number to another, oldest first.
     fn find(&self, from: (Name, u32), to: (Name, u32), found: &mut Vec<EndId>) {
         found.clear();
         for &port in self.owners.get(&from.0).into_iter().flatten() {
-            let ends = self.ends_of(port);
-            let numbers = (from.1, to.1);
-            let first = ends.partition_point(|it| it.numbers() < numbers);
-            let ids = self[port].ends.start + first as u32..;
-            let same = ids.zip(&ends[first..]);
-            let same = same.take_while(|(_, it)| it.numbers() == numbers);
-            let same = same.filter(|(_, it)| (it.qp.addr, it.qp.peer) == (from.0, to.0));
-            found.extend(same.map(|(id, _)| EndId(id)));
+            let Range { start, end } = self[port].ends;
+            let qpns = &self.qpns[start as usize..end as usize];
+            let first = start + qpns.partition_point(|&it| it < from.1) as u32;
+            let same = (first..end).take_while(|&id| self.qpns[id as usize] == from.1);
+            let leads_there = |id: &EndId| {
+                let qp = &self[*id].qp;
+                (qp.addr, qp.peer, qp.peer_qpn) == (from.0, to.0, to.1)
+            };
+            found.extend(same.map(EndId).filter(leads_there));
         }
         found.sort_by_key(|&id| self[id].qp.created_at);
     }
@@ -360,7 +379,7 @@ impl<'a> Cluster<'a> {
             if self.far_id(id).is_some() {
                 continue;
             }
-            let qp = self[id].qp;
+            let qp = &self[id].qp;
             let own = (qp.addr, qp.qpn);
             let peer = (qp.peer, qp.peer_qpn);
             self.find(peer, own, &mut far);
@@ -385,7 +404,7 @@ impl<'a> Cluster<'a> {
         // An address that has moved leaves the order to clocks that may differ, so the counts go first.
         let has_moved = !is_one_card(near) || !is_one_card(far);
         let distance = |a: EndId, b: EndId| {
-            let [a, b] = [a, b].map(|it| self[it].qp);
+            let [a, b] = [a, b].map(|it| &self[it].qp);
             let packets = a
                 .tx_packets
                 .abs_diff(b.rx_packets)
@@ -420,9 +439,9 @@ impl<'a> Cluster<'a> {
 
     /// Clocks can differ by any amount, so two ends that seem to have had no moment in common are
     /// kept apart only if their jobs or their counts disagree too.
-    fn can_be_one_connection(&self, a: &End<'a>, b: &End<'a>) -> bool {
+    fn can_be_one_connection(&self, a: &End, b: &End) -> bool {
         let ends_before =
-            |a: &End<'_>, b: &End<'_>| a.stopped_at() + DEFAULT_OFFSET_MS < time(b.qp.created_at);
+            |a: &End, b: &End| a.stopped_at() + DEFAULT_OFFSET_MS < time(b.qp.created_at);
         if !ends_before(a, b) && !ends_before(b, a) {
             return true;
         }
@@ -432,14 +451,14 @@ impl<'a> Cluster<'a> {
             from.state.is_empty() && from.tx_packets != 0 && to.rx_packets > from.tx_packets
         };
         (!are_both_batch || first.job == second.job)
-            && !never_sent(a.qp, b.qp)
-            && !never_sent(b.qp, a.qp)
+            && !never_sent(&a.qp, &b.qp)
+            && !never_sent(&b.qp, &a.qp)
     }
 
     /// Returns the card that has `address` now, which may be one without a snapshot.
     fn port_with(&mut self, address: Name) -> PortId {
         let is_owner = |&port: &PortId| {
-            let uses_it = |end: &End<'_>| end.qp.addr == address && !end.qp.state.is_empty();
+            let uses_it = |end: &End| end.qp.addr == address && !end.qp.state.is_empty();
             self[port].is_missing()
                 || self.addresses_of(port).any(|it| it == address)
                 || self.ends_of(port).iter().any(uses_it)

@@ -154,8 +154,8 @@ impl<'a> Cluster<'a> {
         )
     }
 
-    pub fn route_text(&self, end: &End<'a>) -> String {
-        let qp = end.qp;
+    pub fn route_text(&self, end: &End) -> String {
+        let qp = &end.qp;
         let near = self.host_text(end.port);
         let far = self.host_text(end.far_port);
         format!(
@@ -165,8 +165,8 @@ impl<'a> Cluster<'a> {
     }
 
     /// Says what has gone wrong at one end of a connection.
-    pub fn trouble_text(&self, end: &End<'a>) -> String {
-        let qp = end.qp;
+    pub fn trouble_text(&self, end: &End) -> String {
+        let qp = &end.qp;
         let host = &self[end.rank].snapshot.host;
         let seconds = host.end.saturating_sub(host.start).saturating_add(500) / 1000;
         let trouble = if !qp.cause.is_empty() {

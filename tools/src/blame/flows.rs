@@ -2,6 +2,8 @@
 
 //! What each connection shows of the network: its packets were lost, or they arrived.
 
+use foldhash::{HashMap, HashMapExt};
+
 use super::{
     attempt::{quiet_from, Attempt},
     clocks::{Offset, NEVER},
@@ -13,6 +15,8 @@ use crate::model::snapshot::{timer_ms, Qp, Stall, PSN_MASK};
 
 /// A card's timer may run four times as long as its QP has asked.
 pub const TIMER_SLACK: i64 = 4;
+/// More troubles of one card would add nothing, and take much memory if every QP of a cluster has one.
+const MOST_OF_A_CARD: usize = 64;
 /// A request that has not arrived after this long is lost.
 const LONGEST_FLIGHT_MS: i64 = 500;
 /// A flow is lossy from this many gaps or timeouts on, if there is one in so many packets.
@@ -39,7 +43,7 @@ pub enum Kind {
 /// Packets of one connection have not got through, or not in time.
 #[derive(Clone, Copy)]
 pub struct Trouble<'a> {
-    pub witness: &'a End<'a>,
+    pub witness: &'a End,
     pub way: Way,
     pub kind: Kind,
 }
@@ -51,13 +55,13 @@ impl Trouble<'_> {
 
     /// Returns whether the connection has stopped, and not for one lost packet.
     pub fn is_lasting(&self) -> bool {
-        let qp = self.witness.qp;
+        let qp = &self.witness.qp;
         self.kind == Kind::Stopped && (!qp.cause.is_empty() || qp.timeouts.max(qp.new_timeouts) > 1)
     }
 
     /// Returns whether the witness's requests go on arriving, though their answers do not.
-    pub fn do_requests_arrive(&self, far: &End<'_>) -> bool {
-        let qp = self.witness.qp;
+    pub fn do_requests_arrive(&self, far: &End) -> bool {
+        let qp = &self.witness.qp;
         let have_all_arrived = qp.tx_packets == far.qp.rx_packets;
         self.kind == Kind::Stopped
             && self.way == Way::In
@@ -73,7 +77,7 @@ impl Trouble<'_> {
 
     /// Returns among how many packets the connection has had its losses.
     pub fn packets(&self) -> u64 {
-        let qp = self.witness.qp;
+        let qp = &self.witness.qp;
         u64::from(qp.received) + u64::from(qp.sent) * u64::from(self.way == Way::Either)
     }
 
@@ -107,22 +111,22 @@ fn has_given_up(qp: &Qp) -> bool {
 
 impl<'a> Cluster<'a> {
     /// A long message can take retries and still get on.
-    fn is_stalled(&self, end: &End<'a>, stall: Stall) -> bool {
+    fn is_stalled(&self, end: &End, stall: Stall) -> bool {
         end.qp.stall == stall && self.far(end).is_none_or(|far| far.qp.received == 0)
     }
 
     /// Returns whether the QP's requests get no answer, or got none.
-    pub fn is_unanswered(&self, end: &End<'a>) -> bool {
-        has_given_up(end.qp) || self.is_stalled(end, Stall::NoAnswer)
+    pub fn is_unanswered(&self, end: &End) -> bool {
+        has_given_up(&end.qp) || self.is_stalled(end, Stall::NoAnswer)
     }
 
     /// Returns whether the far end has no receive for the QP's requests, or had none.
-    pub fn is_refused(&self, end: &End<'a>) -> bool {
-        has_cause(end.qp, &["rnr_retries_exceeded"]) || self.is_stalled(end, Stall::NoBuffer)
+    pub fn is_refused(&self, end: &End) -> bool {
+        has_cause(&end.qp, &["rnr_retries_exceeded"]) || self.is_stalled(end, Stall::NoBuffer)
     }
 
     /// Returns whether a request had been sent when the snapshot began, and the far end's lacks it.
-    pub fn is_under_way(&self, end: &End<'a>) -> bool {
+    pub fn is_under_way(&self, end: &End) -> bool {
         self.far(end).is_some_and(|far| {
             let unreceived = end.qp.sq_psn.wrapping_sub(far.qp.rq_psn) & PSN_MASK;
             (1..PSN_MASK / 2).contains(&unreceived)
@@ -133,7 +137,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// Returns whether a request is lost, though its timer may not have run out yet.
-    fn is_overdue(&self, end: &End<'a>) -> bool {
+    fn is_overdue(&self, end: &End) -> bool {
         let Some(far) = self.far(end).filter(|_| self.is_under_way(end)) else {
             return false;
         };
@@ -143,7 +147,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// Returns whether the QP may be waiting for a lost packet, and not have shown that by its timer yet.
-    pub fn may_wait_for_timer(&self, end: &End<'a>) -> bool {
+    pub fn may_wait_for_timer(&self, end: &End) -> bool {
         let Some(far) = self.far(end) else {
             return false;
         };
@@ -164,9 +168,9 @@ impl<'a> Cluster<'a> {
     }
 
     /// Returns whether the far QP ran while this one waited. Otherwise no packet need have been lost.
-    fn could_have_answered(&self, end: &End<'a>, far: &End<'a>) -> bool {
+    fn could_have_answered(&self, end: &End, far: &End) -> bool {
         // Of two ends that have given up on each other, the first had a peer that ran.
-        if has_given_up(far.qp) || far.qp.is_running() {
+        if has_given_up(&far.qp) || far.qp.is_running() {
             return true;
         }
         if end.stopped_at() == NEVER || far.stopped_at() == NEVER {
@@ -181,11 +185,11 @@ impl<'a> Cluster<'a> {
     ///
     /// A process can make up a failure of its own QP, or aim a QP at anything. So the far end must be
     /// there, and the cards' own counts must not contradict.
-    fn drop_at(&self, end: &'a End<'a>) -> Option<Trouble<'a>> {
+    fn drop_at(&self, end: &'a End) -> Option<Trouble<'a>> {
         let way = match self.far(end) {
             _ if end.port == end.far_port => None,
             Some(far) if self.is_unanswered(end) => {
-                what_is_lost(end.qp, far.qp).filter(|_| self.could_have_answered(end, far))
+                what_is_lost(&end.qp, &far.qp).filter(|_| self.could_have_answered(end, far))
             }
             Some(_) => self.is_overdue(end).then_some(Way::Out),
             None => {
@@ -203,13 +207,14 @@ impl<'a> Cluster<'a> {
     /// Returns the packets that a QP had lost when it was destroyed, before its retries had run out.
     ///
     /// Its timeouts may be old ones, so this counts only beside other trouble.
-    fn unfinished_drop_at(&self, end: &'a End<'a>) -> Option<Trouble<'a>> {
-        let qp = end.qp;
+    fn unfinished_drop_at(&self, end: &'a End) -> Option<Trouble<'a>> {
+        let qp = &end.qp;
         let is_cut_short = qp.timeouts != 0 && qp.state.is_empty() && qp.cause.is_empty();
         let far = self.far(end).filter(|_| is_cut_short)?;
         let sent_by = end.stopped_at() - i64::from(qp.timeouts) * timer_ms(qp.timeout);
         let could_answer = far.stopped_at() - Offset::of_connection(self, end, far).most > sent_by;
-        let way = what_is_lost(qp, far.qp).filter(|_| could_answer && far.stopped_at() != NEVER)?;
+        let way =
+            what_is_lost(qp, &far.qp).filter(|_| could_answer && far.stopped_at() != NEVER)?;
         Some(Trouble {
             witness: end,
             way: if way == Way::In { way } else { Way::Either },
@@ -218,9 +223,9 @@ impl<'a> Cluster<'a> {
     }
 
     /// Returns the losses that this end has seen during the snapshot, and got over.
-    fn losses_at(&self, end: &'a End<'a>) -> impl Iterator<Item = Trouble<'a>> {
+    fn losses_at(&self, end: &'a End) -> impl Iterator<Item = Trouble<'a>> {
         // The loss of a message's last packet, or of its answer, makes a timeout and no gap.
-        let is_new = |far: &End<'a>| end.qp.sent != 0 && far.qp.new_tx_sequence_naks == 0;
+        let is_new = |far: &End| end.qp.sent != 0 && far.qp.new_tx_sequence_naks == 0;
         let has_timeouts = end.qp.new_timeouts != 0 && self.far(end).is_some_and(is_new);
         let timeouts = if has_timeouts { end.qp.new_timeouts } else { 0 };
         let seen = [
@@ -239,7 +244,7 @@ impl<'a> Cluster<'a> {
 
     /// Returns whether the requests of `other` have all been answered, up to the round of the job in
     /// which `stuck` broke. Both of its cards then worked in that round.
-    pub fn has_got_as_far(&self, other: &End<'a>, stuck: &Trouble<'a>) -> bool {
+    pub fn has_got_as_far(&self, other: &End, stuck: &Trouble<'a>) -> bool {
         let (Some(far), Some(stuck_far)) = (self.far(other), self.far(stuck.witness)) else {
             return false;
         };
@@ -261,7 +266,7 @@ impl<'a> Cluster<'a> {
             ..=starved.qp.rx_packets.saturating_mul(2).saturating_add(8))
             .contains(&arrived);
         has_same_part
-            && match lead(other.qp, stuck.witness.qp) {
+            && match lead(&other.qp, &stuck.witness.qp) {
                 Some(lead) => lead >= 0,
                 None => other.qp.posted_modulus == 0 && arrived > starved.qp.rx_packets,
             }
@@ -287,6 +292,24 @@ fn what_is_lost(qp: &Qp, far: &Qp) -> Option<Way> {
     }
 }
 
+/// Returns what `find` gives for the attempt's ends, up to a bound for each card.
+pub fn some_of_each_card<'a, T>(
+    attempt: &Attempt<'a>,
+    find: impl Fn(&'a End) -> Option<T>,
+) -> Vec<T> {
+    let mut counts: HashMap<PortId, usize> = HashMap::new();
+    let mut found = Vec::new();
+    for end in attempt.ends() {
+        let count = counts.entry(end.port).or_default();
+        if *count < MOST_OF_A_CARD {
+            let one = find(end);
+            *count += usize::from(one.is_some());
+            found.extend(one);
+        }
+    }
+    found
+}
+
 /// Returns the connections that have stopped, and those that lose more than a stray packet.
 pub fn troubles<'a>(attempt: &Attempt<'a>) -> Vec<Trouble<'a>> {
     let cluster = attempt.cluster;
@@ -300,7 +323,7 @@ pub fn troubles<'a>(attempt: &Attempt<'a>) -> Vec<Trouble<'a>> {
     if !has_gaps || losses < LEAST_LOSSES || losses * PACKETS_FOR_A_LOSS < packets {
         found.clear();
     }
-    found.extend(attempt.ends().filter_map(|end| cluster.drop_at(end)));
+    found.extend(some_of_each_card(attempt, |end| cluster.drop_at(end)));
     if !found.is_empty() {
         found.extend(
             attempt

@@ -97,7 +97,7 @@ impl<'a, 'b> Processes<'a, 'b> {
     fn has_failure(&self, rank: RankId) -> bool {
         let cluster = self.attempt.cluster;
         let rank = &cluster[rank];
-        let mut qps = rank.ends.iter().map(|&it| cluster[it].qp);
+        let mut qps = rank.ends.iter().map(|&it| &cluster[it].qp);
         qps.any(|qp| !qp.cause.is_empty() && time(qp.failed_at) <= rank.left_at)
     }
 
@@ -206,21 +206,27 @@ impl<'a, 'b> Processes<'a, 'b> {
         )
     }
 
-    /// Returns the rank that has left before all others, if they have gone on as far as they could
-    /// without it. That is enough to explain why they wait.
+    /// Returns the rank that has left of its own accord before all others, which wait.
     fn left_early(&self, waits: &Waits<'a, 'b>, suspects: &[Awaited]) -> Option<RankId> {
         let [rank] = self.unasked[..] else {
             return None;
         };
-        let has_waited =
-            waits.is_sure_to_wait(rank) || self.quiet_for(rank).is_some_and(|it| it >= HUNG_MS);
+        // A watchdog destroys its rank's QPs too, but only after a long wait.
         let is_last = |it: &Awaited| {
             it.rank()
                 .is_some_and(|it| it != rank && waits.progress.last.contains(&it))
         };
-        let is_awaited = suspects.contains(&Awaited::Rank(rank)) && waits.has_waiters();
-        let has_chosen = self.ending(rank) == Some(Ending::Left);
-        (has_chosen && is_awaited && !has_waited && !suspects.iter().any(is_last)).then_some(rank)
+        let has_not_waited = match self.quiet_for(rank) {
+            Some(..LEAST_WATCHDOG_MS) => true,
+            Some(HUNG_MS..) => false,
+            _ => {
+                suspects.contains(&Awaited::Rank(rank))
+                    && !waits.is_sure_to_wait(rank)
+                    && !suspects.iter().any(is_last)
+            }
+        };
+        (self.ending(rank) == Some(Ending::Left) && waits.has_waiters() && has_not_waited)
+            .then_some(rank)
     }
 
     /// Names the one that the others wait for, or else all that they may be waiting for.
@@ -259,20 +265,19 @@ impl<'a, 'b> Processes<'a, 'b> {
                     .map(|&it| format!("It may be {}.", cluster.rank_text(it))),
             );
         }
-        let mut ends = ranks
-            .iter()
-            .flat_map(|&it| &cluster[it].ends)
-            .map(|&it| &cluster[it]);
-        let may_wait = |end: &End<'a>| {
+        let host = cluster[ranks[0]].host;
+        let mut ends = self
+            .attempt
+            .ends()
+            .filter(|it| cluster[it.port].host == host);
+        let has_stayed = self.hung_before || !self.unasked.contains(&ranks[0]);
+        let may_wait = |end: &End| {
             cluster.may_wait_for_timer(end)
                 || cluster
                     .far(end)
                     .is_some_and(|far| cluster.is_under_way(far))
         };
-        if !is_refusing
-            && cluster[ranks[0]].left_at > self.since() + SETTLED_MS
-            && ends.any(may_wait)
-        {
+        if !is_refusing && has_stayed && ends.any(may_wait) {
             finding.doubt = Some(MAY_BE_LOSS);
         } else if ranks
             .iter()

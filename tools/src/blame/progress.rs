@@ -16,7 +16,7 @@ use super::{
 use crate::model::snapshot::Qp;
 
 /// NCCL announces at most eight receives ahead.
-const LONGEST_LEAD: u32 = 8;
+const LONGEST_LEAD: u16 = 8;
 /// A host's connections fall into this many parts at most, or they are not those of a collective.
 const MOST_PARTS: usize = 64;
 
@@ -81,10 +81,7 @@ impl Part {
 
 impl Progress {
     /// `flows` are the ends to compare, each with its far end.
-    pub fn new<'a>(
-        cluster: &Cluster<'a>,
-        flows: impl Iterator<Item = (&'a End<'a>, &'a End<'a>)>,
-    ) -> Self {
+    pub fn new<'a>(cluster: &Cluster<'a>, flows: impl Iterator<Item = (&'a End, &'a End)>) -> Self {
         let mut sets = Sets::new(0);
         // For each host, one connection of each part that it has, with the packets that have arrived.
         let mut samples: HashMap<HostId, Vec<(&Qp, u64, u32)>> = HashMap::new();
@@ -96,10 +93,10 @@ impl Progress {
                 let own = samples.entry(host).or_default();
                 let alike = own.iter().filter(|it| is_alike(it.1, packets));
                 let found =
-                    alike.filter_map(|it| Some((it.2, further(end.qp, packets, it.0, it.1)?)));
+                    alike.filter_map(|it| Some((it.2, further(&end.qp, packets, it.0, it.1)?)));
                 let nearest = found.min_by_key(|it| it.1.abs());
                 if nearest.is_none() && own.len() < MOST_PARTS {
-                    own.push((end.qp, packets, sets.add()));
+                    own.push((&end.qp, packets, sets.add()));
                     return own.last().map(|it| (it.2, 0));
                 }
                 nearest

@@ -21,7 +21,7 @@ const PACKETS_FOR_A_MARK: u32 = 100;
 
 impl<'a> Cluster<'a> {
     /// Returns the bytes that a QP sends in a millisecond while it has any to send.
-    pub fn rate(&self, end: &End<'a>) -> Option<f64> {
+    pub fn rate(&self, end: &End) -> Option<f64> {
         let progress = self
             .progress(end)
             .filter(|it| it.busy_ms >= LEAST_BUSY_MS)?;
@@ -29,20 +29,20 @@ impl<'a> Cluster<'a> {
     }
 
     /// Returns for which share of its snapshot's time a QP has had data under way.
-    pub fn busy_share(&self, end: &End<'a>) -> Option<f64> {
+    pub fn busy_share(&self, end: &End) -> Option<f64> {
         let sampled_ms = self[end.rank].snapshot.host.sampled_ms.max(1);
         Some((f64::from(self.progress(end)?.busy_ms) / sampled_ms as f64).min(1.0))
     }
 
     /// Returns whether a QP's packets arrive with marks of congestion.
-    pub fn is_marked(&self, sender: &End<'a>) -> bool {
+    pub fn is_marked(&self, sender: &End) -> bool {
         self.far(sender).is_some_and(|receiver| {
             let marks = self.progress(receiver).map_or(0, |it| it.ecn_marks);
             marks > receiver.qp.new_rx_packets / PACKETS_FOR_A_MARK
         })
     }
 
-    pub fn rate_text(&self, end: &End<'a>) -> String {
+    pub fn rate_text(&self, end: &End) -> String {
         let mbps = self.rate(end).unwrap_or(0.0) * 8.0 / 1000.0;
         let marks = if self.is_marked(end) {
             ", with marks of congestion"
@@ -70,7 +70,7 @@ pub fn slow_flows<'a>(attempt: &Attempt<'a>) -> Vec<Trouble<'a>> {
     let joined = attempt
         .ends()
         .filter(|it| it.port != it.far_port && cluster.far(it).is_some());
-    let flows: Vec<(&End<'a>, f64)> = joined
+    let flows: Vec<(&End, f64)> = joined
         .filter_map(|end| Some((end, cluster.rate(end)?)))
         .collect();
     let mut counts: HashMap<PortId, [u32; 2]> = HashMap::new();
@@ -79,17 +79,17 @@ pub fn slow_flows<'a>(attempt: &Attempt<'a>) -> Vec<Trouble<'a>> {
         counts.entry(end.far_port).or_default()[1] += 1;
     }
     // What the busier of a flow's two links would carry if all its flows ran at once, at this one's rate.
-    let of_link = |&(end, rate): &(&End<'a>, f64)| {
+    let of_link = |&(end, rate): &(&End, f64)| {
         rate * f64::from(counts[&end.port][0].max(counts[&end.far_port][1]))
     };
     let usual = median(flows.iter().map(|it| it.1).collect());
     let usual_of_link = median(flows.iter().map(of_link).collect());
-    let is_slow = |flow: &&(&End<'a>, f64)| {
+    let is_slow = |flow: &&(&End, f64)| {
         flow.1 * SLOWER < usual
             && of_link(flow) * SLOWER < usual_of_link
             && cluster.busy_share(flow.0) >= Some(LEAST_BUSY_SHARE)
     };
-    let trouble = |&(witness, _): &(&'a End<'a>, f64)| Trouble {
+    let trouble = |&(witness, _): &(&'a End, f64)| Trouble {
         witness,
         way: Way::Out,
         kind: Kind::Slow,

@@ -17,7 +17,7 @@ use crate::{
 
 const NOW: u64 = 1_798_617_600_000;
 const BEGAN: u64 = NOW - 3_600_000;
-const ROUNDS: u32 = 100;
+const ROUNDS: u16 = 100;
 const SIGABRT: u64 = 6;
 const SIGKILL: u64 = 9;
 const SIGSEGV: u64 = 11;
@@ -160,12 +160,10 @@ impl Job {
     }
 
     fn verdict(&self) -> Value {
-        let cluster = Cluster::new(&self.0);
+        let mut snapshots = self.0.clone();
+        let cluster = Cluster::new(&mut snapshots);
         let verdict = Verdict::new(&cluster, |_| true);
-        let writer = Writer {
-            verdict: &verdict,
-            snapshots: &self.0,
-        };
+        let writer = Writer { verdict: &verdict };
         assert!(writer.to_text().contains("Job 1"));
         writer.to_json(&[])
     }
@@ -495,7 +493,7 @@ fn no_value_of_a_snapshot_makes_the_verdict_panic() {
             process.state = [ProcessState::Running, ProcessState::Left][any() as usize % 2];
             for qp in &mut snapshot.qps {
                 (qp.tx_packets, qp.rx_packets) = (any(), any());
-                (qp.posted, qp.posted_modulus) = (any() as u32, any() as u32);
+                (qp.posted, qp.posted_modulus) = (any() as u16, any() as u16);
                 (qp.timeout, qp.retry_cnt) = (any() as u8, any() as u8);
                 (qp.sq_psn, qp.new_tx_sequence_naks) = (any() as u32, any() as u16);
                 (qp.created_at, qp.connected_at) = (any().into(), any().into());

@@ -106,7 +106,7 @@ fn across_attempts<'a>(cluster: &'a Cluster<'a>, all: &mut [Judged<'a>]) -> Vec<
 /// A request that its peer refuses is a fault of the program at one of the two ends.
 fn refusal(attempt: &Attempt<'_>) -> Option<Finding> {
     let cluster = attempt.cluster;
-    let refused = attempt.ends().filter(|it| has_cause(it.qp, &REFUSALS));
+    let refused = attempt.ends().filter(|it| has_cause(&it.qp, &REFUSALS));
     let end = refused.min_by_key(|it| it.stopped_at())?;
     let far = cluster
         .far(end)

@@ -28,7 +28,7 @@ pub enum Awaited {
 }
 
 impl Awaited {
-    pub fn by<'a>(cluster: &Cluster<'a>, end: &End<'a>) -> Self {
+    pub fn by<'a>(cluster: &Cluster<'a>, end: &End) -> Self {
         let far = cluster.far(end);
         far.map_or(Self::Unseen(end.far_port), |far| Self::Rank(far.rank))
     }
@@ -46,6 +46,8 @@ struct Edges {
     /// The connections on which a rank is sure to wait.
     sure: Vec<EndId>,
     possible: Vec<Awaited>,
+    /// Those of `possible` with which it has exchanged something.
+    partners: Vec<RankId>,
     /// Whether it has posted more than a peer, sure to wait or not.
     leads: bool,
 }
@@ -59,7 +61,7 @@ pub struct Waits<'a, 'b> {
 }
 
 /// Returns whether `end` only announces receives, since it sends far less than it gets.
-pub fn announces(end: &End<'_>, far: &End<'_>) -> bool {
+pub fn announces(end: &End, far: &End) -> bool {
     let [own, other] = [far, end].map(|it| it.qp.rx_packets);
     own != 0 && own < other - other / 8
 }
@@ -106,7 +108,7 @@ impl<'a, 'b> Waits<'a, 'b> {
         let mut in_step = 0.0;
         for (end, far) in pairs().filter(|it| it.0.qp.posted_modulus != 0) {
             counted += 1.0;
-            in_step += f64::from(lead(end.qp, far.qp).is_some());
+            in_step += f64::from(lead(&end.qp, &far.qp).is_some());
         }
         // Among packets, only announcements can be told from acknowledgements.
         let comparable =
@@ -125,6 +127,7 @@ impl<'a, 'b> Waits<'a, 'b> {
                 }
             }
             edges.possible.dedup();
+            edges.partners.dedup();
             waits.edges.insert(rank, edges);
         }
         waits
@@ -143,7 +146,7 @@ impl<'a, 'b> Waits<'a, 'b> {
         if far.rank == end.rank || cluster.is_refused(far) {
             return;
         }
-        let Some(lead) = lead(end.qp, far.qp).filter(|_| self.is_in_step) else {
+        let Some(lead) = lead(&end.qp, &far.qp).filter(|_| self.is_in_step) else {
             return edges.possible.push(awaited);
         };
         edges.leads |= lead > 0;
@@ -152,12 +155,15 @@ impl<'a, 'b> Waits<'a, 'b> {
             .progress
             .stages
             .contains(&(end.rank, cluster[far.port].host));
-        if is_stage && !announces(end, far) && !announces(far, end) && end.qp.rx_packets != 0 {
+        if is_stage && !announces(end, far) && !announces(far, end) {
             edges.possible.push(awaited);
         } else if lead > 0 {
             edges.sure.push(id);
         } else if lead == 0 && !announces(end, far) {
             edges.possible.push(awaited);
+            edges
+                .partners
+                .extend((end.qp.posted != 0).then_some(far.rank));
         }
     }
 
@@ -213,6 +219,7 @@ impl<'a, 'b> Waits<'a, 'b> {
         ended: &[RankId],
         sign: impl Fn(RankId) -> Option<bool>,
     ) -> Vec<Awaited> {
+        let cluster = self.attempt.cluster;
         let ranks = || self.attempt.ranks.iter().copied();
         let waiters: Vec<RankId> = ranks().filter(|&it| self.is_sure_to_wait(it)).collect();
         let mut reached = match waiters.is_empty() {
@@ -225,9 +232,19 @@ impl<'a, 'b> Waits<'a, 'b> {
         if !suspects.is_empty() {
             reached = self.reach(suspects.iter().copied());
         }
+        // Where two ranks wait for each other, either can be the one that has gone wrong.
+        let ranks = suspects.iter().filter_map(|it| it.rank());
+        let partners = ranks.flat_map(|it| &self.edges[&it].partners);
+        let partners = partners.filter(|it| {
+            !self.edges[it]
+                .sure
+                .iter()
+                .any(|&end| cluster.is_refused(&cluster[end]))
+        });
         let odd = ended
             .iter()
             .chain(&self.progress.astray)
+            .chain(partners)
             .map(|&it| Awaited::Rank(it));
         let odd: BTreeSet<Awaited> = odd.filter(|it| waits(it) && reached.contains(it)).collect();
         suspects.extend(odd);
@@ -254,7 +271,7 @@ impl<'a, 'b> Waits<'a, 'b> {
     pub fn waiting_for<'s>(
         &'s self,
         suspects: &'s [Awaited],
-    ) -> impl Iterator<Item = &'a End<'a>> + 's {
+    ) -> impl Iterator<Item = &'a End> + 's {
         let cluster = self.attempt.cluster;
         let sure = self
             .edges
@@ -266,8 +283,8 @@ impl<'a, 'b> Waits<'a, 'b> {
 }
 
 impl<'a> Cluster<'a> {
-    pub fn wait_text(&self, end: &End<'a>) -> String {
-        match self.far(end).and_then(|far| lead(end.qp, far.qp)) {
+    pub fn wait_text(&self, end: &End) -> String {
+        match self.far(end).and_then(|far| lead(&end.qp, &far.qp)) {
             Some(lead) if !self.is_refused(end) => {
                 let requests = counted(lead as usize, "request");
                 format!("{}: has had no reply to {requests}", self.route_text(end))

@@ -32,21 +32,18 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     );
     let job = options.job.as_deref();
     let Input {
-        snapshots,
+        mut snapshots,
         mut problems,
     } = codec::read(&options.files, job)?;
     ensure!(!snapshots.is_empty(), problems.join("; "));
 
-    let cluster = Cluster::new(&snapshots);
+    let cluster = Cluster::new(&mut snapshots);
     let is_match = job.map(matcher);
     let verdict = Verdict::new(&cluster, |id| is_match.as_ref().is_none_or(|it| it(id)));
     if let (Some(job), []) = (job, &verdict.attempts[..]) {
         problems.push(format!("no snapshot has a job '{job}'"));
     }
-    let writer = Writer {
-        verdict: &verdict,
-        snapshots: &snapshots,
-    };
+    let writer = Writer { verdict: &verdict };
     let report = match options.json {
         true => Report::Json(writer.to_json(&problems)),
         false => Report::Text(writer.to_text()),

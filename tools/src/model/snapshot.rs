@@ -23,6 +23,9 @@ pub fn runs_of(timeline: &str) -> impl Iterator<Item = (char, u64)> + '_ {
     })
 }
 
+/// Counts of requests are compared only with ones that are near, so they need few bits.
+pub const GREATEST_MODULUS: u64 = 1 << 15;
+
 /// A PSN has 24 bits.
 pub const PSN_MASK: u32 = (1 << 24) - 1;
 
@@ -155,9 +158,9 @@ pub struct Qp {
     /// When it moved to RTR.
     pub connected_at: Time,
     /// How many requests its owner has posted since then, modulo `posted_modulus`.
-    pub posted: u32,
-    /// It is 0 if the send queue cannot be read.
-    pub posted_modulus: u32,
+    pub posted: u16,
+    /// A power of two up to [`GREATEST_MODULUS`]. It is 0 if the send queue cannot be read.
+    pub posted_modulus: u16,
     /// A time since which its owner has posted nothing.
     pub quiet_since: Time,
     /// As `rdma` has it. A QP that is gone has no state and no PSNs.
@@ -172,8 +175,6 @@ pub struct Qp {
     /// How far the PSNs and the counters rose from the first sample to the last.
     pub sent: u32,
     pub received: u32,
-    #[serde(deserialize_with = "read_capped")]
-    pub new_tx_packets: u32,
     #[serde(deserialize_with = "read_capped")]
     pub new_rx_packets: u32,
     #[serde(deserialize_with = "read_capped")]
@@ -191,7 +192,7 @@ pub struct Qp {
 }
 
 // 1,024 hosts of 2,048 QPs must fit in 300 MiB, together with their verdict.
-const _: () = assert!(size_of::<Qp>() <= 120);
+const _: () = assert!(size_of::<Qp>() <= 112);
 
 impl Qp {
     pub fn is_running(&self) -> bool {

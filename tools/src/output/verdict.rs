@@ -109,13 +109,15 @@ fn attempt_line(attempt: &Attempt<'_>) -> String {
     }
 }
 
-/// A verdict with the snapshots that it rests on.
 pub struct Writer<'a> {
     pub verdict: &'a Verdict<'a>,
-    pub snapshots: &'a [Snapshot],
 }
 
 impl<'a> Writer<'a> {
+    fn snapshots(&self) -> &'a [Snapshot] {
+        self.verdict.cluster.snapshots
+    }
+
     fn jobs_of(&self, finding: &Finding) -> BTreeSet<&'a str> {
         let attempts = finding
             .attempts
@@ -126,7 +128,7 @@ impl<'a> Writer<'a> {
 
     fn hosts(&self) -> Vec<&str> {
         let mut hosts: Vec<&str> = self
-            .snapshots
+            .snapshots()
             .iter()
             .map(|it| it.host.name.as_str())
             .collect();
@@ -145,13 +147,13 @@ impl<'a> Writer<'a> {
     fn remarks(&self) -> Vec<String> {
         let mut remarks = self.verdict.remarks();
         let latest = self
-            .snapshots
+            .snapshots()
             .iter()
             .map(|it| it.host.start)
             .max()
             .unwrap_or(0);
         let stale = self
-            .snapshots
+            .snapshots()
             .iter()
             .filter(|it| latest - it.host.start > STALE_MS);
         let stale: BTreeSet<&String> = stale.map(|it| &it.host.name).collect();
@@ -161,7 +163,7 @@ impl<'a> Writer<'a> {
                 "The snapshot of {hosts} is over an hour older than the latest."
             ));
         }
-        if self.snapshots.iter().any(|it| !it.host.has_records) {
+        if self.snapshots().iter().any(|it| !it.host.has_records) {
             remarks.push("Only root's snapshots have the processes that have ended.".to_owned());
         }
         remarks

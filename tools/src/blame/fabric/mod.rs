@@ -84,19 +84,18 @@ impl<'a, 't> Fabric<'a, 't> {
             peer_count(trouble) * 2 <= count && is_seen
         };
         let witnesses = self.with_each_peer(port).filter(is_witness).take(COMPARED);
-        let witnesses: Vec<_> = witnesses.filter(|it| !self.is_partial(it)).collect();
-        let is_sure = match witnesses.len() {
-            SURE_WITNESSES.. => true,
-            2 if is_one_round => {
-                let with_witness = |trouble: &&Trouble<'a>| {
-                    witnesses
-                        .iter()
-                        .any(|it| it.peer_of(port) == trouble.peer_of(port))
-                };
-                let mut troubles = self.at(port).filter(with_witness).take(COMPARED);
-                troubles.any(|it| self.peer_has_worked(port, it))
+        let witnesses = witnesses.filter(|it| !self.is_partial(it));
+        let peers: Vec<PortId> = witnesses.map(|it| it.peer_of(port)).collect();
+        let troubles = self.at(port).filter(|it| peers.contains(&it.peer_of(port)));
+        let mut troubles = troubles.take(COMPARED);
+        let is_sure = match peers.len() {
+            0 | 1 => false,
+            SURE_WITNESSES.. if !is_one_round || self.cluster[port].is_missing() => true,
+            // If nothing else has worked, the whole rail may have failed as this card began to send.
+            SURE_WITNESSES.. => {
+                troubles.any(|it| self.is_one_way(it) || self.peer_has_worked(port, it))
             }
-            _ => false,
+            _ => is_one_round && troubles.any(|it| self.peer_has_worked(port, it)),
         };
         is_sure && !self.is_cleared(port)
     }
@@ -163,9 +162,13 @@ impl<'a, 't> Fabric<'a, 't> {
         let is_one_card_enough = ports.iter().any(|it| explains_all(&it));
         let fits_rail = !is_one_card_enough && self.fits_rail(rail);
 
+        // Between two cards alone, old losses can make a fault of one direction look like one of both.
+        let is_lone_stop = self.by_port.len() == 2
+            && partial.is_empty()
+            && sample().all(|it| it.kind == Kind::Stopped);
         // A card that fails stops all its connections, unless it does so in the middle of a message.
-        let are_cards_out =
-            ports.is_empty() || partial.len() > 1 && !is_one_card_enough && !fits_rail;
+        let are_cards_out = ports.is_empty() && !is_lone_stop
+            || partial.len() > 1 && !is_one_card_enough && !fits_rail;
         if are_cards_out && sample().any(|it| it.is_lasting() || it.kind != Kind::Stopped) {
             return self.paths_finding();
         }
@@ -254,7 +257,7 @@ pub fn dead_host<'a>(attempt: &Attempt<'a>, troubles: &[Trouble<'a>]) -> Option<
 
 /// A QP that has never had an answer may have been aimed at anything.
 fn had_answers(trouble: &Trouble<'_>) -> bool {
-    let qp = trouble.witness.qp;
+    let qp = &trouble.witness.qp;
     qp.rx_packets != 0 || qp.tx_packets == 0
 }
 

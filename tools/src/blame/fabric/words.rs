@@ -65,7 +65,7 @@ impl<'a, 't> Fabric<'a, 't> {
                 .flat_map(|end| [Some(end), cluster.far(end)])
                 .flatten()
         };
-        let are_counts_known = |end: &End<'a>| end.qp.tx_packets != 0 || end.qp.posted == 0;
+        let are_counts_known = |end: &End| end.qp.tx_packets != 0 || end.qp.posted == 0;
         both().any(|it| it.qp.tx_packets != 0)
             && both().all(|it| it.qp.rx_packets == 0 && are_counts_known(it))
     }

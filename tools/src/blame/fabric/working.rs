@@ -41,11 +41,7 @@ impl<'a> Fabric<'a, '_> {
     }
 
     /// Returns the sender and the receiver of each flow through `port` that goes in `direction`.
-    fn flows(
-        &self,
-        port: PortId,
-        direction: Direction,
-    ) -> impl Iterator<Item = [&'a End<'a>; 2]> + '_ {
+    fn flows(&self, port: PortId, direction: Direction) -> impl Iterator<Item = [&'a End; 2]> + '_ {
         let ends = self
             .cluster
             .ends_of(port)
@@ -85,7 +81,7 @@ impl<'a> Fabric<'a, '_> {
 
     /// Returns how many packets of a flow have arrived, if it has lost none. Gaps are seen by the
     /// receiver, so its count is the one that goes with them.
-    fn whole_packets(&self, [sender, receiver]: [&End<'a>; 2]) -> f64 {
+    fn whole_packets(&self, [sender, receiver]: [&End; 2]) -> f64 {
         let has_losses = receiver.qp.new_tx_sequence_naks != 0
             || sender.qp.new_timeouts != 0
             || self.cluster.is_under_way(sender);
@@ -116,7 +112,7 @@ impl<'a> Fabric<'a, '_> {
         (losses - flows) * (whole / of_lossy.max(1.0)).ln_1p() - flows > UNLIKELY
     }
 
-    fn is_faster(&self, sender: &End<'a>, slow: &End<'a>) -> bool {
+    fn is_faster(&self, sender: &End, slow: &End) -> bool {
         let rates = self.cluster.rate(sender).zip(self.cluster.rate(slow));
         rates.is_some_and(|(rate, slow)| rate > SLOWER * slow)
     }
