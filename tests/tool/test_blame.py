@@ -5,16 +5,21 @@ A recording is named after its firmware, its job, and each fault with its host.
 """
 
 import json
+import zlib
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
 
-from blame.expected import outcome
-from ionic_rdma_jobs.snapshot import Reader, lines_of
+from blame.expected import blamed, outcome
 
 RECORDINGS = Path(__file__).with_name("snapshots")
 # The others are right. A fault that ends the traffic hides a second one.
 OUTCOMES = {
+    # These snapshots of 0.3.0 lack what each QP has posted, and when it was connected.
+    "default-allreduce-no_receives-host2": "undecided",
+    "reported-allreduce-no_receives-host3": "undecided",
+    "default-mpi-killed-host3": "undecided",
     "reported-pair-drops_rx-host1": "undecided",
     "reported-ring-loses_rx-host3-loses_rx-host1": "undecided",
     "reported-ring-card_stopped-host2-drops_rx-host1": "in part",
@@ -27,15 +32,32 @@ def faults_of(recording):
     return dict(zip(words[1::2], words[::2], strict=True))
 
 
-def snapshots_of(recording):
-    reader = Reader()
-    reader.read(str(recording))
-    assert reader.problems() == []
-    return reader.snapshots()
+def hosts_of(recording):
+    """Each host's records, without its last line."""
+    hosts = defaultdict(list)
+    for line in recording.read_text().splitlines():
+        _, tag, kind, fields = line.split(" ", 3)
+        if kind != "end":
+            hosts[tag].append((kind, json.loads(fields)))
+    return hosts
 
 
-def text_of(snapshots):
-    return "".join(f"{line}\n" for snapshot in snapshots for line in lines_of(snapshot))
+def text_of(hosts):
+    lines = []
+    for tag, records in hosts.items():
+        bodies = [f"{kind} {json.dumps(fields)}" for kind, fields in records]
+        bodies.append("end " + json.dumps({"crc": zlib.crc32("".join(bodies).encode())}))
+        lines += [f"ionic-snapshot/1 {tag} {body}\n" for body in bodies]
+    return "".join(lines)
+
+
+def set_clock(records, shift):
+    for _, fields in records:
+        for key, value in fields.items():
+            if key == "link_lost_at":
+                fields[key] = [time + shift for time in value]
+            elif key in ("start", "end", "quiet_since") or key.endswith("_at"):
+                fields[key] += shift
 
 
 @pytest.fixture
@@ -64,20 +86,15 @@ def test_the_verdict(blame, recording):
 @each_recording
 def test_no_clock_and_no_missing_host_brings_blame_on_another(blame, recording):
     faults = faults_of(recording)
-    for index in range(len(snapshots_of(recording))):
+    for tag in hosts_of(recording):
         for shift in -2000, 2000, None:
-            snapshots = snapshots_of(recording)
-            changed = snapshots[index]
+            hosts = hosts_of(recording)
             if shift is None:
-                snapshots.remove(changed)
+                del hosts[tag]
             else:
-                changed.host.start += shift
-                changed.host.end += shift
-                for qp in changed.qps:
-                    qp.failed_at += shift if qp.failed_at else 0
-                    qp.ended_at += shift if qp.ended_at else 0
-            verdict = blame(text_of(snapshots))
-            blamed = [it["blamed"] for it in verdict["findings"] if it["blamed"]]
-            assert {f"host{it['address'][-1]}" for it in blamed} <= faults.keys()
+                set_clock(hosts[tag], shift)
+            verdict = blame(text_of(hosts))
+            assert verdict["problems"] == []
+            assert set(blamed(verdict)) <= faults.keys()
             if shift and "-allreduce-" in recording.name and "killed" not in recording.name:
-                assert outcome(verdict, faults) == "right"
+                assert outcome(verdict, faults) == OUTCOMES.get(recording.stem, "right")

@@ -206,7 +206,7 @@ impl<'a> Cluster<'a> {
 
     /// Returns the packets that a QP had lost when it was destroyed, before its retries had run out.
     ///
-    /// Its timeouts may be old ones, so this counts only beside other trouble.
+    /// Its timeouts may be old ones, so this counts only beside other evidence.
     fn unfinished_drop_at(&self, end: &'a End) -> Option<Trouble<'a>> {
         let qp = &end.qp;
         let is_cut_short = qp.timeouts != 0 && qp.state.is_empty() && qp.cause.is_empty();
@@ -273,6 +273,15 @@ impl<'a> Cluster<'a> {
     }
 }
 
+/// Returns whether a QP has had as many timeouts as it would if its last request had had no answer.
+fn timeouts_fill_silence(end: &End) -> bool {
+    let timeouts = i64::from(end.qp.timeouts);
+    let timer = timer_ms(end.qp.timeout);
+    let quiet_for = end.stopped_at() - quiet_from(end, end.stopped_at());
+    timeouts > 1
+        && ((timeouts - 1) * timer..=(timeouts + 1) * TIMER_SLACK * timer).contains(&quiet_for)
+}
+
 /// Returns `None` if the counts show that nothing is lost.
 fn what_is_lost(qp: &Qp, far: &Qp) -> Option<Way> {
     if far.new_rx_packets != 0 && qp.new_rx_packets == 0 {
@@ -324,12 +333,12 @@ pub fn troubles<'a>(attempt: &Attempt<'a>) -> Vec<Trouble<'a>> {
         found.clear();
     }
     found.extend(some_of_each_card(attempt, |end| cluster.drop_at(end)));
-    if !found.is_empty() {
-        found.extend(
-            attempt
-                .ends()
-                .filter_map(|end| cluster.unfinished_drop_at(end)),
-        );
+    let unfinished = some_of_each_card(attempt, |end| cluster.unfinished_drop_at(end));
+    let recent = unfinished
+        .iter()
+        .filter(|it| timeouts_fill_silence(it.witness));
+    if !found.is_empty() || recent.count() > 1 {
+        found.extend(unfinished);
     }
     found
 }

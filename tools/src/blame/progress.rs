@@ -18,7 +18,7 @@ use crate::model::snapshot::Qp;
 /// NCCL announces at most eight receives ahead.
 const LONGEST_LEAD: u16 = 8;
 /// A host's connections fall into this many parts at most, or they are not those of a collective.
-const MOST_PARTS: usize = 64;
+const MOST_PARTS: usize = 128;
 
 /// Returns how many more requests `a` has posted than `b`, if that is known and they are few.
 pub fn lead(a: &Qp, b: &Qp) -> Option<i32> {
@@ -35,19 +35,39 @@ pub fn lead(a: &Qp, b: &Qp) -> Option<i32> {
     }
 }
 
-/// Returns whether two counts of packets can be those of connections that have the same part.
-fn is_alike(a: u64, b: u64) -> bool {
-    a.abs_diff(b) <= a.max(b) / 8 + u64::from(LONGEST_LEAD)
+/// Returns whether `end` only announces receives, since it sends far less than it gets.
+pub fn announces(end: &End, far: &End) -> bool {
+    let [own, other] = [far, end].map(|it| it.qp.rx_packets);
+    own != 0 && own < other - other / 8
 }
 
-/// Returns how much further `a` is than `b`. Where their rings cannot be read, the packets that have
-/// arrived of each must do.
-fn further(a: &Qp, of_a: u64, b: &Qp, of_b: u64) -> Option<i32> {
-    if (a.posted_modulus, b.posted_modulus) != (0, 0) {
-        return lead(a, b);
+/// One direction of a connection. Each host keeps one for each part, to compare its others with.
+#[derive(Clone, Copy)]
+struct Sample<'a> {
+    qp: &'a Qp,
+    /// How many of its packets have arrived.
+    packets: u64,
+    /// Its place among those between the same two ranks. Each communicator makes its own in turn.
+    ordinal: u32,
+    /// Its number among the sets that are the parts.
+    member: u32,
+}
+
+impl Sample<'_> {
+    /// Returns how much further this is than `other`, if the two have the same part.
+    fn lead_over(&self, other: &Self) -> Option<i32> {
+        let distance = self.packets.abs_diff(other.packets);
+        let longest = u64::from(LONGEST_LEAD);
+        if self.ordinal != other.ordinal || distance > self.packets.max(other.packets) / 8 + longest
+        {
+            return None;
+        }
+        if (self.qp.posted_modulus, other.qp.posted_modulus) != (0, 0) {
+            return lead(self.qp, other.qp);
+        }
+        // Where the rings cannot be read, the packets must do.
+        (distance <= longest).then_some(self.packets.wrapping_sub(other.packets) as i32)
     }
-    let is_near = of_a.abs_diff(of_b) <= LONGEST_LEAD.into();
-    is_near.then_some(of_a.wrapping_sub(of_b) as i32)
 }
 
 #[derive(Default)]
@@ -83,21 +103,33 @@ impl Progress {
     /// `flows` are the ends to compare, each with its far end.
     pub fn new<'a>(cluster: &Cluster<'a>, flows: impl Iterator<Item = (&'a End, &'a End)>) -> Self {
         let mut sets = Sets::new(0);
-        // For each host, one connection of each part that it has, with the packets that have arrived.
-        let mut samples: HashMap<HostId, Vec<(&Qp, u64, u32)>> = HashMap::new();
+        let mut samples: HashMap<HostId, Vec<Sample<'a>>> = HashMap::new();
+        let mut ordinals: HashMap<(RankId, bool), u32> = HashMap::new();
         let mut placed = Vec::new();
+        let mut rank = None;
         for (end, far) in flows {
+            if rank.replace(end.rank) != Some(end.rank) {
+                ordinals.clear();
+            }
+            let ordinal = ordinals.entry((far.rank, announces(end, far))).or_default();
+            *ordinal += 1;
+            let flow = Sample {
+                qp: &end.qp,
+                packets: far.qp.rx_packets,
+                ordinal: *ordinal,
+                member: 0,
+            };
             let hosts = [end, far].map(|it| cluster[it.port].host);
-            let packets = far.qp.rx_packets;
             let places = hosts.map(|host| {
                 let own = samples.entry(host).or_default();
-                let alike = own.iter().filter(|it| is_alike(it.1, packets));
-                let found =
-                    alike.filter_map(|it| Some((it.2, further(&end.qp, packets, it.0, it.1)?)));
+                let found = own
+                    .iter()
+                    .filter_map(|it| Some((it.member, flow.lead_over(it)?)));
                 let nearest = found.min_by_key(|it| it.1.abs());
                 if nearest.is_none() && own.len() < MOST_PARTS {
-                    own.push((&end.qp, packets, sets.add()));
-                    return own.last().map(|it| (it.2, 0));
+                    let member = sets.add();
+                    own.push(Sample { member, ..flow });
+                    return Some((member, 0));
                 }
                 nearest
             });

@@ -194,7 +194,7 @@ impl<'a> Verdict<'a> {
         let judged: BTreeSet<&usize> = self.findings.iter().flat_map(|it| &it.attempts).collect();
         let mut remarks = Vec::new();
         for (place, attempt) in self.attempts.iter().enumerate() {
-            if attempt.state != State::Silent || judged.contains(&place) {
+            if attempt.state == State::Moves || judged.contains(&place) {
                 continue;
             }
             let job = attempt.jobs[0];
@@ -206,7 +206,7 @@ impl<'a> Verdict<'a> {
                 ));
             } else if attempt.ends().any(|it| it.qp.posted_modulus == 0) {
                 remarks.push(format!(
-                    "Job {job} may hang: the snapshots lack what some of its QPs have posted."
+                    "Job {job} may have hung: the snapshots lack what some of its QPs have posted."
                 ));
             }
         }

@@ -12,7 +12,7 @@ use super::{
     attempt::Attempt,
     cluster::{Cluster, End, EndId, PortId, RankId},
     finding::counted,
-    progress::{lead, Progress},
+    progress::{announces, lead, Progress},
 };
 
 /// This share of the connections must have had about as many requests each way. Otherwise the job is
@@ -58,12 +58,6 @@ pub struct Waits<'a, 'b> {
     pub progress: Progress,
     /// Whether the job's counts say who waits.
     pub is_in_step: bool,
-}
-
-/// Returns whether `end` only announces receives, since it sends far less than it gets.
-pub fn announces(end: &End, far: &End) -> bool {
-    let [own, other] = [far, end].map(|it| it.qp.rx_packets);
-    own != 0 && own < other - other / 8
 }
 
 /// Where data is spread over several QPs, only one of them has the announcements. This returns both

@@ -80,7 +80,9 @@ impl<'a, 't> Fabric<'a, 't> {
         // A card that has as much trouble elsewhere, or sent no snapshot, may be at fault itself.
         let is_witness = |trouble: &&Trouble<'a>| {
             let is_seen = self.cluster.far(trouble.witness).is_some()
-                || self.cluster[port].is_missing() && had_answers(trouble);
+                || self.cluster[port].is_missing()
+                    && trouble.kind == Kind::Stopped
+                    && had_answers(trouble);
             peer_count(trouble) * 2 <= count && is_seen
         };
         let witnesses = self.with_each_peer(port).filter(is_witness).take(COMPARED);
@@ -88,13 +90,16 @@ impl<'a, 't> Fabric<'a, 't> {
         let peers: Vec<PortId> = witnesses.map(|it| it.peer_of(port)).collect();
         let troubles = self.at(port).filter(|it| peers.contains(&it.peer_of(port)));
         let mut troubles = troubles.take(COMPARED);
+        let is_own_stop = |it: &Trouble<'a>| {
+            it.kind == Kind::Stopped && it.witness.port == port && !self.is_one_way(it)
+        };
         let is_sure = match peers.len() {
             0 | 1 => false,
-            SURE_WITNESSES.. if !is_one_round || self.cluster[port].is_missing() => true,
-            // If nothing else has worked, the whole rail may have failed as this card began to send.
-            SURE_WITNESSES.. => {
-                troubles.any(|it| self.is_one_way(it) || self.peer_has_worked(port, it))
+            // If no other card has sent anything, the whole rail may have failed as this one began to.
+            SURE_WITNESSES.. if is_one_round && self.at(port).all(is_own_stop) => {
+                troubles.any(|it| self.peer_has_worked(port, it))
             }
+            SURE_WITNESSES.. => true,
             _ => is_one_round && troubles.any(|it| self.peer_has_worked(port, it)),
         };
         is_sure && !self.is_cleared(port)
@@ -145,6 +150,7 @@ impl<'a, 't> Fabric<'a, 't> {
     fn fits_rail(&self, rail: &[PortId]) -> bool {
         let works = |port: &PortId| self.is_cleared(*port);
         self.by_port.len() * 2 > rail.len()
+            && self.troubles.iter().all(|it| it.kind == Kind::Stopped)
             && !self.by_port.keys().take(COMPARED).any(works)
             && !self.troubles.iter().any(|it| self.is_one_way(it))
     }
@@ -218,7 +224,6 @@ impl<'a, 't> Fabric<'a, 't> {
             |trouble: &Trouble<'a>| ends().any(|it| self.cluster.has_got_as_far(it, trouble));
         self.by_port.len() == rail.len()
             && rail.len() > SURE_WITNESSES
-            && self.troubles.iter().all(|it| it.kind == Kind::Stopped)
             && !self.troubles.iter().take(COMPARED).all(is_passed)
     }
 

@@ -31,8 +31,30 @@ impl<'a> Fabric<'a, '_> {
         {
             return true;
         }
+        if self.at(port).take(COMPARED).any(|it| self.is_overtaken(it)) {
+            return true;
+        }
         let mut lasting = self.at(port).filter(|it| it.is_lasting()).take(COMPARED);
         lasting.any(|trouble| self.has_worked_since(port, trouble))
+    }
+
+    /// A rank spreads a message over its QPs in their order. Returns whether a later one has got through.
+    fn is_overtaken(&self, trouble: &Trouble<'a>) -> bool {
+        let witness = trouble.witness;
+        let ends = self.cluster.ends_of(witness.port).iter();
+        let far_rank = |end: &End| self.cluster.far(end).map(|it| it.rank);
+        let is_parallel =
+            |end: &&End| end.rank == witness.rank && far_rank(end) == far_rank(witness);
+        let mut later = ends
+            .filter(is_parallel)
+            .filter(|it| it.qp.qpn > witness.qp.qpn);
+        trouble.is_lasting()
+            && later.any(|it| {
+                it.qp.posted == witness.qp.posted
+                    && it.qp.posted != 0
+                    && self.cluster.far(it).is_some_and(|far| far.qp.posted == 0)
+                    && self.cluster.has_got_as_far(it, trouble)
+            })
     }
 
     pub(super) fn is_one_way(&self, trouble: &Trouble<'a>) -> bool {
