@@ -155,6 +155,7 @@ impl Dice {
             pattern,
             microbatches: 3,
             library,
+            slices: if matches!(library, Gloo | Nccl) { 2 } else { 1 },
             meets_first: self.chance(0.4),
             has_second_ring: hosts <= 32 && self.chance(0.25),
             bytes: 4096 * self.pick(&[2, 8, 16, 32]),
@@ -372,7 +373,7 @@ impl Dice {
         let mut faults = vec![self.fault(&job)];
         if faults[0].name() == "no_receives" {
             if job.hosts.len() <= 32 {
-                (job.library, job.watchdog) = (Library::Plain, None);
+                (job.library, job.slices, job.watchdog) = (Library::Plain, 1, None);
             }
             faults[0] = match job.library {
                 Library::Plain => faults[0],

@@ -9,7 +9,9 @@ use crate::{
     launcher::Exit,
     ports::Port,
     rank::State,
-    scenario::{card_name, host_name, Activity, CardFault, Direction, Fault, Job, RankFault},
+    scenario::{
+        card_name, host_name, Activity, CardFault, Direction, Fault, Job, Pattern, RankFault,
+    },
     transport::Cause,
     truth::{Culprit, Part},
 };
@@ -88,8 +90,10 @@ impl Cluster<'_> {
         if let RankFault::Slow(_) | RankFault::Late(_) = fault {
             let mut parts = vec![process];
             // Ranks that meet before each collective are all late for it, as their cards see it.
+            // Those of a pipeline meet before they send, when they have no receive posted.
             let job = self.ranks[id].job;
-            if job.meets_first && job.ranks > 1 {
+            let is_pipeline = matches!(job.pattern, Pattern::Pipeline { .. });
+            if job.ranks > 1 && (job.meets_first || is_pipeline) {
                 parts.push(self.host_part(host));
             }
             return parts

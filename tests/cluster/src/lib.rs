@@ -4,6 +4,7 @@
 //!
 //! `draw` makes a `Scenario` of a seed, and `simulate` plays it message by message. `score` holds
 //! the verdict of the real `blame` against the truth. Nothing here shares code with the tool.
+//! `replay` plays the trace of a real job in place of a scenario.
 
 mod cluster;
 pub mod draw;
@@ -13,6 +14,7 @@ mod pattern;
 mod ports;
 mod rank;
 mod records;
+pub mod replay;
 mod rings;
 pub mod scenario;
 pub mod score;

@@ -13,6 +13,7 @@ use anyhow::Result;
 use argh::FromArgs;
 use ionic_cluster::{
     draw,
+    replay::replay_file,
     scenario::Scenario,
     score::{self, Family, Kind, Outcome, Trials},
     simulate,
@@ -38,6 +39,9 @@ struct Options {
     /// print this seed's snapshots
     #[argh(option)]
     dump: Option<u64>,
+    /// print the snapshots of a real job, from its trace in gzipped CSV
+    #[argh(option)]
+    replay: Option<PathBuf>,
     /// the program (default $IONIC_RDMA_JOBS, or else that in build/tool/debug)
     #[argh(option, default = "score::default_tool()")]
     tool: PathBuf,
@@ -86,6 +90,9 @@ fn list_failures(trials: &Trials) {
 
 fn main() -> Result<()> {
     let options: Options = argh::from_env();
+    if let Some(path) = &options.replay {
+        return Ok(stdout().write_all(replay_file(path)?.as_bytes())?);
+    }
     let family: Family = match options.slow {
         true => draw::slow::scenario,
         false => draw::scenario,

@@ -3,6 +3,7 @@
 //! The steps that a rank takes in one round of each pattern.
 
 use crate::{
+    cluster::Time,
     scenario::{Job, Library, Pattern},
     transport::BURST_BYTES,
 };
@@ -12,6 +13,8 @@ use crate::{
 pub enum Step {
     /// Computes for this share of the round's time. A collective begins after it.
     Compute(f32),
+    /// Computes until that time.
+    Until(Time),
     /// The messages that it sends from now on have so many bytes for each QP.
     Size(u64),
     /// Waits for the other ranks of the host.
@@ -35,30 +38,19 @@ impl Library {
             Self::Nccl | Self::Plain => 4,
         }
     }
-
-    /// Returns into how many messages a piece of data is cut.
-    fn slices(self) -> usize {
-        match self {
-            Self::Lockstep | Self::Plain => 1,
-            Self::Gloo | Self::Nccl => 2,
-        }
-    }
 }
 
-struct Program<'a> {
+pub struct Program<'a> {
     job: &'a Job,
     meets_within: bool,
-    steps: Vec<Step>,
+    pub steps: Vec<Step>,
 }
 
 /// Returns a round of the ranks of the host that has this place in the job.
 pub fn round(job: &Job, me: usize) -> Vec<Step> {
     let hosts = job.hosts.len();
-    let mut program = Program {
-        job,
-        meets_within: job.ranks > 1 && !job.meets_first,
-        steps: vec![Step::Size(job.bytes)],
-    };
+    let mut program = Program::new(job, job.ranks > 1 && !job.meets_first);
+    program.steps.push(Step::Size(job.bytes));
     if !matches!(job.pattern, Pattern::Pipeline { .. }) {
         program.compute(1.0);
     }
@@ -89,16 +81,21 @@ pub fn round(job: &Job, me: usize) -> Vec<Step> {
 
 /// Returns a barrier on the job's second communicator.
 pub fn barrier(job: &Job, me: usize) -> Vec<Step> {
-    let mut program = Program {
-        job,
-        meets_within: false,
-        steps: vec![Step::Size(job.bytes.min(BURST_BYTES))],
-    };
+    let mut program = Program::new(job, false);
+    program.steps.push(Step::Size(job.bytes.min(BURST_BYTES)));
     program.ring(me, 1, job.hosts.len());
     program.steps
 }
 
-impl Program<'_> {
+impl<'a> Program<'a> {
+    pub fn new(job: &'a Job, meets_within: bool) -> Self {
+        Self {
+            job,
+            meets_within,
+            steps: Vec::new(),
+        }
+    }
+
     fn is_plain(&self) -> bool {
         self.job.library == Library::Plain
     }
@@ -143,16 +140,16 @@ impl Program<'_> {
     }
 
     fn for_each_slice(&mut self, peers: &[usize], step: fn(&mut Self, usize)) {
-        for _ in 0..self.job.library.slices() {
+        for _ in 0..self.job.slices {
             peers.iter().for_each(|&peer| step(self, peer));
         }
     }
 
     /// A rank sends its own piece, and then passes on each piece that it receives.
-    fn ring(&mut self, me: usize, stride: usize, members: usize) {
+    pub fn ring(&mut self, me: usize, stride: usize, members: usize) {
         let hosts = stride * members;
         let (next, previous) = ((me + stride) % hosts, (me + hosts - stride) % hosts);
-        let (window, slices) = (self.job.library.window(), self.job.library.slices());
+        let (window, slices) = (self.job.library.window(), self.job.slices);
         let messages = (members - 1) * slices;
         for _ in 0..window.min(messages) {
             self.expect(previous);
@@ -188,7 +185,7 @@ impl Program<'_> {
         peers.iter().for_each(|&peer| self.finish(peer, 0));
     }
 
-    fn exchange(&mut self, from: &[usize], to: &[usize]) {
+    pub fn exchange(&mut self, from: &[usize], to: &[usize]) {
         from.iter().for_each(|&peer| self.expect(peer));
         self.meet_within();
         to.iter().for_each(|&peer| self.send(peer));

@@ -162,6 +162,10 @@ impl Cluster<'_> {
                 let time = self.ranks[id].compute(share, self.rng.f64());
                 self.schedule(time, Event::Computed(id));
             }
+            Step::Until(time) => {
+                self.ranks[id].state = State::Computes;
+                self.schedule(time.saturating_sub(self.now), Event::Computed(id));
+            }
             Step::Size(bytes) => self.ranks[id].bytes = bytes,
             Step::Meet => return self.meet(id),
             Step::Expect(channel) => self.post_receive(channel),

@@ -156,3 +156,51 @@ fn text_of(runs: &[Run]) -> String {
     }
     text
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spans(changes: &[(u64, u64, i64)], ticks: u64) -> Spans {
+        let change = |&(tick, incomplete, unanswered)| Change {
+            tick,
+            rings: Rings {
+                incomplete,
+                unanswered,
+            },
+        };
+        Spans::of(&changes.iter().map(change).collect::<Vec<_>>(), ticks)
+    }
+
+    #[test]
+    fn only_announcements_that_the_watch_sees_posted_and_answered_are_waits() {
+        let receiver = spans(
+            &[(0, 0, 2), (3, 0, 0), (10, 0, 1), (14, 0, 0), (18, 0, 1)],
+            20,
+        );
+        assert_eq!(
+            timeline([&receiver].into_iter(), 20),
+            ("10i4w6i".to_owned(), 20)
+        );
+    }
+
+    #[test]
+    fn sending_hides_a_wait_in_the_timeline_but_not_in_its_sum() {
+        let receiver = spans(&[(0, 0, 0), (2, 0, 1), (8, 0, 0)], 10);
+        let sender = spans(&[(0, 0, 0), (5, 1, 0), (11, 0, 0)], 10);
+        let both = [&receiver, &sender].into_iter();
+        assert_eq!(timeline(both, 10), ("2i3w5s".to_owned(), 30));
+    }
+
+    #[test]
+    fn a_long_timeline_is_made_coarser_and_keeps_its_length() {
+        let changes: Vec<_> = (0..9000).map(|tick| (tick, tick / 3 % 2, 0)).collect();
+        let (text, _) = timeline([&spans(&changes, 9000)].into_iter(), 9000);
+        let counts = text.split_terminator(['i', 's']);
+        assert_eq!(
+            counts.map(|it| it.parse::<u64>().unwrap()).sum::<u64>(),
+            9000
+        );
+        assert!(text.len() <= LONGEST_TIMELINE);
+    }
+}

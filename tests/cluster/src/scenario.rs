@@ -95,6 +95,8 @@ pub struct Job {
     /// How many pieces of a round go through a pipeline.
     pub microbatches: usize,
     pub library: Library,
+    /// Into how many messages a ring or a tree cuts a piece of data.
+    pub slices: usize,
     /// Whether a host's ranks meet before a collective, as in tensor parallelism. Otherwise they
     /// meet within it, after each has posted its receives, and again at its end.
     pub meets_first: bool,

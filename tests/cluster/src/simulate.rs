@@ -10,6 +10,7 @@ use crate::{
     pattern,
     rank::State,
     scenario::{Activity, Course, Fault, Scenario, Stage},
+    start::CONNECTING,
     truth::{Culprit, Truth},
     watch,
 };
@@ -72,7 +73,7 @@ impl<'a> Cluster<'a> {
             self.start(job, |place| pattern::round(job, place));
         }
         let ranks = first_rank..self.ranks.len();
-        self.run_for(Duration::from_millis(500));
+        self.run_for(CONNECTING);
         if of_setup.is_empty() {
             let messages = self.play_healthy_rounds(ranks.clone(), stage.rounds);
             self.take_course(ranks.clone(), stage, messages);

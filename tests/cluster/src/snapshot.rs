@@ -336,12 +336,18 @@ impl<'a> Writer<'a> {
         if job.posted_modulus != 0 {
             let look = (qp.posted_at.as_secs() + 1).next_multiple_of(LOOK_SECONDS);
             let look = Time::from_secs(look).min(qp.ended_at.unwrap_or(cluster.now));
-            line.number("quiet_since", self.ms(look));
+            let mut listings = self.samples.iter().map(|it| it.time);
+            let listing = listings.find(|&it| it >= qp.posted_at).unwrap_or(look);
+            line.number("quiet_since", self.ms(look.min(listing)));
         }
 
         let exists = qp.ended_at.is_none();
         let has_failure_record = self.failures.contains(&id);
-        if exists || cluster.scenario.has_totals || has_failure_record {
+        // Firmware that has restarted has lost its counts.
+        let has_counts = qp
+            .failure
+            .is_none_or(|it| it.cause != Cause::FirmwareRestarted);
+        if has_counts && (exists || cluster.scenario.has_totals || has_failure_record) {
             line.number("tx_packets", qp.counts.tx_packets);
             line.number("rx_packets", qp.counts.rx_packets);
             line.number("timeouts", qp.counts.timeouts);

@@ -2,7 +2,7 @@
 
 //! Starts a job: makes its ranks, and connects the QPs that their steps need.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use crate::{
     cluster::{Cluster, Event},
@@ -13,6 +13,8 @@ use crate::{
     transport::{Counts, Qp, Requester},
 };
 
+/// The QPs of a job are all connected within this time.
+pub const CONNECTING: Duration = Duration::from_millis(500);
 /// The path MTU of a port whose MTU is 1,500.
 const SMALL_MTU: u64 = 1024;
 
@@ -31,7 +33,7 @@ fn udp_sport(qpn: u64, peer_qpn: u64) -> u64 {
 }
 
 impl<'a> Cluster<'a> {
-    /// `round_of` gives the steps of each place. The QPs are all connected within a second.
+    /// `round_of` gives the steps of each place.
     pub fn start(&mut self, job: &'a Job, round_of: impl Fn(usize) -> Vec<Step>) {
         let first = self.ranks.len();
         self.add_ranks(job);
@@ -106,7 +108,7 @@ impl<'a> Cluster<'a> {
         for &step in steps {
             let mut channel = |from, to| self.channel(communicator, from, to);
             let step = match step {
-                Step::Compute(_) | Step::Size(_) | Step::Meet => step,
+                Step::Compute(_) | Step::Until(_) | Step::Size(_) | Step::Meet => step,
                 Step::Expect(peer) => Step::Expect(channel(rank_at(peer), id)),
                 Step::Receive(peer) => Step::Receive(channel(rank_at(peer), id)),
                 Step::Send(peer) => Step::Send(channel(id, rank_at(peer))),

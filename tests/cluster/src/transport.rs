@@ -278,6 +278,7 @@ impl Cluster<'_> {
                     self.answer(id, Answer::OutOfSequence);
                 }
             } else if has_short_packets {
+                self.qps[id].counts.rx_packets += message.end - psn - 1;
                 self.answer(id, Answer::InvalidRequest);
                 return self.fail(id, Cause::InvalidRequestByPeer);
             } else if psn == message.first && !self.has_receive(message.payload) {

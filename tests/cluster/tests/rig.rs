@@ -22,6 +22,10 @@ const MOMENTS: u64 = 100;
 const OF_STATE: &[&str] = &["state", "stall", "cause", "failed_without_link"];
 const PSNS: &[&str] = &["sq_psn", "rq_psn"];
 const PACKETS: &[&str] = &["tx_packets", "rx_packets"];
+/// The recordings of 0.3.0 have none of these.
+const POSTED: &[&str] = &["posted", "posted_modulus", "mtu", "speed_mbps"];
+/// Only whether a line has these is compared.
+const TIMES: &[&str] = &["created_at", "connected_at", "failed_at", "ended_at"];
 
 struct Line {
     host: String,
@@ -54,23 +58,31 @@ fn qps(lines: &[Line]) -> Vec<(&Line, &str)> {
     let hosts: BTreeMap<_, _> = of_kind(lines, "address")
         .map(|it| (it.fields["address"].as_str(), it.host.as_str()))
         .collect();
-    let with_peer = |qp| (qp, hosts[&(qp as &Line).fields["peer"].as_str()]);
-    of_kind(lines, "qp").map(with_peer).collect()
+    let peer_of = |qp: &Line| {
+        *hosts
+            .get(&qp.fields["peer"].as_str())
+            .unwrap_or(&"a dead host")
+    };
+    of_kind(lines, "qp").map(|qp| (qp, peer_of(qp))).collect()
 }
 
 fn facts(lines: &[Line], counts: &[&[&str]]) -> Vec<String> {
     let fact = |line: &Line, about: &str, keys: &[&str]| {
-        let values = keys
-            .iter()
-            .map(|&key| format!(" {key}={}", line.fields[key]));
+        let values = keys.iter().map(|&key| match &line.fields[key] {
+            Value::Null => String::new(),
+            _ if TIMES.contains(&key) => format!(" {key}"),
+            value => format!(" {key}={value}"),
+        });
         format!("{} {about}:{}", line.host, values.collect::<String>())
     };
     let mut facts = Vec::new();
-    for card in of_kind(lines, "card") {
-        facts.push(fact(card, "card", &["has_link"]));
-    }
-    for process in of_kind(lines, "process") {
-        facts.push(fact(process, "process", &["state", "signal", "exit_code"]));
+    for (kind, keys) in [
+        ("card", &["has_link"][..]),
+        ("process", &["state", "signal", "exit_code"]),
+        ("unconnected", &["qps"]),
+    ] {
+        let keys = [keys, &counts.concat()].concat();
+        facts.extend(of_kind(lines, kind).map(|line| fact(line, kind, &keys)));
     }
     let qps = qps(lines);
     for &(qp, peer) in &qps {
@@ -99,6 +111,7 @@ fn plain_job(pattern: Pattern) -> Job {
         pattern,
         microbatches: 3,
         library: Library::Plain,
+        slices: 1,
         meets_first: false,
         has_second_ring: false,
         bytes: 32 * 1024,
@@ -122,6 +135,18 @@ fn job_with_notices(packets: u64, timeout: u32) -> Job {
         bytes: packets * 1024,
         timeout,
         ..plain_job(Pattern::Shift)
+    }
+}
+
+/// Returns the ring of tests/guest/blame/ccl.c.
+fn ccl_job(timeout: u32) -> Job {
+    Job {
+        library: Library::Nccl,
+        bytes: 16 * 1024,
+        mtu: 4096,
+        timeout,
+        posted_modulus: 256,
+        ..plain_job(Pattern::Ring)
     }
 }
 
@@ -178,7 +203,10 @@ fn of_card(number: usize, fault: CardFault) -> Fault {
 
 fn on_next_host(scenario: &Scenario) -> Scenario {
     let mut moved = scenario.clone();
-    let (Fault::Rank { host, .. } | Fault::Card { host, .. }) = &mut moved.stages[0].faults[0]
+    let (Fault::Rank { host, .. }
+    | Fault::Card { host, .. }
+    | Fault::DeadHost { host }
+    | Fault::SmallMtu { host }) = &mut moved.stages[0].faults[0]
     else {
         panic!("the fault has no host");
     };
@@ -204,7 +232,7 @@ fn missing_facts(recorded: &[Line], scenario: &Scenario, counts: &[&[&str]]) -> 
     one_round.stages[0].course = Course::Idles;
     one_round.stages[0].faults.clear();
     let in_round = fewest_packets(&parse(&simulate(&one_round).snapshots));
-    let most_rounds = (fewest_packets(recorded) / in_round) as u32;
+    let most_rounds = (fewest_packets(recorded) / in_round).max(1) as u32;
 
     let wanted = facts(recorded, counts);
     let mut best = wanted.clone();
@@ -336,6 +364,7 @@ fn a_rank_that_never_enters_leaves_the_same_counts_as_on_the_rig() {
 
     let pytorch = Job {
         library: Library::Gloo,
+        slices: 2,
         bytes: 2048,
         timeout: 14,
         // Gloo's data goes to the rank before.
@@ -356,6 +385,70 @@ fn a_dead_link_under_a_job_with_notices_is_as_on_the_rig() {
         let scenario = on_rig(job_with_notices(4, timeout), &[fault], seconds);
         assert_gives(&own(name), &scenario, &[PSNS, PACKETS]);
     }
+}
+
+#[test]
+fn a_hung_job_has_posted_as_much_as_on_the_rig() {
+    use {CardFault::*, RankFault::*};
+    for (name, timeout, fault, seconds) in [
+        (
+            "ring-drops_both-host3",
+            17,
+            of_card(3, Drops(Direction::Both)),
+            0.5,
+        ),
+        ("ring-leaves-host4", 17, of_rank(4, Exits { code: 0 }), 1.5),
+        ("ring-restarts-host3", 19, of_card(3, FirmwareRestarts), 8.0),
+        ("ring-small_mtu-host3", 17, Fault::SmallMtu { host: 2 }, 1.5),
+        ("ring-wrong_rail-host3", 17, of_card(3, WrongRail), 1.5),
+        ("ring_held-dead-host3", 18, Fault::DeadHost { host: 2 }, 1.5),
+    ] {
+        let scenario = on_rig(ccl_job(timeout), &[fault], seconds);
+        let path = of_tool(&format!("default-ccl_{name}"));
+        assert_gives(&path, &scenario, &[POSTED, TIMES, PSNS, PACKETS]);
+    }
+
+    // The rig has repeated a packet in this job.
+    let scenario = on_rig(
+        ccl_job(20),
+        &[of_rank(3, NeverEnters(Activity::Sleeps))],
+        1.5,
+    );
+    let path = of_tool("default-ccl_ring-skips-host3");
+    assert_gives(&path, &scenario, &[POSTED, TIMES, PSNS]);
+}
+
+#[test]
+fn a_killed_rank_whose_worker_keeps_its_qps_is_as_on_the_rig() {
+    let job = Job {
+        workers: Some(Duration::from_secs(600)),
+        ..ccl_job(17)
+    };
+    let scenario = on_rig(job, &[of_rank(3, RankFault::Killed { signal: 9 })], 1.5);
+    let path = of_tool("default-ccl_ring_worker600-killed-host3");
+    assert_gives(&path, &scenario, &[POSTED, TIMES, PSNS, PACKETS]);
+}
+
+#[test]
+fn the_records_of_a_job_that_its_watchdog_ended_are_as_on_the_rig() {
+    let job = Job {
+        watchdog: Some(Duration::from_secs(2)),
+        launcher: Launcher::Mpirun,
+        ..ccl_job(18)
+    };
+    let fault = of_rank(3, RankFault::NeverEnters(Activity::Sleeps));
+    let recorded = recording(&of_tool("default-ccl_ring_watchdog-skips-host3"));
+    let mut scenario = on_rig(job, &[fault], 6.0);
+    scenario.stages[0].rounds = 3;
+    // On the rig only one rank's watchdog fired, so the signals differ.
+    let of_qps = |lines: &[Line]| {
+        let mut facts = facts(lines, &[POSTED, TIMES, PACKETS]);
+        facts.retain(|it| it.contains("QP"));
+        facts
+    };
+    let simulated = |scenario| of_qps(&parse(&simulate(scenario).snapshots));
+    assert_eq!(simulated(&scenario), of_qps(&recorded));
+    assert_ne!(simulated(&on_next_host(&scenario)), of_qps(&recorded));
 }
 
 #[test]

@@ -2,12 +2,12 @@
 
 //! What holds of the scenarios that seeds give, and of the scorer.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ionic_cluster::{
     draw,
     scenario::Direction,
-    score::{judge, Kind, Outcome},
+    score::{judge, Family, Kind, Outcome, LEAST_COST},
     simulate,
     truth::{Culprit, Part, Truth},
 };
@@ -15,24 +15,54 @@ use serde_json::{json, Value};
 
 #[test]
 fn a_seed_always_gives_the_same_snapshots() {
-    for seed in 0..20 {
-        let [first, second] = [(); 2].map(|()| simulate(&draw::scenario(seed)).snapshots);
-        assert!(first == second, "seed {seed}");
+    for family in [draw::scenario, draw::slow::scenario] {
+        for seed in 0..20 {
+            let [first, second] = [(); 2].map(|()| simulate(&family(seed)).snapshots);
+            assert!(first == second, "seed {seed}");
+        }
     }
 }
 
 #[test]
 fn the_seeds_have_every_fault_in_every_pattern_and_up_to_256_hosts() {
+    assert_covers(draw::scenario, 21);
+    assert_covers(draw::slow::scenario, 9);
+}
+
+#[test]
+fn nine_of_ten_slow_faults_of_each_kind_cost_a_tenth_of_the_time() {
+    let mut costs: BTreeMap<String, Vec<f64>> = BTreeMap::new();
+    for scenario in (0..600)
+        .map(draw::slow::scenario)
+        .filter(|it| it.hosts <= 32)
+    {
+        let Some(cost) = simulate(&scenario).truth.cost else {
+            continue;
+        };
+        costs
+            .entry(Kind::of(&scenario).fault)
+            .or_default()
+            .push(cost);
+    }
+    for (fault, costs) in costs {
+        let small = costs.iter().filter(|&&it| it < LEAST_COST).count();
+        println!("{fault}: {small} of {} cost less", costs.len());
+        assert!(10 * small <= costs.len(), "{fault}: {costs:.2?}");
+    }
+}
+
+#[track_caller]
+fn assert_covers(family: Family, faults: usize) {
     let mut kinds = BTreeSet::new();
     let mut hosts = BTreeSet::new();
-    for scenario in (0..10_000).map(draw::scenario) {
+    for scenario in (0..10_000).map(family) {
         let kind = Kind::of(&scenario);
         hosts.insert(scenario.hosts);
         if kind.is_single && kind.fault != "small_jobs" {
             kinds.insert((kind.fault, kind.pattern));
         }
     }
-    assert_eq!(kinds.len(), 21 * 6);
+    assert_eq!(kinds.len(), faults * 6);
     assert_eq!((hosts.first(), hosts.last()), (Some(&2), Some(&256)));
 }
 

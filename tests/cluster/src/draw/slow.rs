@@ -2,7 +2,7 @@
 
 //! The second family of seeds: jobs that move, most of them with one fault that slows them.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use fastrand::Rng;
 
@@ -33,7 +33,16 @@ pub fn scenario(seed: u64) -> Scenario {
         Some("very_slow_rank" | "late_rank") => 0.2,
         _ => 0.5,
     };
-    dice.size_job(&mut job, scenario.speed_mbps, longest);
+    // The mildest faults need a job that feels them. A loss costs the more, the faster the link.
+    let ratios = match name {
+        Some("slow_rank") => 0.2..0.5,
+        Some("rare_loss") => {
+            scenario.speed_mbps = 400_000;
+            0.6..1.0
+        }
+        _ => 0.4..1.0,
+    };
+    dice.size_job(&mut job, scenario.speed_mbps, longest, ratios);
 
     let mut stage = dice.stage(&scenario, &job, Vec::new());
     stage.moment = 0.0;
@@ -53,26 +62,34 @@ fn serial_messages(job: &Job) -> usize {
     };
     let most_sends = (0..job.hosts.len()).map(sends).max().unwrap_or(0);
     let levels = match job.pattern {
-        Pattern::Tree => job.hosts.len().ilog2() as usize,
+        Pattern::Tree => job.hosts.len().ilog2().div_ceil(2) as usize,
+        // A stage waits for the message that it receives, and again for the one that it sends.
+        Pattern::Pipeline { .. } => 2,
         _ => 1,
     };
     most_sends * levels * job.qps * job.ranks.div_ceil(job.cards.len())
 }
 
 impl Dice {
-    /// Has the job communicate for 0.3 to 1 times as long as it computes.
-    fn size_job(&mut self, job: &mut Job, speed_mbps: u64, longest_compute: f64) {
+    /// Has the job communicate for one of `ratios` times as long as it computes.
+    fn size_job(
+        &mut self,
+        job: &mut Job,
+        speed_mbps: u64,
+        longest_compute: f64,
+        ratios: Range<f64>,
+    ) {
         // A pipeline has enough microbatches to keep its stages at work.
         if let Pattern::Pipeline { replicas } = job.pattern {
             if job.library != Library::Plain {
-                job.microbatches = (job.hosts.len() / replicas).clamp(4, 32);
+                job.microbatches = (job.hosts.len() / replicas).clamp(6, 32);
             }
         }
         let compute = self
             .seconds(0.1, longest_compute)
             .max(shortest_compute(job));
         let compute = compute.as_secs_f64().min(longest_compute);
-        let ratio = 0.3 + 0.7 * self.0.f64();
+        let ratio = ratios.start + (ratios.end - ratios.start) * self.0.f64();
         let bytes_per_second = speed_mbps as f64 * 1e6 / 8.0 / serial_messages(job) as f64;
         let bytes = (compute * ratio * bytes_per_second) as u64;
         let bytes = bytes.clamp(2 * BURST_BYTES, LARGEST_MESSAGE);
@@ -81,11 +98,23 @@ impl Dice {
     }
 
     fn slowing_fault(&mut self, job: &Job) -> Fault {
-        let host = self.0.usize(..job.hosts.len());
+        let hosts = job.hosts.len();
+        let mut places = [self.0.usize(..hosts); 2];
+        // A tree waits only for the computing of its deepest leaves, and the links of a longest branch.
+        if job.pattern == Pattern::Tree {
+            let first_of_level = |level: u32| (1 << level) - 1;
+            let leaf = self.0.usize(first_of_level(hosts.ilog2())..hosts);
+            places = [leaf, first_of_level(self.0.u32(..=hosts.ilog2()))];
+        }
+        let [host, host_of_card] = places.map(|it| job.hosts[it]);
         let rank = self.0.usize(..job.ranks);
         let card = self.0.usize(job.cards.clone());
         let of_rank = |fault| Fault::Rank { host, rank, fault };
-        let of_card = |fault| Fault::Card { host, card, fault };
+        let of_card = |fault| Fault::Card {
+            host: host_of_card,
+            card,
+            fault,
+        };
         let share = self.pick(&[0.1, 0.25, 0.25]);
         match self.0.u32(..9) {
             0 => of_rank(RankFault::Slow(1.5)),
@@ -102,7 +131,8 @@ impl Dice {
             _ => Fault::SlowPath {
                 card,
                 paths: self.pick(&[4, 8, 16]),
-                share,
+                // Few jobs fill a path, so it must be slower than a link to hold them up.
+                share: share / 2.0,
             },
         }
     }
