@@ -16,6 +16,7 @@ pub const SLOWER: f64 = 1.6;
 const LEAST_BUSY_MS: u32 = 50;
 /// A flow that is busy for less of the time than this holds no job up.
 const LEAST_BUSY_SHARE: f64 = 0.05;
+const BYTES_IN_A_MS_FOR_MBPS: f64 = 125.0;
 /// A flow meets congestion if one in so many of its packets is marked.
 const PACKETS_FOR_A_MARK: u32 = 100;
 
@@ -43,7 +44,7 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn rate_text(&self, end: &End) -> String {
-        let mbps = self.rate(end).unwrap_or(0.0) * 8.0 / 1000.0;
+        let mbps = self.rate(end).unwrap_or(0.0) / BYTES_IN_A_MS_FOR_MBPS;
         let marks = if self.is_marked(end) {
             ", with marks of congestion"
         } else {
@@ -56,12 +57,13 @@ impl<'a> Cluster<'a> {
     }
 }
 
-pub fn median(mut values: Vec<f64>) -> f64 {
-    let middle = values.len() / 2;
-    match values.is_empty() {
-        true => 0.0,
-        false => *values.select_nth_unstable_by(middle, f64::total_cmp).1,
+/// Returns the value that `share` of the values lie below, or 0 if there is none.
+pub fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
+    if values.is_empty() {
+        return 0.0;
     }
+    let place = (values.len() as f64 * share) as usize;
+    *values.select_nth_unstable_by(place, f64::total_cmp).1
 }
 
 /// Returns the flows that are much slower than the job's others, and not for sharing a link.
@@ -78,16 +80,30 @@ pub fn slow_flows<'a>(attempt: &Attempt<'a>) -> Vec<Trouble<'a>> {
         counts.entry(end.port).or_default()[0] += 1;
         counts.entry(end.far_port).or_default()[1] += 1;
     }
-    // What the busier of a flow's two links would carry if all its flows ran at once, at this one's rate.
-    let of_link = |&(end, rate): &(&End, f64)| {
-        rate * f64::from(counts[&end.port][0].max(counts[&end.far_port][1]))
+    // A flow shares each of its two links with up to this many, itself included.
+    let sharing = |end: &End| {
+        let [at_sender, at_receiver] =
+            [counts[&end.port][0], counts[&end.far_port][1]].map(f64::from);
+        (at_sender.min(at_receiver), at_sender.max(at_receiver))
     };
-    let usual = median(flows.iter().map(|it| it.1).collect());
-    let usual_of_link = median(flows.iter().map(of_link).collect());
-    let is_slow = |flow: &&(&End, f64)| {
-        flow.1 * SLOWER < usual
-            && of_link(flow) * SLOWER < usual_of_link
-            && cluster.busy_share(flow.0) >= Some(LEAST_BUSY_SHARE)
+    let usual = quantile(flows.iter().map(|it| it.1).collect(), 0.5);
+    let of_link = quantile(
+        flows
+            .iter()
+            .map(|&(end, rate)| rate * sharing(end).0)
+            .collect(),
+        0.5,
+    );
+    let is_slow = |&&(end, rate): &&(&End, f64)| {
+        let speed_mbps = cluster[end.port].seen.map_or(0, |it| it.1.speed_mbps);
+        let of_link = if speed_mbps == 0 {
+            of_link
+        } else {
+            of_link.min(speed_mbps as f64 * BYTES_IN_A_MS_FOR_MBPS)
+        };
+        rate * SLOWER < usual
+            && rate * sharing(end).1 * SLOWER < of_link
+            && cluster.busy_share(end) >= Some(LEAST_BUSY_SHARE)
     };
     let trouble = |&(witness, _): &(&'a End, f64)| Trouble {
         witness,

@@ -10,55 +10,84 @@ use super::{
     attempt::Attempt,
     cluster::{time, HostId, Rank, RankId},
     finding::{Fault, Finding, Suspect},
-    rates::median,
+    rates::quantile,
 };
 use crate::model::snapshot::runs_of;
 
 /// Ranks of a healthy job wait for each other too. This share of the time is more than jitter.
-const LEAST_COST: f64 = 0.06;
+const LEAST_COST: f64 = 0.08;
+/// Only a part of the wait for a straggler need be that of its own peers.
+const AWAITED_FACTOR: f64 = 2.0;
 /// With more hosts than this holding the others up, the job's work is uneven.
 const MOST_HOSTS: usize = 3;
 
-/// Returns a wait of `rank` as a share of its snapshot's time. Its longest wait is left out, since one
-/// checkpoint makes that.
-fn share(rank: &Rank<'_>, waited_ms: u64) -> f64 {
-    let waits = runs_of(&rank.process.timeline).filter(|it| it.0 == 'w');
-    let longest_ms = waits.map(|it| it.1).max().unwrap_or(0);
-    let rest_ms = rank
-        .snapshot
-        .host
-        .sampled_ms
-        .saturating_sub(longest_ms)
-        .max(1);
-    (waited_ms.saturating_sub(longest_ms) as f64 / rest_ms as f64).min(1.0)
+/// How a rank has spent its snapshot's time, in shares of it.
+#[derive(Default)]
+struct Shares {
+    /// It neither sent nor showed a wait, as while it computes.
+    idle: f64,
+    waits: f64,
+    /// The most that one peer has waited for it.
+    awaited: f64,
 }
 
-/// A straggler waits less than the others do, and less than its peers wait for it.
-pub fn straggler(attempt: &Attempt<'_>) -> Option<Finding> {
+impl Shares {
+    /// The rank's longest run is left out, since one checkpoint makes that.
+    fn of(rank: &Rank<'_>) -> Option<Self> {
+        let runs = || runs_of(&rank.process.timeline);
+        let (letter, longest_ms) = runs().max_by_key(|it| it.1)?;
+        let all_ms: u64 = runs().map(|it| it.1).sum();
+        let idle_ms = runs().filter(|it| it.0 == 'i').map(|it| it.1).sum();
+        let share = |of: char, ms: u64| {
+            let rest_ms = if letter == of {
+                ms.saturating_sub(longest_ms)
+            } else {
+                ms
+            };
+            (rest_ms as f64 / (all_ms - longest_ms).max(1) as f64).min(1.0)
+        };
+        Some(Self {
+            idle: share('i', idle_ms),
+            waits: share('w', rank.process.waited_ms),
+            awaited: 0.0,
+        })
+    }
+}
+
+fn shares_of(attempt: &Attempt<'_>) -> BTreeMap<RankId, Shares> {
     let cluster = attempt.cluster;
-    let mut own = BTreeMap::new();
-    let mut awaited: BTreeMap<RankId, f64> = BTreeMap::new();
-    for &id in &attempt.ranks {
-        let rank = &cluster[id];
-        own.insert(id, share(rank, rank.process.waited_ms));
-        let mut longest: BTreeMap<RankId, u32> = BTreeMap::new();
-        for end in rank.ends.iter().map(|&it| &cluster[it]) {
-            if let (Some(far), Some(progress)) = (cluster.far(end), cluster.progress(end)) {
-                let waited_ms = longest.entry(far.rank).or_default();
-                *waited_ms = progress.waited_ms.max(*waited_ms);
-            }
-        }
-        let whole = own[&id] / rank.process.waited_ms.max(1) as f64;
-        for (far, waited_ms) in longest {
-            let most = awaited.entry(far).or_default();
-            *most = most.max(whole * f64::from(waited_ms));
+    let ranks = attempt.ranks.iter();
+    let mut all: BTreeMap<RankId, Shares> = ranks
+        .filter_map(|&it| Some((it, Shares::of(&cluster[it])?)))
+        .collect();
+    for end in attempt.ends() {
+        let (Some(far), Some(progress), Some(own)) =
+            (cluster.far(end), cluster.progress(end), all.get(&end.rank))
+        else {
+            continue;
+        };
+        let waited_ms = cluster[end.rank].process.waited_ms.max(1);
+        let waits = own.waits * (f64::from(progress.waited_ms) / waited_ms as f64).min(1.0);
+        if let Some(shares) = all.get_mut(&far.rank) {
+            shares.awaited = shares.awaited.max(waits);
         }
     }
-    let usual = median(own.values().copied().collect());
-    let cost = |(&rank, &awaited): (&RankId, &f64)| {
-        (rank, (awaited - own[&rank]).min(2.0 * (usual - own[&rank])))
+    all
+}
+
+/// A straggler is idle for longer than the others. So is a sender that waits for an announcement, but
+/// nobody waits for that one longer than it waits itself.
+pub fn straggler(attempt: &Attempt<'_>) -> Option<Finding> {
+    let cluster = attempt.cluster;
+    let shares = shares_of(attempt);
+    let usual = quantile(shares.values().map(|it| it.idle).collect(), 0.25);
+    let cost = |(&rank, it): (&RankId, &Shares)| {
+        (
+            rank,
+            (it.idle - usual).min(AWAITED_FACTOR * (it.awaited - it.waits)),
+        )
     };
-    let mut costs: Vec<(RankId, f64)> = awaited.iter().map(cost).collect();
+    let mut costs: Vec<(RankId, f64)> = shares.iter().map(cost).collect();
     costs.sort_by(|a, b| b.1.total_cmp(&a.1));
     let &(worst, cost) = costs.first().filter(|it| it.1 >= LEAST_COST)?;
 
@@ -92,7 +121,7 @@ pub fn straggler(attempt: &Attempt<'_>) -> Option<Finding> {
         ),
     };
     let line = |rank: &RankId| {
-        let [own, awaited] = [&own, &awaited].map(|it| 100.0 * it[rank]);
+        let [own, awaited] = [shares[rank].waits, shares[rank].awaited].map(|it| 100.0 * it);
         format!(
             "{} waits for {own:.0}% of the time, and is waited for for {awaited:.0}%.",
             cluster.rank_text(*rank)

@@ -149,6 +149,30 @@ fn processes(attempt: &Attempt<'_>, has_network_fault: bool) -> Vec<Finding> {
     refused.or(judged).into_iter().collect()
 }
 
+fn remark_on(attempt: &Attempt<'_>) -> Option<&'static str> {
+    let cluster = attempt.cluster;
+    let lacks_rings = attempt.ends().any(|it| it.qp.posted_modulus == 0);
+    let shows_waits = attempt
+        .ranks
+        .iter()
+        .any(|&it| cluster[it].process.waited_ms != 0);
+    Some(match attempt.state {
+        State::Moves if lacks_rings => {
+            "may be slow unseen: the snapshots lack what some of its QPs have posted."
+        }
+        State::Moves if !shows_waits => {
+            "may have a straggler unseen: none of its ranks shows when it waits."
+        }
+        State::Moves => return None,
+        _ if attempt.is_suspended() => "is suspended: each of its processes is stopped.",
+        _ if attempt.ends().any(|it| cluster.is_under_way(it)) => {
+            "may have lost packets that have not timed out yet. Try again."
+        }
+        _ if lacks_rings => "may have hung: the snapshots lack what some of its QPs have posted.",
+        _ => return None,
+    })
+}
+
 impl<'a> Verdict<'a> {
     /// Judges the attempts that have a job which `is_wanted`. The others can add to what those show.
     pub fn new(cluster: &'a Cluster<'a>, is_wanted: impl Fn(&str) -> bool) -> Self {
@@ -190,26 +214,10 @@ impl<'a> Verdict<'a> {
 
     /// Says what the attempts without a finding leave open.
     pub fn remarks(&self) -> Vec<String> {
-        let cluster = self.cluster;
         let judged: BTreeSet<&usize> = self.findings.iter().flat_map(|it| &it.attempts).collect();
-        let mut remarks = Vec::new();
-        for (place, attempt) in self.attempts.iter().enumerate() {
-            if attempt.state == State::Moves || judged.contains(&place) {
-                continue;
-            }
-            let job = attempt.jobs[0];
-            if attempt.is_suspended() {
-                remarks.push(format!("Every process of job {job} is stopped."));
-            } else if attempt.ends().any(|it| cluster.is_under_way(it)) {
-                remarks.push(format!(
-                    "Job {job} may have lost packets that have not timed out yet. Try again."
-                ));
-            } else if attempt.ends().any(|it| it.qp.posted_modulus == 0) {
-                remarks.push(format!(
-                    "Job {job} may have hung: the snapshots lack what some of its QPs have posted."
-                ));
-            }
-        }
-        remarks
+        let attempts = self.attempts.iter().enumerate();
+        let open = attempts.filter(|(place, _)| !judged.contains(place));
+        open.filter_map(|(_, it)| Some(format!("Job {} {}", it.jobs[0], remark_on(it)?)))
+            .collect()
     }
 }

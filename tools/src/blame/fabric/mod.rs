@@ -100,6 +100,12 @@ impl<'a, 't> Fabric<'a, 't> {
                 troubles.any(|it| self.peer_has_worked(port, it))
             }
             SURE_WITNESSES.. => true,
+            // A slow link is slow both ways, and two slow paths need not be.
+            _ if self.at(port).any(|it| it.kind == Kind::Slow)
+                && self.direction(port) != Some(Direction::Both) =>
+            {
+                false
+            }
             _ => is_one_round && troubles.any(|it| self.peer_has_worked(port, it)),
         };
         is_sure && !self.is_cleared(port)
@@ -184,8 +190,12 @@ impl<'a, 't> Fabric<'a, 't> {
                 Suspect::Rail(rail.to_vec()),
             );
         }
-        if let (&[port], true) = (&ports[..], is_one_card_enough && self.are_paths_out()) {
-            return self.card_finding(port);
+        if let (&[port], true) = (&ports[..], is_one_card_enough) {
+            let is_congested =
+                self.has_marks_from_several(port) && sample().all(|it| it.kind == Kind::Slow);
+            if partial.is_empty() && (is_congested || self.has_many_paths()) {
+                return self.card_finding(port);
+            }
         }
         let card = |port: &PortId| Suspect::Card(*port, self.direction(*port));
         let mut suspects = vec![self.paths()];
@@ -201,20 +211,10 @@ impl<'a, 't> Fabric<'a, 't> {
         self.undecided(suspects)
     }
 
-    /// Returns whether so many connections between two cards have trouble, and none is spared, that
-    /// chance has not put them all on bad paths.
-    fn are_paths_out(&self) -> bool {
-        let ports: BTreeSet<u16> = self
-            .troubles
-            .iter()
-            .map(|it| it.witness.qp.udp_sport)
-            .collect();
-        ports.len() > SURE_WITNESSES
-            && !self
-                .troubles
-                .iter()
-                .take(COMPARED)
-                .any(|it| self.is_partial(it))
+    /// Returns whether so many connections have trouble that chance has not put them all on bad paths.
+    fn has_many_paths(&self) -> bool {
+        let ports = self.troubles.iter().map(|it| it.witness.qp.udp_sport);
+        BTreeSet::from_iter(ports).len() > SURE_WITNESSES
     }
 
     /// Returns whether each card of `rail` has trouble, and no connection has got past that.

@@ -20,7 +20,11 @@ impl<'a> Fabric<'a, '_> {
     /// Returns whether `port` has carried packets that a fault behind its troubles would have harmed.
     pub(super) fn is_cleared(&self, port: PortId) -> bool {
         if self.at(port).any(|it| it.kind == Kind::Slow) {
-            return self.has_fast_flow(port);
+            // Packets are marked in a queue of the fabric, which a slow sender does not fill.
+            let is_held_up_later = self
+                .at(port)
+                .all(|it| it.witness.port == port && self.cluster.is_marked(it.witness));
+            return is_held_up_later || self.has_fast_flow(port);
         }
         if self.at(port).any(|it| it.losses() != 0) {
             return self.spares_too_much(port);
@@ -152,6 +156,17 @@ impl<'a> Fabric<'a, '_> {
                     .any(|it| self.is_faster(it[0], slow.witness))
             })
         })
+    }
+
+    /// Returns whether packets of several cards arrive at `port` with marks of congestion.
+    pub(super) fn has_marks_from_several(&self, port: PortId) -> bool {
+        let marked = self
+            .flows(port, Direction::Rx)
+            .filter(|it| self.cluster.is_marked(it[0]));
+        let mut senders = marked.map(|it| it[0].port);
+        senders
+            .next()
+            .is_some_and(|first| senders.any(|it| it != first))
     }
 
     /// Returns whether another connection between the same two cards has been spared.
