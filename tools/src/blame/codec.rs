@@ -3,9 +3,10 @@
 //! Picks the snapshots out of any text.
 //!
 //! `lines` finds their lines, `gather` puts each snapshot together and checks it, and `latest`
-//! drops those that later ones supersede.
+//! drops those that later ones supersede. `hosts` refuses too many.
 
 mod gather;
+mod hosts;
 mod latest;
 mod lines;
 
@@ -14,7 +15,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{bail, Result};
 use indexmap::IndexSet;
 
-use self::{gather::Gatherer, latest::Latest, lines::Blocks};
+use self::{gather::Gatherer, hosts::Hosts, latest::Latest, lines::Blocks};
 use crate::{
     host::{
         cause,
@@ -36,6 +37,7 @@ pub struct Input {
 
 struct Reader<'a> {
     allowance: Allowance,
+    hosts: Hosts,
     latest: Latest<'a>,
     problems: IndexSet<String>,
 }
@@ -51,7 +53,11 @@ impl Reader<'_> {
             Ok(file) => {
                 let mut blocks = Blocks::new(file);
                 while let Some(block) = blocks.next() {
-                    lines::find(block, &mut |line| gatherer.take(line));
+                    lines::find(block, &mut |line| {
+                        self.hosts.count(&line);
+                        gatherer.take(line);
+                    });
+                    self.hosts.check()?;
                     if let Some(limit) = self.allowance.passed() {
                         bail!(
                             "the snapshots need more than the {} MiB of memory that blame may use \
@@ -85,9 +91,11 @@ impl Reader<'_> {
 pub fn read(files: &[PathBuf], job: Option<&str>) -> Result<Input> {
     let mut reader = Reader {
         allowance: Allowance::new(Root("/".into()), MOST_BYTES),
+        hosts: Hosts::default(),
         latest: Latest::new(job),
         problems: IndexSet::new(),
     };
+    reader.hosts.probe(files)?;
     if files.is_empty() {
         reader.read(Path::new(STANDARD_INPUT))?;
     }

@@ -2,7 +2,7 @@
 
 //! Input that has several snapshots of a host, or more than fits in memory.
 
-use std::process::Command;
+use std::{fs::File, os::unix::fs::FileExt, process::Command};
 
 use serde_json::json;
 
@@ -88,4 +88,50 @@ fn too_much_input_gets_a_sentence() {
 fn superseded_snapshots_take_no_memory() {
     let outcome = blame_in_little_memory("--job 7", |_| "node".to_owned());
     assert_eq!((outcome.status, outcome.notes.as_str()), (0, ""));
+}
+
+const TOO_MANY_HOSTS: &str = "ionic-rdma-jobs: blame takes the snapshots of at most 16384 hosts; \
+                              give it only those of one job\n";
+
+/// Returns the snapshots of hosts that have only a card.
+fn bare_hosts(count: u32) -> Vec<Snapshot> {
+    let host = |number| {
+        let mut snapshot = Snapshot::default();
+        snapshot.add("host", json!({"name": format!("node{number}")}));
+        snapshot.add("card", json!({"name": "c"}));
+        snapshot
+    };
+    (0..count).map(host).collect()
+}
+
+#[test]
+fn the_limit_counts_hosts_and_not_their_snapshots() {
+    let mut hosts = bare_hosts(16_385);
+    let outcome = blame("", &[text_of(&hosts)]);
+    assert_eq!(
+        (outcome.status, outcome.notes.as_str()),
+        (1, TOO_MANY_HOSTS)
+    );
+    hosts[0].records[0].1 = json!({"name": "node1", "start": 1});
+    let hosts = &verdict("", &[text_of(&hosts)])["hosts"];
+    assert_eq!(hosts.as_array().unwrap().len(), 16_384);
+}
+
+#[test]
+fn a_large_file_is_refused_for_what_parts_of_it_show() {
+    let host = Host::new(0);
+    host.write("file", "");
+    let file = File::create(host.root.join("file")).unwrap();
+    // The file is sparse. It has no host's line, which is what the full read counts.
+    for (number, snapshot) in (0..).zip(bare_hosts(16_385)) {
+        let card = &snapshot.lines()[1];
+        file.write_all_at(card.as_bytes(), number << 16).unwrap();
+    }
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ionic-rdma-jobs"));
+    let outcome = Outcome::of(command.current_dir(&host.root).args(["blame", "file"]));
+    file.set_len(0).unwrap();
+    assert_eq!(
+        (outcome.status, outcome.notes.as_str()),
+        (1, TOO_MANY_HOSTS)
+    );
 }
