@@ -62,7 +62,7 @@ impl ViewName {
             "by" => self == Jobs,
             "sort" => matches!(self, Jobs | Peers | Qps),
             "counter" => matches!(self, Jobs | Peers | Qps | Failures),
-            "files" | "exit_status" => self == Blame,
+            "files" | "exit_status" | "picture" => self == Blame,
             "device" | "root" => self != Blame,
             "interval" | "watch" => !matches!(self, Serve | Blame),
             "json" => self != Serve,
@@ -115,6 +115,9 @@ pub struct Options {
     /// Have blame exit with 3 if it blames someone, and with 4 if it has only candidates
     #[arg(long)]
     pub exit_status: bool,
+    /// Have blame draw who waits when, and the traffic between the hosts, in this SVG file
+    #[arg(long, value_name = "FILE")]
+    pub picture: Option<PathBuf>,
     /// Where to serve
     #[arg(long, default_value = "localhost")]
     pub address: String,
@@ -261,6 +264,7 @@ fn check_filters(view: ViewName, options: &Options) {
         ("job", "--job", options.job.is_some()),
         ("by", "--by", options.by.is_some()),
         ("exit_status", "--exit-status", options.exit_status),
+        ("picture", "--picture", options.picture.is_some()),
         ("files", "a file", !options.files.is_empty()),
     ];
     for (option, title, is_given) in filters {

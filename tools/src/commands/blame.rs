@@ -18,7 +18,7 @@ use crate::{
     },
     cli::Options,
     model::job::matcher,
-    output::{tell, verdict::Writer},
+    output::{picture, tell, verdict::Writer},
 };
 
 /// The exit statuses under `--exit-status`. 1 is for bad input, and 2 for a bad option.
@@ -44,6 +44,9 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         problems.push(format!("no snapshot has a job '{job}'"));
     }
     let writer = Writer { verdict: &verdict };
+    if let Some(path) = &options.picture {
+        problems.extend(picture::save(&writer, path).err());
+    }
     let report = match options.json {
         true => Report::Json(writer.to_json(&problems)),
         false => Report::Text(writer.to_text()),

@@ -4,6 +4,7 @@
 
 pub mod json;
 pub mod lines;
+pub mod picture;
 pub mod prometheus;
 pub mod snapshot;
 pub mod table;
