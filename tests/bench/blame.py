@@ -15,11 +15,14 @@ from .report import PAGE, fill, table
 
 OLD = "/src/build/bench/0.3.0/tools/ionic-rdma-jobs"
 NEW = "/src/build/tool/release/ionic-rdma-jobs"
+PICTURE = "/src/build/blame.svg"
 CARDS = 8
-QPS = 2048
 GUILTY = 7
 START = 1_798_617_600_000
 ROUNDS = 3
+# A slow job is watched for 50 steps of 40 ticks.
+STEPS = 50
+WATCH_MS = 10_000
 
 
 class Case(NamedTuple):
@@ -28,8 +31,10 @@ class Case(NamedTuple):
     is_mixed: bool = False
     all_stall: bool = False
     has_new_keys: bool = False
-    # 0.3.0 would need 12 GiB for 10,240 hosts.
+    is_slow: bool = False
+    # 0.3.0 would need 12 GiB for 10,240 hosts, and knows no slow jobs.
     runs_old: bool = True
+    qps: int = 2048
 
 
 CASES = [
@@ -37,6 +42,13 @@ CASES = [
     Case("The same, with their lines mixed", is_mixed=True),
     Case("The same, with every QP stalled", is_mixed=True, all_stall=True),
     Case("1,024 hosts, mixed, with all of today's keys", is_mixed=True, has_new_keys=True),
+    Case(
+        "The same, of a slow job, with timelines and `--picture`",
+        is_mixed=True,
+        has_new_keys=True,
+        is_slow=True,
+        runs_old=False,
+    ),
     Case("10,240 hosts", hosts=10240, runs_old=False),
 ]
 
@@ -49,12 +61,21 @@ def body(kind, **values):
     return f"{kind} {json.dumps(values, separators=(',', ':'))}"
 
 
-def qp_body(case, host, card, index):
-    """An all-to-all on each rail, in which the first card of `GUILTY` receives nothing."""
-    # QPs come in twos: one to a host some way ahead, and one to that as far behind.
+def peer_of(case, host, index):
+    """QPs come in twos: one to a host some way ahead, and one to that as far behind."""
     distance = 1 + index // 2 % (case.hosts - 1)
-    peer = (host + (-distance if index % 2 else distance)) % case.hosts
-    stalls = case.all_stall or (card == 0 and peer == GUILTY)
+    return (host + (-distance if index % 2 else distance)) % case.hosts
+
+
+def is_guilty(host, card):
+    """This card receives nothing. In a slow job, its rank computes for twice as long instead."""
+    return (host, card) == (GUILTY, 0)
+
+
+def qp_body(case, host, card, index):
+    """An all-to-all on each rail."""
+    peer = peer_of(case, host, index)
+    stalls = case.all_stall or (is_guilty(peer, card) and not case.is_slow)
     psn = 1_000_000 + index // 2
     packets = 5_000_000_000 + psn
     # `json.dumps` would take minutes for the largest case.
@@ -75,21 +96,43 @@ def qp_body(case, host, card, index):
         )
         if stalls:
             text += ',"timeouts":6'
+    if case.is_slow:
+        text += ',"sent":50000,"received":50000,"new_rx_packets":51000'
     return text + "}"
+
+
+def progress_body(case, host, card, index):
+    waited_ms = 4000 if is_guilty(peer_of(case, host, index), card) else 250
+    return (
+        f'progress {{"card":"ionic_{card}","qpn":{1000 + index},"bytes":204800000,'
+        f'"busy_ms":1750,"waited_ms":{waited_ms}}}'
+    )
+
+
+def timeline(host, card):
+    if is_guilty(host, card):
+        return {"timeline": "32i1w7s" * STEPS, "waited_ms": 250}
+    return {"timeline": "16i17w7s" * STEPS, "waited_ms": 4250}
 
 
 def bodies(case, host):
     start = START + host
-    yield body("host", name=f"node{host}", start=start, end=start + 1000, has_records=True)
+    watch = {"end": start + 1000}
+    if case.is_slow:
+        watch = {"end": start + WATCH_MS, "sampled_ms": WATCH_MS}
+    yield body("host", name=f"node{host}", start=start, **watch, has_records=True)
     for card in range(CARDS):
         name = f"ionic_{card}"
         yield body("card", name=name, guid=f"{host:04x}:{card:04x}", has_link=True)
         yield body("address", card=name, address=address(host, card))
         job = {"manager": "slurm", "job": "4711"}
-        yield body("process", number=card, pid=5000 + card, name="python3", **job, state="running")
+        state = {"state": "running"} | (timeline(host, card) if case.is_slow else {})
+        yield body("process", number=card, pid=5000 + card, name="python3", **job, **state)
     for card in range(CARDS):
-        for index in range(QPS // CARDS):
+        for index in range(case.qps // CARDS):
             yield qp_body(case, host, card, index)
+            if case.is_slow:
+                yield progress_body(case, host, card, index)
 
 
 def lines(case, host):
@@ -113,15 +156,16 @@ def write(case, file):
 
 def run(program, case, file):
     """Returns the seconds, the seconds of CPU and the MiB."""
+    picture = ["--picture", PICTURE] if case.is_slow else []
     start = time.monotonic()
-    process = subprocess.Popen([program, "blame", "--json", file], stdout=subprocess.PIPE)
+    process = subprocess.Popen([program, "blame", "--json", *picture, file], stdout=subprocess.PIPE)
     output = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.monotonic() - start
     verdict = json.loads(output)
     assert (status, len(verdict["hosts"])) == (0, case.hosts)
     blamed = [it["blamed"] for it in verdict["findings"] if it["blamed"]]
-    expected = [] if case.all_stall else [(address(GUILTY, 0), "rx")]
+    expected = [] if case.all_stall else [(address(GUILTY, 0), None if case.is_slow else "rx")]
     assert [(it["address"], it["direction"]) for it in blamed] == expected
     return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
@@ -134,15 +178,17 @@ def measure(case):
     with tempfile.NamedTemporaryFile("w", dir="/src/build") as file:
         write(case, file)
         new = sorted(run(NEW, case, file.name) for _ in range(ROUNDS))[ROUNDS // 2]
+        size = f"{os.path.getsize(file.name) / case.hosts / 1024:,.0f}"
         if not case.runs_old:
-            return [case.title, "", cells(*new), ""]
+            return [case.title, size, "", cells(*new), ""]
         old = run(OLD, case, file.name)
-    return [case.title, cells(*old), cells(*new), f"{old[0] / new[0]:.1f}"]
+    return [case.title, size, cells(*old), cells(*new), f"{old[0] / new[0]:.1f}"]
 
 
 def blame(rows):
     method = f"0.3.0 runs once. Today's figures are those of the median of {ROUNDS} runs."
-    return table(["Snapshots", "0.3.0", "Today", "Times faster"], rows) + f"\n{method}\n"
+    titles = ["Snapshots", "KiB for each host", "0.3.0", "Today", "Times faster"]
+    return table(titles, rows) + f"\n{method}\n"
 
 
 if __name__ == "__main__":
