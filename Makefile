@@ -14,7 +14,7 @@ make                build the lab, the model of the card, the module and the too
 make demo           run traffic between two guests, and show the counters
 make demo-hang      hang a job on four hosts, and name the rank that the others wait for
 make test           run the linters, and the quick tests under both drivers
-make test-all       the same with the long suites, the debug kernel and the newest Linux too
+make test-all       the same with the long suites, the debug kernel and the newest Linux, in parts
 make test-package   install the packages beside Debian's kernel, and run the demo on each
 make bench          measure both drivers, and rewrite the figures in docs/performance.md
 make lint           run the linters
@@ -37,6 +37,8 @@ SIGN_KEY=FILE       have binary-deb sign the module with this key, whose certifi
 
 DRIVER=c            use the kernel's ionic_rdma alone; DRIVER=rust uses ours alone
 PYTEST='-k cq'      run only guest tests, with these arguments for pytest
+PARTS='host blame'  run only these parts of test-all, which otherwise runs those yet to pass
+GUESTS=1            have make test run one guest at a time, instead of two
 KERNEL=debug        use only the kernel with KASAN and lockdep; KERNEL=plain only the other
 LINUX=7.0           build the guests' kernel from this version's source, instead of using Debian's
 SCALE=10            multiply the cycles of the long fault tests, and the soak, by this

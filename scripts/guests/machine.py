@@ -2,6 +2,7 @@
 """The QEMU command line of one guest."""
 
 import json
+import os
 import shlex
 import shutil
 from pathlib import Path
@@ -10,6 +11,8 @@ from .kernel import QEMU, Kernel
 
 # The one folder that guests can write to. It has the same path in the lab.
 SHARED = Path("/src/build")
+# A guest that runs beside another from the same checkout needs a folder of its own there.
+LOGS = Path(os.environ.get("GUEST_LOGS") or SHARED / "guest")
 # The RDMA drivers refuse a card with fewer than four event queues, which is one for each CPU.
 MIN_CPUS = 4
 # A firmware that has Secure Boot, with no keys, so that it starts any kernel.
@@ -46,7 +49,7 @@ class Machine:
         append: str,
     ) -> None:
         self.name = name
-        self.log = SHARED / "guest" / f"{name}.log"
+        self.log = LOGS / f"{name}.log"
         self._job = scratch / f"{name}.job"
         self.command = [*QEMU, *processor, "-smp", str(cpus), "-name", name]
         # The model reaches the guest's memory through this file.

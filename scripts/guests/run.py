@@ -16,12 +16,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .kernel import DEBUG, ICOUNT, JOBS_OPTION, OUR_MODULES, ZEN, chosen_kernel
-from .machine import SHARED, Machine
+from .machine import LOGS, SHARED, Machine
 
 MODEL = Path("/src/tests/nic/target/release/ionic-model")
 SWITCH = MODEL.with_name("ionic-switch")
 CARDS_ON_SWITCH = 4
-LOGS = SHARED / "guest"
 STATUS = LOGS / "status"
 LOG_LINES_SHOWN = 40
 
@@ -132,6 +131,7 @@ class Run:
                 "KERNEL": "debug" if DEBUG else "plain",
                 "SCALE": os.environ.get("SCALE") or "1",
                 JOBS_OPTION: os.environ.get(JOBS_OPTION, "y"),
+                "GUEST_LOGS": str(LOGS),
                 "MODULES": str(self._modules),
                 "TERM": os.environ.get("TERM", "dumb"),
             }
@@ -287,7 +287,7 @@ def run(plan: Plan) -> int:
         if not needed.exists():
             raise LabError(f"{needed.relative_to('/src')} is not built; run: make")
     SHARED.mkdir(exist_ok=True)
-    with (SHARED / "guest.lock").open("w") as lock:
+    with LOGS.with_suffix(".lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 """A card's RoCE frames, as tshark decodes them from the model's capture."""
 
-from pathlib import Path
 from typing import NamedTuple
+
+from guests.machine import LOGS
 
 FIELDS = {
     "source": "eth.src",
@@ -42,7 +43,7 @@ class Capture:
 
     def __init__(self, model, lab, name):
         self._model, self._lab = model, lab
-        self._path = Path(f"/src/build/guest/{name}.pcap")
+        self._path = LOGS / f"{name}.pcap"
         self.frames = []
 
     def __enter__(self):

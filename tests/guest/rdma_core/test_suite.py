@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from guests.machine import LOGS
 from harness import sh
 from harness.hosts import huge_pages
 
 HERE = Path(__file__).parent
 PACKAGED = Path("/usr/share/doc/rdma-core/tests")
-UNPACKED = Path("/src/build/guest/rdma-core")
+UNPACKED = LOGS / "rdma-core"
 REPORT = UNPACKED / "outcomes.json"
 OTHER_VENDORS = re.compile(r"mlx5|efa|irdma|cuda")
 MODULES = sorted(

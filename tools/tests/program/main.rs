@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The program on made-up hosts. `tests/tool/test_rust.py` compares it with the installed tool.
+//! The program on made-up hosts. `tests/tool` has the tests that need other programs.
 
 mod host;
 mod inputs;
