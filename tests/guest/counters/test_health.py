@@ -21,6 +21,7 @@ from harness.audit import (
 )
 from harness.jobs import SWITCH, pull_the_cable, refuse_a_write, rows
 from harness.prometheus import MANUAL
+from harness.reading import quick_on
 
 pytestmark = pytest.mark.rust_only("the tool is for ours")
 RULES_TEST = Path("/src/build/alerts-test.yml")
@@ -77,7 +78,7 @@ def test_the_manual_has_every_cause_that_is_counted(device):
     assert counted == set(cells.split("`")[1::2])
 
 
-@pytest.mark.long
+@quick_on("default")
 def test_failures_have_an_alert_by_cause(
     firmware, totals, jobs_exporter, model, open_verbs, assert_alerts
 ):
@@ -91,7 +92,6 @@ def test_failures_have_an_alert_by_cause(
     assert_alerts(*steps)
 
 
-@pytest.mark.long
 def test_a_card_that_has_gone_and_totals_that_are_off(driver, totals, jobs_exporter, assert_alerts):
     steps = [lasting(jobs_exporter.scrape())]
     SWITCH.write_text("0")
@@ -106,7 +106,7 @@ def test_a_card_that_has_gone_and_totals_that_are_off(driver, totals, jobs_expor
     assert_alerts(*steps, lasting(gone, "CardMissing"), lasting(back, "DeviceRestarted"))
 
 
-@pytest.mark.long
+@quick_on("default")
 def test_the_alert_lasts_while_the_device_is_stopped(
     firmware, driver, model, kernel_log, jobs_exporter, assert_alerts
 ):
@@ -123,7 +123,6 @@ def test_the_alert_lasts_while_the_device_is_stopped(
     assert_alerts(*steps)
 
 
-@pytest.mark.long
 def test_a_restart_of_the_firmware(driver, totals, jobs_exporter, model, kernel_log, assert_alerts):
     kernel_log.allow("ionic")
     driver.mark_changed(ethernet=True)
@@ -134,7 +133,6 @@ def test_a_restart_of_the_firmware(driver, totals, jobs_exporter, model, kernel_
     assert_alerts(lasting(before), lasting(jobs_exporter.scrape(), "DeviceRestarted"))
 
 
-@pytest.mark.long
 def test_a_link_that_is_down_and_one_that_flaps(totals, jobs_exporter, model, assert_alerts):
     def set_link(up):
         model.set_link(up)
@@ -153,7 +151,7 @@ def test_a_link_that_is_down_and_one_that_flaps(totals, jobs_exporter, model, as
     assert_alerts(*steps, lasting(jobs_exporter.scrape(), "LinkFlapping"))
 
 
-@pytest.mark.long
+@quick_on("default")
 def test_the_ports_have_the_links_speed_and_its_congestion(
     firmware, totals, first_run, model, open_verbs
 ):

@@ -15,10 +15,10 @@ from harness.exporter import JOBS_PORT
 from harness.hosts import local
 from harness.jobs import ODD_NAME, SLURM, crowd_out_the_ended_rows, pull_the_cable, run_job
 from harness.prometheus import Prometheus, from_manual, increase, manuals_queries
-from harness.reading import SENT, SENT_BYTES, commands
+from harness.reading import SENT, SENT_BYTES, commands, quick_on
 from harness.tools import wait_listening
 
-pytestmark = [pytest.mark.rust_only("the tool is for ours"), pytest.mark.long]
+pytestmark = pytest.mark.rust_only("the tool is for ours")
 ODD_CGROUP = 'my "job"\x1b[31m'
 PAGE = Path("/src/build/page.txt")
 
@@ -31,6 +31,7 @@ def send(messages):
     return lambda verbs: verbs.ud_pair().send(messages)
 
 
+@quick_on("default")
 def test_a_job_that_is_shorter_than_a_scrape_is_counted(firmware, totals, jobs_exporter, lab):
     pages = [jobs_exporter.scrape()]
     run_job(totals, task(4711), send(10))
@@ -93,6 +94,7 @@ def test_a_thousand_silent_connections_end_and_keep_nobody_out(totals, jobs_expo
             pass
 
 
+@pytest.mark.long
 def test_a_scrape_never_makes_rmmod_fail(driver, totals, jobs_exporter):
     def scrape(child):
         while child.goes_on():
@@ -105,6 +107,7 @@ def test_a_scrape_never_makes_rmmod_fail(driver, totals, jobs_exporter):
             driver.reload({"job_totals": 1})
 
 
+@pytest.mark.long
 def test_two_servers_count_each_packet_once(totals, jobs_exporter, model, kernel_log, tmp_path):
     """With short jobs, rows that expire, a recovery and a restart of the exporter."""
 
@@ -143,6 +146,7 @@ def test_two_servers_count_each_packet_once(totals, jobs_exporter, model, kernel
             assert found == {"4711": 100, f"/{ODD_CGROUP}": 20, "4712": 3, "4713": 4, "4714": 1024}
 
 
+@quick_on("default")
 def test_the_manuals_queries_have_answers(
     firmware, totals, jobs_exporter, model, open_verbs, tmp_path
 ):

@@ -60,7 +60,6 @@ def complaint(command="ionic-rdma-jobs"):
     return output[0]
 
 
-@pytest.mark.long
 def test_the_busiest_or_the_worst_job_comes_first(totals, open_verbs, model):
     def busy(child):
         enter("busy", b"busy")
@@ -85,8 +84,6 @@ def test_the_busiest_or_the_worst_job_comes_first(totals, open_verbs, model):
     assert (odd["process"], odd["totals"][SENT], odd["qps"]) == (ODD_NAME.decode(), 3, 0)
 
 
-@pytest.mark.long
-@pytest.mark.debug_kernel
 def test_the_other_views(totals, open_verbs, model):
     pair = pull_the_cable(open_verbs(totals), model)
     header, line = sh("ionic-rdma-jobs failures").splitlines()[1:]
@@ -98,7 +95,6 @@ def test_the_other_views(totals, open_verbs, model):
     assert len(sh("ionic-rdma-jobs -w -j -i 0.1 | head -n 2").splitlines()) == 2
 
 
-@pytest.mark.long
 def test_what_ended_while_the_totals_were_off_is_unattributed(totals):
     def unattributed():
         (line,) = (line for line in tool()["jobs"] if line["kind"] == "unattributed")
@@ -112,7 +108,6 @@ def test_what_ended_while_the_totals_were_off_is_unattributed(totals):
     assert unattributed() == before + 5
 
 
-@pytest.mark.long
 def test_it_shows_counters_whose_names_it_does_not_know(driver, model, open_verbs):
     model.set_table("qp", descriptors(["alpha", "beta"]))
     device = driver.reload({"job_totals": 1})
@@ -122,7 +117,6 @@ def test_it_shows_counters_whose_names_it_does_not_know(driver, model, open_verb
     assert tool()["jobs"][0]["totals"] == {"alpha": 0, "beta": 7}
 
 
-@pytest.mark.long
 def test_it_says_what_is_missing(driver, device):
     assert complaint().endswith(f"are off; switch them on with: echo 1 | sudo tee {SWITCH}")
     assert "run this with sudo" in complaint(f"{AS_NOBODY} ionic-rdma-jobs")
@@ -164,7 +158,7 @@ def test_columns_and_order_go_by_meaning(firmware, totals, model, open_verbs):
     assert any("counts no bytes" in line for line in rest) == (firmware == "reported")
 
 
-@pytest.mark.long
+@quick_on("default")
 def test_a_job_has_the_traffic_that_it_made_and_the_rest_is_unattributed(
     firmware, driver, model, cgroups
 ):
@@ -180,7 +174,6 @@ def test_a_job_has_the_traffic_that_it_made_and_the_rest_is_unattributed(
     assert each == 1 or firmware == "emulator"
 
 
-@pytest.mark.long
 def test_neither_a_gauge_nor_threshold_hits_are_traffic(driver, model, open_verbs):
     gauge, hits = "sq_qcn_curr_byte_counter", "rq_rsp_tx_num_rp_byte_thres"
     model.configure(firmware="reported")
@@ -193,7 +186,7 @@ def test_neither_a_gauge_nor_threshold_hits_are_traffic(driver, model, open_verb
     assert int(table(f"qps -c {gauge}")[0][gauge]) > 0
 
 
-@pytest.mark.long
+@quick_on("default")
 def test_the_job_that_lost_packets_is_on_top_after_its_end(firmware, totals, model):
     def healthy(child):
         enter("healthy")
@@ -216,7 +209,6 @@ def test_the_job_that_lost_packets_is_on_top_after_its_end(firmware, totals, mod
     assert second["sum_rates"]["rx_rnr_naks"] > 0
 
 
-@pytest.mark.long
 def test_two_ended_processes_with_one_pid_have_no_rate(totals):
     last_pid = Path("/proc/sys/kernel/ns_last_pid")
     if not last_pid.exists():
@@ -241,7 +233,6 @@ def test_pods_have_their_uid_and_long_paths_stay_apart(totals):
     assert {job.rstrip("0123456789") for job in found} == {f"/{long[:511]}...@"}
 
 
-@pytest.mark.long
 def test_a_job_in_a_cgroup_of_version_1_has_its_number(totals, tmp_path):
     def work(verbs):
         (step / "cgroup.procs").write_text(str(os.getpid()))
@@ -311,7 +302,6 @@ def test_an_open_file_does_not_keep_the_module_loaded(driver, totals):
             read.read(1)
 
 
-@pytest.mark.long
 def test_watching_outlasts_a_reload_of_the_module(driver, totals):
     with local.start("ionic-rdma-jobs --watch -i 0.1") as watching:
         wait_until(lambda: "JOB" in watching.poll()[1], "a table", 60)
