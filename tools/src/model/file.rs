@@ -2,7 +2,11 @@
 
 //! The text of the driver's files in debugfs. `docs/jobs.md` has the format.
 
-use std::{borrow::Cow, collections::BTreeSet};
+use std::{
+    borrow::Cow,
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+};
 
 use anyhow::{ensure, Context, Result};
 use percent_encoding::percent_decode_str;
@@ -47,6 +51,18 @@ pub struct Legend {
 }
 
 impl Legend {
+    /// Builds each legend once, since the cards of a host mostly have the same few.
+    fn shared(names: &str, meanings: &str) -> Result<Arc<Self>> {
+        static KNOWN: Mutex<Vec<(String, String, Arc<Legend>)>> = Mutex::new(Vec::new());
+        let mut known = KNOWN.lock().unwrap();
+        if let Some((.., legend)) = known.iter().find(|it| it.0 == names && it.1 == meanings) {
+            return Ok(legend.clone());
+        }
+        let legend = Arc::new(Self::new(names, meanings)?);
+        known.push((names.to_owned(), meanings.to_owned(), legend.clone()));
+        Ok(legend)
+    }
+
     fn new(names: &str, meanings: &str) -> Result<Self> {
         let names: Vec<&str> = names.split_terminator(',').collect();
         let meanings: Vec<&str> = meanings.split(',').collect();
@@ -161,7 +177,7 @@ impl Row {
 
 /// A line that has a legend of its own, such as the `hw_counters` of the port or of the device.
 pub struct Scope {
-    pub legend: Legend,
+    pub legend: Arc<Legend>,
     pub row: Row,
     /// The counts when the device was registered.
     pub first: Counts,
@@ -172,7 +188,7 @@ pub struct Scope {
 pub struct File {
     pub status: Row,
     /// The per-QP counters.
-    pub legend: Legend,
+    pub legend: Arc<Legend>,
     pub rows: Vec<Row>,
     pub scopes: Vec<Scope>,
     /// What the rows had counted before the device was registered, which its port does not have.
@@ -206,9 +222,9 @@ impl File {
 
         match (row.kind.as_str(), names) {
             ("status", _) => self.status = row,
-            ("counters", Some(names)) => self.legend = Legend::new(names, meanings)?,
+            ("counters", Some(names)) => self.legend = Legend::shared(names, meanings)?,
             ("port" | "device" | "kept", Some(names)) => {
-                let legend = Legend::new(names, meanings)?;
+                let legend = Legend::shared(names, meanings)?;
                 (row.counts, row.gauges) = legend.values(counts)?;
                 let (first, _) = legend.values(first)?;
                 let scope = Scope { legend, row, first };
