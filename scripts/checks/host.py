@@ -69,6 +69,8 @@ def pytest(runner: Runner, suite: str, long: bool) -> None:
 
 def check(runner: Runner, long: bool) -> None:
     lint(runner)
+    if long:
+        runner.environment["CLUSTER_SEEDS"] = "10000"
     for crate in CRATES:
         cargo_test(runner, crate)
     if long:

@@ -19,6 +19,7 @@ from harness.prometheus import from_manual
 
 pytestmark = [
     pytest.mark.rust_only("the tool is for ours"),
+    pytest.mark.long,
     pytest.mark.rig("16-cpus"),
 ]
 FOLDER = Path("/run/slurm-test")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The Rust program in tools/src, for the tests that compare it with the installed tool."""
+"""The program ionic-rdma-jobs that scripts/build has built, and its exporter."""
 
 import socket
 import subprocess
@@ -9,11 +9,6 @@ from contextlib import contextmanager, suppress
 from .prometheus import TOKEN, TOP
 
 PROGRAM = str(TOP / "build/tool/debug/ionic-rdma-jobs")
-# It runs in the lab, with the options of scripts/check, so that only one of them has work to do.
-BUILD = "cargo build --quiet --locked --manifest-path tools/Cargo.toml --target-dir build/tool"
-BUILD_SECONDS = 900
-# The fields of a snapshot that depend on its moment, or on the order of its lines.
-MOMENTARY = ("spins", "number", "process")
 
 
 @contextmanager
@@ -44,15 +39,3 @@ def fetch(port, token=TOKEN):
         head, _, page = connection.makefile("rb").read().decode().partition("\r\n\r\n")
     assert " 200 " in head, head
     return page
-
-
-def records(*snapshots):
-    """What snapshots in JSON say, whatever their order and their moment."""
-    found = set()
-    for snapshot in snapshots:
-        pids = {it["number"]: it["pid"] for it in snapshot["processes"]}
-        for kind in "cards", "addresses", "processes", "qps", "foreign":
-            for record in snapshot[kind]:
-                fields = tuple(str(it) for it in record.items() if it[0] not in MOMENTARY)
-                found.add((kind, pids.get(record.get("process")), *fields))
-    return found
