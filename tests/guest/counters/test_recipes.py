@@ -17,7 +17,8 @@ from harness.verbs import Verbs
 
 pytestmark = pytest.mark.rust_only("the manual is not about it")
 MANUAL = (Path(__file__).parents[3] / "docs/counters.md").read_text()
-PORT, JOBS, PEERS, QPS, FAILURES, TRACE = re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)
+RECIPES = re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)
+READ, SETS, PORT, JOBS, PEERS, QPS, FAILURES, TRACE = RECIPES
 # The model's own count of each that the first recipe shows.
 SOURCES = {
     "packet_seq_err": "req_rx_pkt_seq_err",
