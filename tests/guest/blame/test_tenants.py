@@ -12,7 +12,7 @@ import pytest
 
 from blame.expected import blamed
 from blame.jobs import USER, Ccl, Job
-from blame.trials import blame, consider, qps_in
+from blame.trials import consider, qps_in
 from harness import wait_until
 from harness.children import Child, shared_number
 from harness.raw import PAGE, Context, Qp, Verb
@@ -86,21 +86,19 @@ def live_qp(rig, job, node):
 
 
 def require_no_blame(rig, victim, job):
-    snapshots = rig.tool(f"snapshot --job {job.id}") + rig.tool(f"snapshot --job {victim.id}")
+    """The tenant's job has an id that begins with the victim's."""
+    snapshots = rig.tool(f"snapshot --job {victim.id}*")
     assert len([it for it in qps_in(snapshots) if it["timeout"] == 14]) >= 3
-    for own in snapshots, rig.tool("snapshot"):
-        verdict = consider(rig, job, {}, own).keep().verdict
-        verdict["findings"] = [
-            it for it in verdict["findings"] if {job.id, victim.id} & {*it["jobs"]}
-        ]
-        assert "host3" not in blamed(verdict), blame(own)
+    trial = consider(rig, job, {}, snapshots)
+    trial.outcome = "wrong" if "host3" in blamed(trial.verdict) else "right"
+    trial.keep().require()
 
 
 @pytest.mark.parametrize("status", [RETRY_EXCEEDED, REMOTE_OPERATION_ERROR])
 @pytest.mark.parametrize("far_end", ["own", "victims"])
 def test_forged_completions_do_not_blame_the_host_that_they_point_at(rig, far_end, status):
     target = rig.nodes[2]
-    with Ccl(rig.nodes) as victim, Job() as job:
+    with Ccl(rig.nodes) as victim, Job(prefix=victim.id) as job:
         job.kind = f"forged{status}_to_{far_end}"
         works = []
         for node in (node for node in rig.nodes if node is not target):
@@ -128,7 +126,7 @@ def test_requests_that_a_host_rightly_leaves_unanswered_do_not_blame_it(rig, far
         assert poll_status(end.cq) == Status.IBV_WC_RETRY_EXC_ERR
         return verbs
 
-    with Ccl(rig.nodes) as victim, Job() as job:
+    with Ccl(rig.nodes) as victim, Job(prefix=victim.id) as job:
         job.kind = f"sent_to_{far_end}"
         number = UNUSED_QP if far_end == "unused" else live_qp(rig, victim, target)
         works = [(it, partial(send_in_vain, it.card)) for it in rig.nodes if it is not target]
