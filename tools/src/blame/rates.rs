@@ -9,6 +9,7 @@ use super::{
     cluster::{Cluster, End, PortId},
     flows::{Kind, Trouble, Way},
 };
+use crate::model::snapshot::runs_of;
 
 /// A flow is slow if the usual one is this many times as fast.
 pub const SLOWER: f64 = 1.6;
@@ -66,43 +67,106 @@ pub fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
     *values.select_nth_unstable_by(place, f64::total_cmp).1
 }
 
+/// The flows of an attempt that have a rate.
+struct Flows<'a> {
+    all: Vec<(&'a End, f64)>,
+    links: HashMap<PortId, Link>,
+    usual_rate: f64,
+}
+
+#[derive(Default)]
+struct Link {
+    /// How many flows lead to it.
+    senders: f64,
+    /// The sum of the times for which its own flows were busy.
+    busy_ms: f64,
+    /// For how long at least some of them was.
+    sent_ms: f64,
+}
+
+impl Link {
+    /// Returns how many of its own flows run at once, at most.
+    fn flows_out(&self) -> f64 {
+        self.busy_ms / self.sent_ms.max(1.0)
+    }
+
+    /// Nothing shows how many flows arrive at once. A node of a tree has two for each that it sends.
+    fn flows_in(&self) -> f64 {
+        match self.flows_out() {
+            0.0 => self.senders,
+            out => self.senders.min(2.0 * out),
+        }
+    }
+}
+
+impl<'a> Flows<'a> {
+    fn new(attempt: &Attempt<'a>) -> Self {
+        let cluster = attempt.cluster;
+        let mut all = Vec::new();
+        let mut links: HashMap<PortId, Link> = HashMap::new();
+        for rank in attempt.ranks.iter().map(|&it| &cluster[it]) {
+            let ends = || rank.ends.iter().map(|&it| &cluster[it]);
+            let has_one_card = ends().all(|it| it.port == rank.port);
+            let runs = runs_of(&rank.process.timeline).filter(|it| it.0 == 's' && has_one_card);
+            let sent_ms: u64 = runs.map(|it| it.1).sum();
+            for end in ends().filter(|it| it.port != it.far_port && cluster.far(it).is_some()) {
+                let (Some(rate), Some(progress)) = (cluster.rate(end), cluster.progress(end))
+                else {
+                    continue;
+                };
+                all.push((end, rate));
+                links.entry(end.far_port).or_default().senders += 1.0;
+                let link = links.entry(end.port).or_default();
+                link.busy_ms += f64::from(progress.busy_ms);
+                link.sent_ms = link
+                    .sent_ms
+                    .max(sent_ms.max(progress.busy_ms.into()) as f64);
+            }
+        }
+        let usual_rate = quantile(all.iter().map(|it| it.1).collect(), 0.5);
+        Self {
+            all,
+            links,
+            usual_rate,
+        }
+    }
+
+    /// Returns with how many at most a flow shares its two links, itself included.
+    fn sharing(&self, end: &End) -> [f64; 2] {
+        [
+            self.links[&end.port].flows_out(),
+            self.links[&end.far_port].flows_in(),
+        ]
+        .map(|it| it.max(1.0))
+    }
+}
+
+/// Returns whether some flow is so slow and so busy that it may be what the ranks wait for.
+pub fn has_very_slow_flow(attempt: &Attempt<'_>, share: f64) -> bool {
+    let flows = Flows::new(attempt);
+    let is_very_slow = |&(end, rate): &(&End, f64)| {
+        rate * SLOWER * SLOWER < flows.usual_rate && attempt.cluster.busy_share(end) >= Some(share)
+    };
+    flows.all.iter().any(is_very_slow)
+}
+
 /// Returns the flows that are much slower than the job's others, and not for sharing a link.
 pub fn slow_flows<'a>(attempt: &Attempt<'a>) -> Vec<Trouble<'a>> {
     let cluster = attempt.cluster;
-    let joined = attempt
-        .ends()
-        .filter(|it| it.port != it.far_port && cluster.far(it).is_some());
-    let flows: Vec<(&End, f64)> = joined
-        .filter_map(|end| Some((end, cluster.rate(end)?)))
-        .collect();
-    let mut counts: HashMap<PortId, [u32; 2]> = HashMap::new();
-    for (end, _) in &flows {
-        counts.entry(end.port).or_default()[0] += 1;
-        counts.entry(end.far_port).or_default()[1] += 1;
-    }
-    // A flow shares each of its two links with up to this many, itself included.
-    let sharing = |end: &End| {
-        let [at_sender, at_receiver] =
-            [counts[&end.port][0], counts[&end.far_port][1]].map(f64::from);
-        (at_sender.min(at_receiver), at_sender.max(at_receiver))
-    };
-    let usual = quantile(flows.iter().map(|it| it.1).collect(), 0.5);
-    let of_link = quantile(
-        flows
-            .iter()
-            .map(|&(end, rate)| rate * sharing(end).0)
-            .collect(),
-        0.5,
-    );
+    let flows = Flows::new(attempt);
+    let at_least =
+        |&(end, rate): &(&End, f64)| rate * flows.sharing(end).into_iter().fold(f64::MAX, f64::min);
+    let usual_of_link = quantile(flows.all.iter().map(at_least).collect(), 0.5);
     let is_slow = |&&(end, rate): &&(&End, f64)| {
-        let speed_mbps = cluster[end.port].seen.map_or(0, |it| it.1.speed_mbps);
-        let of_link = if speed_mbps == 0 {
-            of_link
+        let speed = cluster[end.port].seen.map_or(0, |it| it.1.speed_mbps) as f64;
+        let most = if speed == 0.0 {
+            f64::MAX
         } else {
-            of_link.min(speed_mbps as f64 * BYTES_IN_A_MS_FOR_MBPS)
+            speed * BYTES_IN_A_MS_FOR_MBPS
         };
-        rate * SLOWER < usual
-            && rate * sharing(end).1 * SLOWER < of_link
+        let of_link = rate * flows.sharing(end).into_iter().fold(1.0, f64::max);
+        rate * SLOWER < flows.usual_rate
+            && of_link * SLOWER < usual_of_link.min(most)
             && cluster.busy_share(end) >= Some(LEAST_BUSY_SHARE)
     };
     let trouble = |&(witness, _): &(&'a End, f64)| Trouble {
@@ -110,5 +174,5 @@ pub fn slow_flows<'a>(attempt: &Attempt<'a>) -> Vec<Trouble<'a>> {
         way: Way::Out,
         kind: Kind::Slow,
     };
-    flows.iter().filter(is_slow).map(trouble).collect()
+    flows.all.iter().filter(is_slow).map(trouble).collect()
 }

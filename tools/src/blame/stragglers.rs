@@ -10,7 +10,7 @@ use super::{
     attempt::Attempt,
     cluster::{time, HostId, Rank, RankId},
     finding::{Fault, Finding, Suspect},
-    rates::quantile,
+    rates::{has_very_slow_flow, quantile},
 };
 use crate::model::snapshot::runs_of;
 
@@ -105,7 +105,7 @@ pub fn straggler(attempt: &Attempt<'_>) -> Option<Finding> {
     };
     let seen_at = time(cluster[worst].snapshot.host.end);
     let percent = 100.0 * cost;
-    let finding = match &by_host[..] {
+    let mut finding = match &by_host[..] {
         [ranks] => Finding::new(
             Fault::SlowRank,
             format!("the others wait for it for {percent:.0}% of each step"),
@@ -120,6 +120,9 @@ pub fn straggler(attempt: &Attempt<'_>) -> Option<Finding> {
             seen_at,
         ),
     };
+    if has_very_slow_flow(attempt, cost / 2.0) {
+        finding.doubt = Some("It may be waiting for a slow connection itself. A test of its host's links would decide.");
+    }
     let line = |rank: &RankId| {
         let [own, awaited] = [shares[rank].waits, shares[rank].awaited].map(|it| 100.0 * it);
         format!(

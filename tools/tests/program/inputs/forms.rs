@@ -196,18 +196,22 @@ fn the_kinds_and_keys_of_later_releases_are_skipped() {
 }
 
 #[test]
-fn a_file_for_each_host_and_the_manuals_pipe_give_the_same() {
+fn a_file_for_each_host_and_the_manuals_pipes_give_the_same() {
     let files: Vec<String> = sample().chunks(1).map(text_of).collect();
     let text = blame("", &files).output;
     assert!(text.contains("blame host3 ionic_2 (192.0.2.3): nothing that it sends arrives."));
 
     let manual = fs::read_to_string(in_project("docs/blame.md")).unwrap();
-    let (_, block) = manual.split_once("```sh\n").unwrap();
-    let (pipe, _) = block.split_once("```").unwrap();
+    let blocks = manual.split("```sh\n").skip(1);
+    let pipes: Vec<&str> = blocks.map(|it| it.split_once("```").unwrap().0).collect();
+    assert_eq!(pipes.len(), 3);
     let folder = Path::new(env!("CARGO_BIN_EXE_ionic-rdma-jobs")).parent();
     let sample = in_project(&format!("tests/tool/snapshots/{SAMPLE}"));
-    for command in [pipe, "srun | gzip | ionic-rdma-jobs blame -"] {
-        let script = format!("PATH=$0:$PATH; sample=$1; srun() {{ cat \"$sample\"; }}; {command}");
+    for command in pipes.into_iter().chain(["srun | gzip | ionic-rdma-jobs blame -"]) {
+        let script = format!(
+            "PATH=$0:$PATH; sample=$1; job='*'; srun() {{ cat \"$sample\"; }}; pdsh() {{ srun; }}
+            sacct() {{ echo hosts; }}; kubectl() {{ echo hosts; }}; {command}"
+        );
         let mut shell = Command::new("bash");
         shell.args(["-c", &script]).args([folder.unwrap(), &sample]);
         assert_eq!(Outcome::of(&mut shell).output, text);
