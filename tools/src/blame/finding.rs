@@ -158,8 +158,9 @@ impl<'a> Cluster<'a> {
         let qp = &end.qp;
         let near = self.host_text(end.port);
         let far = self.host_text(end.far_port);
+        let card = self[end.port].seen.map(|it| it.1.name).unwrap_or_default();
         format!(
-            "{near} QP {} to {far} QP {}, UDP port {}",
+            "{near} {card} QP {} to {far} QP {}, UDP port {}",
             qp.qpn, qp.peer_qpn, qp.udp_sport
         )
     }

@@ -133,6 +133,7 @@ impl<'a> Cluster<'a> {
                 && (end.qp.sent, far.qp.received, end.qp.new_rx_rnr_naks) == (0, 0, 0)
                 && end.qp.state.as_str() == "RTS"
                 && far.qp.is_running()
+                && end.qp.tx_packets > far.qp.rx_packets
         })
     }
 
@@ -284,14 +285,14 @@ fn timeouts_fill_silence(end: &End) -> bool {
 
 /// Returns `None` if the counts show that nothing is lost.
 fn what_is_lost(qp: &Qp, far: &Qp) -> Option<Way> {
-    if far.new_rx_packets != 0 && qp.new_rx_packets == 0 {
+    let are_requests_lost = qp.tx_packets > far.rx_packets;
+    let are_answers_lost = far.tx_packets > qp.rx_packets;
+    if far.new_rx_packets != 0 && qp.new_rx_packets == 0 && are_answers_lost {
         return Some(Way::In);
     }
     if qp.tx_packets == 0 || (far.tx_packets, far.rx_packets) == (0, 0) {
         return Some(Way::Either);
     }
-    let are_requests_lost = qp.tx_packets > far.rx_packets;
-    let are_answers_lost = far.tx_packets > qp.rx_packets;
     let have_all_arrived = !qp.state.is_empty() && !far.state.is_empty() && qp.sq_psn == far.rq_psn;
     match (are_requests_lost, are_answers_lost) {
         (false, false) => None,

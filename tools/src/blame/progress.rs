@@ -13,7 +13,7 @@ use super::{
     cluster::{Cluster, End, HostId, RankId},
     sets::Sets,
 };
-use crate::model::snapshot::Qp;
+use crate::model::snapshot::{Qp, Stall};
 
 /// NCCL announces at most eight receives ahead.
 const LONGEST_LEAD: u16 = 8;
@@ -47,6 +47,8 @@ struct Sample<'a> {
     qp: &'a Qp,
     /// How many of its packets have arrived.
     packets: u64,
+    /// Whether it or its far end tries again and again, which adds packets without end.
+    retries: bool,
     /// Its place among those between the same two ranks. Each communicator makes its own in turn.
     ordinal: u32,
     /// Its number among the sets that are the parts.
@@ -58,8 +60,8 @@ impl Sample<'_> {
     fn lead_over(&self, other: &Self) -> Option<i32> {
         let distance = self.packets.abs_diff(other.packets);
         let longest = u64::from(LONGEST_LEAD);
-        if self.ordinal != other.ordinal || distance > self.packets.max(other.packets) / 8 + longest
-        {
+        let is_alike = distance <= self.packets.max(other.packets) / 8 + longest;
+        if self.ordinal != other.ordinal || !(is_alike || self.retries || other.retries) {
             return None;
         }
         if (self.qp.posted_modulus, other.qp.posted_modulus) != (0, 0) {
@@ -116,6 +118,7 @@ impl Progress {
             let flow = Sample {
                 qp: &end.qp,
                 packets: far.qp.rx_packets,
+                retries: [end, far].iter().any(|it| it.qp.stall != Stall::None),
                 ordinal: *ordinal,
                 member: 0,
             };

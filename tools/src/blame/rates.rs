@@ -13,6 +13,8 @@ use crate::model::snapshot::runs_of;
 
 /// A flow is slow if the usual one is this many times as fast.
 pub const SLOWER: f64 = 1.6;
+/// In a small job, most flows can pass the one slow card. So the usual rate is this quantile.
+const USUAL: f64 = 0.75;
 /// A rate is known once a flow has been busy for this long, which is ten samples.
 const LEAST_BUSY_MS: u32 = 50;
 /// A flow that is busy for less of the time than this holds no job up.
@@ -22,11 +24,12 @@ const BYTES_IN_A_MS_FOR_MBPS: f64 = 125.0;
 const PACKETS_FOR_A_MARK: u32 = 100;
 
 impl<'a> Cluster<'a> {
-    /// Returns the bytes that a QP sends in a millisecond while it has any to send.
+    /// Returns the bytes that a QP sends in a millisecond while it has any to send. One that finds no
+    /// receive is held up by its peer, and has no rate.
     pub fn rate(&self, end: &End) -> Option<f64> {
         let progress = self
             .progress(end)
-            .filter(|it| it.busy_ms >= LEAST_BUSY_MS)?;
+            .filter(|it| it.busy_ms >= LEAST_BUSY_MS && end.qp.new_rx_rnr_naks == 0)?;
         Some(progress.bytes as f64 / f64::from(progress.busy_ms))
     }
 
@@ -123,7 +126,7 @@ impl<'a> Flows<'a> {
                     .max(sent_ms.max(progress.busy_ms.into()) as f64);
             }
         }
-        let usual_rate = quantile(all.iter().map(|it| it.1).collect(), 0.5);
+        let usual_rate = quantile(all.iter().map(|it| it.1).collect(), USUAL);
         Self {
             all,
             links,
@@ -156,7 +159,7 @@ pub fn slow_flows<'a>(attempt: &Attempt<'a>) -> Vec<Trouble<'a>> {
     let flows = Flows::new(attempt);
     let at_least =
         |&(end, rate): &(&End, f64)| rate * flows.sharing(end).into_iter().fold(f64::MAX, f64::min);
-    let usual_of_link = quantile(flows.all.iter().map(at_least).collect(), 0.5);
+    let usual_of_link = quantile(flows.all.iter().map(at_least).collect(), USUAL);
     let is_slow = |&&(end, rate): &&(&End, f64)| {
         let speed = cluster[end.port].seen.map_or(0, |it| it.1.speed_mbps) as f64;
         let most = if speed == 0.0 {

@@ -120,7 +120,8 @@ pub fn straggler(attempt: &Attempt<'_>) -> Option<Finding> {
             seen_at,
         ),
     };
-    if has_very_slow_flow(attempt, cost / 2.0) {
+    // Among few hosts there are too few flows to show that one is slow.
+    if attempt.hosts.len() <= MOST_HOSTS || has_very_slow_flow(attempt, cost / 2.0) {
         finding.doubt = Some("It may be waiting for a slow connection itself. A test of its host's links would decide.");
     }
     let line = |rank: &RankId| {

@@ -243,6 +243,7 @@ fn a_card_that_still_receives_from_another_is_not_blamed() {
 fn a_card_is_not_blamed_for_a_peer_whose_packets_to_another_are_overdue() {
     let mut job = deaf_host();
     job.qp(0, 2).sq_psn = 8;
+    job.qp(0, 2).tx_packets += 8;
     assert_eq!(job.says(), "drops? paths rail");
 }
 
@@ -252,6 +253,9 @@ fn a_request_is_overdue_only_if_its_far_end_was_seen_later() {
     for own in 0..3 {
         job.qp(own, 3).sq_psn = 64;
     }
+    // A QP can be given any PSN.
+    assert_eq!(job.says(), "");
+    (0..3).for_each(|own| job.qp(own, 3).tx_packets += 64);
     assert_eq!(job.says(), "drops h3");
     job.0[3].host.start -= 2000;
     job.0[3].host.end -= 2000;

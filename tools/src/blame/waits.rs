@@ -229,17 +229,19 @@ impl<'a, 'b> Waits<'a, 'b> {
         // Where two ranks wait for each other, either can be the one that has gone wrong.
         let ranks = suspects.iter().filter_map(|it| it.rank());
         let partners = ranks.flat_map(|it| &self.edges[&it].partners);
-        let partners = partners.filter(|it| {
-            !self.edges[it]
-                .sure
-                .iter()
-                .any(|&end| cluster.is_refused(&cluster[end]))
-        });
-        let odd = ended
+        // A rank that refuses messages has gone wrong more plainly than any of those.
+        let is_refusal = self
+            .edges
+            .values()
+            .flat_map(|it| &it.sure)
+            .any(|&end| cluster.is_refused(&cluster[end]));
+        let astray = self
+            .progress
+            .astray
             .iter()
-            .chain(&self.progress.astray)
             .chain(partners)
-            .map(|&it| Awaited::Rank(it));
+            .filter(|_| !is_refusal);
+        let odd = ended.iter().chain(astray).map(|&it| Awaited::Rank(it));
         let odd: BTreeSet<Awaited> = odd.filter(|it| waits(it) && reached.contains(it)).collect();
         suspects.extend(odd);
         if suspects.is_empty() {

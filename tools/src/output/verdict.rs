@@ -40,6 +40,14 @@ fn some_lines(mut lines: Vec<String>, most: usize) -> Vec<String> {
     lines
 }
 
+/// Each pod has a long id of its own, so one stands for all.
+fn jobs_text<T: Display>(mut jobs: impl ExactSizeIterator<Item = T>) -> String {
+    match (jobs.len(), jobs.next()) {
+        (more @ 2.., Some(first)) => format!("Job {first} and {} more", more - 1),
+        (_, first) => format!("Job {}", some(first.into_iter())),
+    }
+}
+
 fn time_text(ms: i64) -> String {
     local_time(ms.max(0) as u64 / 1000, "%F %T")
 }
@@ -101,11 +109,11 @@ fn attempt_line(attempt: &Attempt<'_>) -> String {
         State::Silent => "since before",
         State::Ended => "at",
     };
-    let jobs = some(attempt.jobs.iter());
+    let job = jobs_text(attempt.jobs.iter());
     let hosts = counted(attempt.hosts.len(), "host");
     match attempt.since {
-        0 => format!("Job {jobs} {state} {hosts}."),
-        since => format!("Job {jobs} {state} {hosts} {when} {}.", time_text(since)),
+        0 => format!("{job} {state} {hosts}."),
+        since => format!("{job} {state} {hosts} {when} {}.", time_text(since)),
     }
 }
 
@@ -171,7 +179,7 @@ impl<'a> Writer<'a> {
 
     fn finding_lines(&self, finding: &Finding) -> Vec<String> {
         let cluster = self.verdict.cluster;
-        let job = format!("Job {}", some(self.jobs_of(finding).iter()));
+        let job = jobs_text(self.jobs_of(finding).iter());
         let summary = &finding.summary;
         let mut details = vec![format!("It was so by {}.", time_text(finding.time))];
         let cost = finding

@@ -73,17 +73,24 @@ impl<'a, 't> Fabric<'a, 't> {
         directions.reduce(|a, b| if a == b { a } else { Direction::Both })
     }
 
+    /// A process can write a failure into its own CQ, and can aim a QP at anything. Returns whether the
+    /// cards' own counts bear a trouble with `port` out.
+    fn is_credible(&self, port: PortId, trouble: &Trouble<'a>) -> bool {
+        let is_missing = self.cluster[port].is_missing() && trouble.kind == Kind::Stopped;
+        match self.cluster.far(trouble.witness) {
+            _ if trouble.kind == Kind::Stopped && trouble.witness.qp.tx_packets == 0 => false,
+            Some(far) => had_answers(trouble) || far.qp.tx_packets != 0 || far.qp.is_running(),
+            None => is_missing && had_answers(trouble),
+        }
+    }
+
     /// Returns whether a fault of `port` explains its troubles better than faults of those that it faces.
     fn is_common_end(&self, port: PortId, is_one_round: bool) -> bool {
         let count = self.peer_counts[&port];
         let peer_count = |trouble: &Trouble<'a>| self.peer_counts[&trouble.peer_of(port)];
         // A card that has as much trouble elsewhere, or sent no snapshot, may be at fault itself.
         let is_witness = |trouble: &&Trouble<'a>| {
-            let is_seen = self.cluster.far(trouble.witness).is_some()
-                || self.cluster[port].is_missing()
-                    && trouble.kind == Kind::Stopped
-                    && had_answers(trouble);
-            peer_count(trouble) * 2 <= count && is_seen
+            peer_count(trouble) * 2 <= count && self.is_credible(port, trouble)
         };
         let witnesses = self.with_each_peer(port).filter(is_witness).take(COMPARED);
         let witnesses = witnesses.filter(|it| !self.is_partial(it));
@@ -262,8 +269,7 @@ pub fn dead_host<'a>(attempt: &Attempt<'a>, troubles: &[Trouble<'a>]) -> Option<
 
 /// A QP that has never had an answer may have been aimed at anything.
 fn had_answers(trouble: &Trouble<'_>) -> bool {
-    let qp = &trouble.witness.qp;
-    qp.rx_packets != 0 || qp.tx_packets == 0
+    trouble.witness.qp.rx_packets != 0
 }
 
 fn sorted_ports(trouble: &Trouble<'_>) -> [PortId; 2] {

@@ -23,7 +23,7 @@ impl<'a> Fabric<'a, '_> {
             // Packets are marked in a queue of the fabric, which a slow sender does not fill.
             let is_held_up_later = self
                 .at(port)
-                .all(|it| it.witness.port == port && self.cluster.is_marked(it.witness));
+                .any(|it| it.witness.port == port && self.cluster.is_marked(it.witness));
             return is_held_up_later || self.has_fast_flow(port);
         }
         if self.at(port).any(|it| it.losses() != 0) {

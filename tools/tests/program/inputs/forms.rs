@@ -207,7 +207,10 @@ fn a_file_for_each_host_and_the_manuals_pipes_give_the_same() {
     assert_eq!(pipes.len(), 3);
     let folder = Path::new(env!("CARGO_BIN_EXE_ionic-rdma-jobs")).parent();
     let sample = in_project(&format!("tests/tool/snapshots/{SAMPLE}"));
-    for command in pipes.into_iter().chain(["srun | gzip | ionic-rdma-jobs blame -"]) {
+    for command in pipes
+        .into_iter()
+        .chain(["srun | gzip | ionic-rdma-jobs blame -"])
+    {
         let script = format!(
             "PATH=$0:$PATH; sample=$1; job='*'; srun() {{ cat \"$sample\"; }}; pdsh() {{ srun; }}
             sacct() {{ echo hosts; }}; kubectl() {{ echo hosts; }}; {command}"
