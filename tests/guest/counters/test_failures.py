@@ -83,6 +83,8 @@ def test_a_pulled_cable_is_recorded_unasked(driver, open_verbs, model, kernel_lo
     assert start <= created // 1000 <= connected // 1000 <= seconds
     assert connected <= int(record.pop("quiet_since")) < (seconds + 1) * 1000
     assert 0 < int(record.pop("process_start")) < time.monotonic() * 1000
+    assert [record.pop(key) for key in ("mtu", "posted", "posted_modulus")] == ["1024", "1", "128"]
+    assert [record.pop(key) for key in ("process_ended_at", "signal", "exit_code")] == ["0"] * 3
     counts = record.pop("counts")
     assert counts["tx_rdma_retx_pkts"] == model.tally(pair.a.number)["tx_rdma_retx_pkts"] == 2
     assert record == {
@@ -95,12 +97,6 @@ def test_a_pulled_cable_is_recorded_unasked(driver, open_verbs, model, kernel_lo
         "addr": device.address,
         "peer": device.address,
         "peer_qpn": str(pair.b.number),
-        "mtu": "1024",
-        "posted": "1",
-        "posted_modulus": "128",
-        "process_ended_at": "0",
-        "signal": "0",
-        "exit_code": "0",
     }
     (traced,) = (row for row in (TRACING / "trace").read_text().splitlines() if "cause=" in row)
     shared = [f"{key}={value}" for key, value in record.items() if key not in ("type", "addr")]
