@@ -61,7 +61,7 @@ pub(crate) struct IbDevice {
 impl IbDevice {
     /// Reads the names of the card's counters, and registers it. May sleep.
     ///
-    /// It fails as [`Registration::new`] does.
+    /// Fails as [`Registration::new`] does.
     pub(crate) fn new(card: &Arc<Card>) -> Result<Self> {
         let parent = card.parent();
         let (board_vendor, board) = parent.subsystem_id();

@@ -228,7 +228,7 @@ pub(crate) struct Supervisor {
 }
 
 impl Supervisor {
-    /// Starts the card and registers its device. It may sleep, and fails as [`Card::new`] and
+    /// Starts the card and registers its device. May sleep, and fails as [`Card::new`] and
     /// [`IbDevice::new`] do.
     pub(crate) fn new(parent: Arc<Parent>) -> Result<Self> {
         let card = Card::new(parent.clone())?;

@@ -18,7 +18,7 @@ pub(crate) const STRIDE: usize = 64;
 /// C: `DIV_ROUND_UP(sizeof(struct ionic_v1_admin_wqe), ADMIN_WQE_STRIDE)`.
 pub(crate) const MAX_STRIDES: usize = 2;
 
-/// As a table index: the card finds the table space itself.
+/// The table index that lets the card find the table space itself.
 pub(crate) const ANY_TABLE: le::U32 = le::U32::new(u32::MAX);
 
 codes! {

@@ -77,7 +77,7 @@ impl Ah {
         is_new
     }
 
-    /// Sends CREATE_AH. It sleeps only if `may_sleep` is set, and fails as [`Card::exchange`] does.
+    /// Sends CREATE_AH. Sleeps only if `may_sleep` is set, and fails as [`Card::exchange`] does.
     pub(crate) fn create(
         &self,
         generation: Generation,

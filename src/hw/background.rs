@@ -109,7 +109,7 @@ impl Card {
         self.await_background(index)
     }
 
-    /// Waits for the command at `index`. It may sleep, and fails as [`Card::run_background`] does.
+    /// Waits for the command at `index`. May sleep, and fails as [`Card::run_background`] does.
     pub(super) fn await_background(&self, index: usize) -> Result {
         while self.is_running() {
             let sleep = self.background_sleeper();

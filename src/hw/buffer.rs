@@ -73,7 +73,7 @@ unsafe impl Send for Buffer {}
 unsafe impl Sync for Buffer {}
 
 impl Buffer {
-    /// Allocates a buffer that starts on a page. It may sleep, and fails only for lack of memory.
+    /// Allocates a buffer that starts on a page. May sleep, and fails only for lack of memory.
     pub(crate) fn new(parent: &Arc<Parent>, len: usize) -> Result<Self> {
         // SAFETY: The parent keeps the device bound. The `Allocation` holds the parent, and frees
         // the pages before it or hands them to the parent's quarantine.
@@ -168,7 +168,7 @@ impl Buffer {
 pub(crate) struct PageList(Buffer);
 
 impl PageList {
-    /// Allocates room for `count` addresses. It may sleep, and fails only for lack of memory.
+    /// Allocates room for `count` addresses. May sleep, and fails only for lack of memory.
     pub(crate) fn new(parent: &Arc<Parent>, count: usize) -> Result<Self> {
         Buffer::small(parent, count.saturating_mul(WORD)).map(Self)
     }

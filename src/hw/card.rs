@@ -105,7 +105,7 @@ pub(crate) struct Card {
 }
 
 impl Card {
-    /// Returns a running card. It may sleep, and fails as [`Card::reset`] and [`Card::start`] do, or
+    /// Returns a running card. May sleep, and fails as [`Card::reset`] and [`Card::start`] do, or
     /// with `EINVAL` if the firmware's identity is unusable.
     ///
     /// `parent` must have no other `Card`.

@@ -127,7 +127,7 @@ impl Cq {
         (Self { rings }, CqCreation([first.1, second.1]))
     }
 
-    /// Sends CREATE_CQ for each ring. It may sleep, and fails as [`Card::exchange`] does.
+    /// Sends CREATE_CQ for each ring. May sleep, and fails as [`Card::exchange`] does.
     pub(crate) fn create(&self, generation: Generation, creation: &CqCreation) -> Result {
         let ring_on = |udma: usize| {
             let object = &self.rings[udma].as_ref()?.object;

@@ -73,7 +73,7 @@ impl Mr {
         Ok(mr)
     }
 
-    /// Sends CREATE_MR for a window. It may sleep, and fails as [`Mr::with_pages`] does.
+    /// Sends CREATE_MR for a window. May sleep, and fails as [`Mr::with_pages`] does.
     pub(crate) fn window(
         card: &Arc<Card>,
         generation: Generation,
@@ -86,7 +86,7 @@ impl Mr {
     }
 
     /// Returns a region that is not on the card yet, for fast registrations of up to `max_pages` from
-    /// `list`. It may sleep, and fails with `ENOSPC` if no id is free.
+    /// `list`. May sleep, and fails with `ENOSPC` if no id is free.
     pub(crate) fn fast_reg(
         card: &Arc<Card>,
         pd_id: u32,
@@ -130,7 +130,7 @@ impl Mr {
         Ok((mr, MrCreation(command)))
     }
 
-    /// Sends CREATE_MR. It may sleep, and fails as [`Card::exchange`] does.
+    /// Sends CREATE_MR. May sleep, and fails as [`Card::exchange`] does.
     pub(crate) fn create(&self, generation: Generation, creation: &MrCreation) -> Result {
         let card = &self.object.card;
         let counts = card.counts();

@@ -79,7 +79,7 @@ impl PageTable {
         }
     }
 
-    /// Lists the pages of a process's ring, which starts on a page. It fails as [`Self::user_mr`]
+    /// Lists the pages of a process's ring, which starts on a page. Fails as [`Self::user_mr`]
     /// does.
     pub(crate) fn user_queue(parent: &Arc<Parent>, memory: Umem) -> Result<Self> {
         Self::user_mr(parent, memory, PAGE_SIZE as u64, 0)

@@ -265,7 +265,7 @@ impl Qp {
         }))
     }
 
-    /// Sends CREATE_QP. It may sleep, and fails as [`Card::exchange`] does.
+    /// Sends CREATE_QP. May sleep, and fails as [`Card::exchange`] does.
     pub(crate) fn create(&self, generation: Generation, creation: &QpCreation) -> Result {
         let hint = match self.qp_num() {
             GSI_ID => ": without QP 1, rdma_cm cannot connect, nor can NVMe or NFS over RDMA; programs that connect RC QPs themselves work",
@@ -323,7 +323,7 @@ impl Qp {
             .exchange(Opcode::ModifyQp, self.modify_wait, build, |_| Ok(()))
     }
 
-    /// Sends QUERY_QP for a verb. It may sleep, and fails as [`Card::exchange`] does.
+    /// Sends QUERY_QP for a verb. May sleep, and fails as [`Card::exchange`] does.
     ///
     /// With `with_header`, the card is also asked for the header template, as the C driver does.
     /// Neither driver reads it.

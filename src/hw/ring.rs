@@ -33,7 +33,7 @@ pub(crate) struct Ring {
 }
 
 impl Ring {
-    /// Allocates a zeroed ring. It may sleep, and fails only for lack of memory.
+    /// Allocates a zeroed ring. May sleep, and fails only for lack of memory.
     pub(crate) fn new(parent: &Arc<Parent>, geometry: Geometry) -> Result<Self> {
         Ok(Self {
             buffer: Buffer::new(parent, geometry.bytes().try_into()?)?,
@@ -104,7 +104,7 @@ pub(crate) struct CompletionRing<T> {
 }
 
 impl<T: AsBytes + FromBytes + Default> CompletionRing<T> {
-    /// Allocates a ring for at least `entries`. It may sleep, and fails with `EINVAL` past 65,535.
+    /// Allocates a ring for at least `entries`. May sleep, and fails with `EINVAL` past 65,535.
     pub(crate) fn new(parent: &Arc<Parent>, entries: u32) -> Result<Self> {
         const { assert!(size_of::<T>().is_power_of_two()) };
         let geometry = Geometry::holding(entries, size_of::<T>().ilog2() as u8)?;

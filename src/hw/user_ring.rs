@@ -122,7 +122,7 @@ pub(crate) struct UserRing {
 }
 
 impl UserRing {
-    /// Returns the ring in `memory` of a CQ for `cqe` entries. It fails only for lack of memory.
+    /// Returns the ring in `memory` of a CQ for `cqe` entries. Fails only for lack of memory.
     pub(crate) fn new(memory: Arc<Umem>, geometry: Geometry, cqe: u32) -> Result<Arc<Self>> {
         let slots = Slots { memory, geometry };
         let ring = pin_init!(Self {

@@ -20,7 +20,7 @@ use crate::bindings;
 pub(crate) struct Coredump(VVec<u8>);
 
 impl Coredump {
-    /// Allocates an empty dump. It may sleep, and fails only for lack of memory.
+    /// Allocates an empty dump. May sleep, and fails only for lack of memory.
     pub(crate) fn with_capacity(bytes: usize) -> Result<Self> {
         // INVARIANT: A vector with no room would have no allocation.
         Ok(Self(VVec::with_capacity(bytes.max(1), GFP_KERNEL)?))
@@ -45,7 +45,7 @@ impl Coredump {
             .map_err(|_| fmt::Error)
     }
 
-    /// Hands a copy of the dump to `dev_coredumpv`. It may sleep, and fails only for lack of memory.
+    /// Hands a copy of the dump to `dev_coredumpv`. May sleep, and fails only for lack of memory.
     ///
     /// The kernel keeps one dump for each device, until it is dismissed or five minutes old. The
     /// new dump replaces the old one.

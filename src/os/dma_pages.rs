@@ -36,7 +36,7 @@ fn as_raw(device: &Device) -> *mut bindings::device {
 }
 
 impl DmaPages {
-    /// Allocates `len` bytes. It may sleep, and fails without a warning for lack of memory.
+    /// Allocates `len` bytes. May sleep, and fails without a warning for lack of memory.
     ///
     /// # Safety
     ///

@@ -31,7 +31,7 @@ unsafe impl Send for DmaPool {}
 unsafe impl Sync for DmaPool {}
 
 impl DmaPool {
-    /// Creates a pool of blocks of `size` bytes. It may sleep, and fails only for lack of memory.
+    /// Creates a pool of blocks of `size` bytes. May sleep, and fails only for lack of memory.
     ///
     /// # Safety
     ///
@@ -55,7 +55,7 @@ impl DmaPool {
         self.size
     }
 
-    /// Allocates a zeroed block. It may sleep, and fails only for lack of memory.
+    /// Allocates a zeroed block. May sleep, and fails only for lack of memory.
     pub(crate) fn take(self: &Arc<Self>) -> Result<DmaBlock> {
         let mut address = 0;
         // SAFETY: By the type invariant the pool is alive.

@@ -39,7 +39,7 @@ unsafe impl Send for IdPool {}
 unsafe impl Sync for IdPool {}
 
 impl IdPool {
-    /// Creates a pool in which all of `range` is free. It may sleep, and fails only for lack of
+    /// Creates a pool in which all of `range` is free. May sleep, and fails only for lack of
     /// memory.
     pub(crate) fn new(range: Range<u32>) -> Result<Arc<Self>> {
         let pool = pin_init!(Self {

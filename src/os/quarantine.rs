@@ -51,7 +51,7 @@ impl Quarantine {
         self.is_on.load(Relaxed)
     }
 
-    /// Drops the owner of some memory, now or when the quarantine ends. It may sleep, and leaks the
+    /// Drops the owner of some memory, now or when the quarantine ends. May sleep, and leaks the
     /// owner if there is no memory to hold it.
     pub(crate) fn free<T: Send + 'static>(&self, owner: T) {
         if self.is_on() {

@@ -77,7 +77,7 @@ impl SnapshotDir {
         }
     }
 
-    /// Adds a file whose text `fill` writes. It may sleep, and fails only for lack of memory.
+    /// Adds a file whose text `fill` writes. May sleep, and fails only for lack of memory.
     pub(crate) fn add(
         &mut self,
         name: &CStr,

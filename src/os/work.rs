@@ -29,7 +29,7 @@ unsafe impl Send for Workqueue {}
 unsafe impl Sync for Workqueue {}
 
 impl Workqueue {
-    /// Creates a `WQ_MEM_RECLAIM` workqueue. It may sleep, and fails only for lack of memory.
+    /// Creates a `WQ_MEM_RECLAIM` workqueue. May sleep, and fails only for lack of memory.
     pub(crate) fn for_reclaim(name: &CStr) -> Result<Arc<Self>> {
         // SAFETY: The call copies the name.
         let raw = unsafe { bindings::rdma_rs_alloc_reclaim_workqueue(name.as_char_ptr()) };

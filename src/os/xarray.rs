@@ -21,7 +21,7 @@ pub(crate) struct XArray(Pin<KBox<Opaque<bindings::xarray>>>);
 unsafe impl Send for XArray {}
 
 impl XArray {
-    /// Returns an empty array. It may sleep, and fails only for lack of memory.
+    /// Returns an empty array. May sleep, and fails only for lack of memory.
     pub(crate) fn new() -> Result<Self> {
         // SAFETY: `ffi_init` lends a writable, pinned `slot`.
         let array = Opaque::ffi_init(|slot| unsafe { bindings::rdma_rs_xa_init(slot) });
@@ -29,7 +29,7 @@ impl XArray {
         Ok(Self(KBox::pin_init(array, GFP_KERNEL)?))
     }
 
-    /// Adds `index`. It may sleep, and fails only for lack of memory.
+    /// Adds `index`. May sleep, and fails only for lack of memory.
     pub(crate) fn insert(&mut self, index: u32) -> Result {
         // SAFETY: By the type invariant the array is initialised.
         // INVARIANT: The call stores a value entry.

@@ -35,7 +35,8 @@ use super::{
             BindError,
             Counter, //
         },
-        IbQp, //
+        IbQp,
+        Scope, //
     },
 };
 use crate::{
@@ -119,7 +120,7 @@ unsafe extern "C" fn alloc_stats_callback(
     // SAFETY: By the core's contract the counter is ours, and is freed before the device's state.
     unsafe {
         let state = &device::from_raw((*counter).device).state.stats;
-        state.layout.alloc_set()
+        state.layout.alloc(Scope::Set)
     }
 }
 

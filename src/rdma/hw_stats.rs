@@ -36,9 +36,10 @@ pub(super) fn add_operations(ops: &mut bindings::ib_device_ops, layout: &Layout)
 unsafe extern "C" fn alloc_hw_device_stats_callback(
     device: *mut bindings::ib_device,
 ) -> *mut bindings::rdma_hw_stats {
-    // SAFETY: By the core's contract the device is ours, and it is unregistered before its state is
-    // dropped.
-    unsafe { device::from_raw(device).state.stats.layout.alloc_device() }
+    // SAFETY: By the core's contract the device is ours.
+    let layout = unsafe { &device::from_raw(device).state.stats.layout };
+    // SAFETY: The device is unregistered before its state is dropped.
+    unsafe { layout.alloc(Scope::Device) }
 }
 
 /// # Safety
@@ -48,9 +49,10 @@ unsafe extern "C" fn alloc_hw_port_stats_callback(
     device: *mut bindings::ib_device,
     _port: u32,
 ) -> *mut bindings::rdma_hw_stats {
-    // SAFETY: By the core's contract the device is ours, and it is unregistered before its state is
-    // dropped.
-    unsafe { device::from_raw(device).state.stats.layout.alloc_port() }
+    // SAFETY: By the core's contract the device is ours.
+    let layout = unsafe { &device::from_raw(device).state.stats.layout };
+    // SAFETY: The device is unregistered before its state is dropped.
+    unsafe { layout.alloc(Scope::Port) }
 }
 
 /// # Safety

@@ -73,7 +73,7 @@ impl Log {
         unsafe { bindings::rdma_rs_device_to_ibdev(device) }
     }
 
-    /// Returns the name that the device has now. It may sleep, and fails only for lack of memory.
+    /// Returns the name that the device has now. May sleep, and fails only for lack of memory.
     pub(crate) fn name(&self) -> Result<CString> {
         // SAFETY: The device is allocated. A rename rewrites this array in place, so the copy is
         // volatile, and at worst a mix of two names.

@@ -65,7 +65,7 @@ impl DriverAttrs {
         self.put_u64(name, value)
     }
 
-    /// Adds a number. It fails as [`Self::put_text`] does.
+    /// Adds a number. Fails as [`Self::put_text`] does.
     pub(crate) fn put_u64(&mut self, name: &CStr, value: u64) -> Result {
         // `rdma -j` cuts a driver's number to an `int`, and prints a text whole.
         if c_int::try_from(value).is_err() {
@@ -76,7 +76,7 @@ impl DriverAttrs {
         fits(unsafe { bindings::rdma_nl_put_driver_u64(self.message, name.as_char_ptr(), value) })
     }
 
-    /// Adds a text, which `rdma` prints as it is. It may sleep, and also fails for lack of memory.
+    /// Adds a text, which `rdma` prints as it is. May sleep, and also fails for lack of memory.
     pub(crate) fn put_text(&mut self, name: &CStr, text: fmt::Arguments<'_>) -> Result {
         let text = CString::try_from_fmt(text)?;
         self.length += FIELD_OVERHEAD + name.count_bytes() + text.count_bytes();

@@ -153,7 +153,7 @@ impl<C> Udata<'_, C> {
         self.mmap_table.insert_io(pages, caching)
     }
 
-    /// Lets the caller's context map `page` for reading. It fails as [`Self::mmap_io`] does.
+    /// Lets the caller's context map `page` for reading. Fails as [`Self::mmap_io`] does.
     pub(crate) fn mmap_page(&self, page: impl PublicPage) -> Result<MmapEntry> {
         self.mmap_table.insert_page(page)
     }

@@ -79,7 +79,7 @@ impl CqRing for KernelRing {
 pub(crate) struct Cq {
     /// The ring on each UDMA.
     pub(super) rings: [Option<Arc<dyn CqRing>>; MAX_UDMAS],
-    /// For a kernel CQ, which is created again after a stop.
+    /// Makes a restart of the card create a kernel CQ again.
     _kept: Option<KeptGuard>,
     pub(super) hardware: Arc<hw::Cq>,
     /// The data path of a kernel CQ. A process polls its own CQs.

@@ -71,7 +71,7 @@ pub(crate) struct Device {
 }
 
 impl Device {
-    /// Makes the data of a device on `card`. It may sleep, and fails only for lack of memory.
+    /// Makes the data of a device on `card`. May sleep, and fails only for lack of memory.
     pub(crate) fn new(
         card: Arc<Card>,
         stats: Arc<Stats>,

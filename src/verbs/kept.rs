@@ -120,7 +120,7 @@ pub(crate) struct Kept {
 }
 
 impl Kept {
-    /// Returns an empty list. It fails only for lack of memory.
+    /// Returns an empty list. Fails only for lack of memory.
     pub(crate) fn new(card: Arc<Card>) -> Result<Arc<Self>> {
         let objects = KeptObjects {
             cqs: RBTree::new(),

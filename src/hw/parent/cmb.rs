@@ -39,7 +39,7 @@ impl Cmb {
     /// Larger queues stay in host memory, as with the C driver.
     const MAX_LEN: u32 = 16 * PAGE_SIZE as u32;
 
-    /// Takes `len` bytes of controller memory, as `ionic_get_cmb` does. It may sleep, and fails
+    /// Takes `len` bytes of controller memory, as `ionic_get_cmb` does. May sleep, and fails
     /// with `ENOMEM` if there is none.
     ///
     /// With `express_stride_log2`, it asks for an express doorbell for WQEs of that size.

@@ -274,7 +274,8 @@ impl Parent {
         u32::from_le(unsafe { self.cfg.link_speed.read_volatile() })
     }
 
-    /// Has the Ethernet driver create a queue, whose ring must be kept until [`Parent::reset`].
+    /// Asks the Ethernet driver to create a queue. The caller must keep the ring until
+    /// [`Parent::reset`].
     ///
     /// `target` is the interrupt of an event queue, the event queue of a CQ, or the CQ of an admin
     /// queue.

@@ -90,37 +90,21 @@ impl Layout {
         self.device.len()
     }
 
-    /// Returns values for the device, or null.
+    /// Returns values for `scope` with the optional ones off. Returns null without memory, and for
+    /// sets that have no counters.
     ///
     /// # Safety
     ///
     /// `self` outlives the core's use of the result.
-    pub(in crate::rdma) unsafe fn alloc_device(&self) -> *mut bindings::rdma_hw_stats {
+    pub(in crate::rdma) unsafe fn alloc(&self, scope: Scope) -> *mut bindings::rdma_hw_stats {
+        let (table, listed) = match scope {
+            Scope::Device => (&self.device, 0..self.device.len()),
+            Scope::Port => (&self.table, self.port.clone()),
+            Scope::Set if self.set.is_empty() => return ptr::null_mut(),
+            Scope::Set => (&self.table, self.set.clone()),
+        };
         // SAFETY: The caller keeps the table, which never changes.
-        unsafe { self.device.alloc_values(0..self.device.len(), false) }
-    }
-
-    /// Returns values for the port, with the optional ones off, or null.
-    ///
-    /// # Safety
-    ///
-    /// `self` outlives the core's use of the result.
-    pub(in crate::rdma) unsafe fn alloc_port(&self) -> *mut bindings::rdma_hw_stats {
-        // SAFETY: The caller keeps the table, which never changes.
-        unsafe { self.table.alloc_values(self.port.clone(), false) }
-    }
-
-    /// Returns values for a set, with the optional ones off, or null.
-    ///
-    /// # Safety
-    ///
-    /// `self` outlives the core's use of the result.
-    pub(in crate::rdma) unsafe fn alloc_set(&self) -> *mut bindings::rdma_hw_stats {
-        if self.set.is_empty() {
-            return ptr::null_mut();
-        }
-        // SAFETY: The caller keeps the table, which never changes.
-        unsafe { self.table.alloc_values(self.set.clone(), false) }
+        unsafe { table.alloc_values(listed, false) }
     }
 
     /// Returns what `get_hw_stats` must return for the port. Netlink sends all values either way.
@@ -238,7 +222,7 @@ impl CounterState {
         let Layout { table, set, .. } = &self.layout;
         // SAFETY: The core publishes a counter only after its first bind.
         unsafe { (*raw).id = id };
-        // SAFETY: The values are from `Layout::alloc_set`, and no other thread knows them yet.
+        // SAFETY: The values are from `Layout::alloc`, and no other thread knows them yet.
         unsafe { table.list((*raw).stats, set.clone(), counter.has_optional()) };
     }
 
@@ -389,7 +373,7 @@ impl CounterState {
         if counter.listed.load(Relaxed) != 0 {
             refresh(self.lifespan());
         }
-        // SAFETY: The core sets `stats` from `Layout::alloc_set` before the first bind. A dump
+        // SAFETY: The core sets `stats` from `Layout::alloc` before the first bind. A dump
         // reads the set's part of the values under this lock, and a read of the port reads the
         // other part. The core reads them without the lock only to free the set. No QP is listed by
         // then, so nothing writes them.

@@ -139,7 +139,7 @@ pub(crate) struct Engine<F> {
 }
 
 impl<F: Firmware> Engine<F> {
-    /// Creates the engine for the values in these fields. It fails only for lack of memory.
+    /// Creates the engine for the values in these fields. Fails only for lack of memory.
     pub(crate) fn new(firmware: F, port: KVec<Field>, qp: KVec<Field>, view: View) -> Result<Self> {
         Ok(Self {
             port: Record::new(port.len())?,

@@ -232,8 +232,8 @@ pub(crate) trait Runtime {
         }
     }
 
-    /// Waits until the card shows all that a QP has counted so far. With an earlier baseline, a sum
-    /// would get counts from before its start.
+    /// Waits until the card shows all that a QP has counted so far. After an earlier read, the
+    /// QP's latest counts would go to the wrong set or peer, or to none.
     fn wait_out_lag(&self, qp: u32) {
         let complete_at = self.lock().complete_at(qp);
         self.sleep_until(complete_at.min(self.now() + LAG));
@@ -262,6 +262,7 @@ pub(crate) trait Runtime {
     /// Takes a QP out of its set, if it is in one.
     fn unbind(&self, qp: u32) -> Option<KBox<Membership>> {
         self.lock().set_of(qp)?;
+        self.wait_out_lag(qp);
         self.read_qp(qp);
         self.lock().sets.leave(qp)
     }

@@ -4,7 +4,6 @@
 import os
 import struct
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,6 +23,7 @@ from harness.jobs import (
     run_job,
     tool,
 )
+from harness.races import destroy_while_held
 from harness.raw import PAGE, Verb, open_context
 from harness.reading import commands, quick_on
 from harness.verbs import Opcode, State, Status, Verbs, poll, poll_status
@@ -326,21 +326,16 @@ def test_a_query_that_no_user_sent_stops_nothing_and_holds_up_no_reader(driver, 
 
 
 def test_a_destroy_does_not_overtake_the_monitors_query(driver, model):
+    def wake_the_monitor():
+        count_an_error_of_nobody(model)
+        wait_until(lambda: failures(device) or commands(model, "query_qp") >= 2, "the query")
+
     device = driver.reload()
-    with open_context(device) as context, ThreadPoolExecutor() as pool:
+    with open_context(device) as context:
         qp = context.new_qp_on_port(context.new_cq())
         context.run(context.modify_qp(qp, State.IBV_QPS_RTR))
-        model.clear_activity()
         # QP 1 is asked first.
-        model.fault("query_qp", "set_aside", count=1, skip=1)
-        count_an_error_of_nobody(model)
-        wait_until(lambda: failures(device) or commands(model, "query_qp") == 2, "the query")
-        destroy = pool.submit(context.run, context.destroy(Verb.DESTROY_QP, qp.handle))
-        time.sleep(0.1)
-        destroyed_early = commands(model, "destroy_qp")
-        model.release()
-        destroy.result()
-    assert not destroyed_early
+        destroy_while_held(context, model, qp, "query_qp", wake_the_monitor, skip=1)
 
 
 @pytest.mark.long

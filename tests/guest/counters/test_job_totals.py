@@ -156,12 +156,12 @@ def test_lost_reads_of_qps_are_waited_for_once_at_the_end_of_a_job(totals, model
     """The port's reads are answered meanwhile. A time, as the waits are all that differs."""
     kernel_log.allow("cannot read")
     with open_context(totals) as context:
-        run_idle_qps(context, 10)
+        run_idle_qps(context, 96)
         model.clear_activity()
         model.fault("qp_stats_vals", "drop")
         start = time.monotonic()
-    assert commands(model, "destroy_qp") == 10
-    # 1.25 s for the first and 20 ms for each other, with room for a busy machine.
+    assert commands(model, "destroy_qp") == 96
+    # The first of the 12 batches waits 1.25 s, and the others 20 ms. Full waits would take 15 s.
     assert time.monotonic() - start < 6
 
 

@@ -40,6 +40,20 @@ def test_a_set_has_nothing_from_before_the_bind_and_all_from_after_it(lagging, o
             assert netlink.sets()[set_id][SENT] == 1
 
 
+def test_a_set_has_all_from_before_the_unbind(lagging, open_verbs):
+    verbs = open_verbs(lagging)
+    with Netlink(lagging.name) as netlink:
+        # This QP keeps the set alive.
+        set_id = netlink.bind(verbs.ud_pair().a.number)
+        for _ in range(ROUNDS):
+            end = verbs.ud_pair().a
+            netlink.bind(end.number, set_id)
+            send_one(end)
+            netlink.unbind(end.number, set_id)
+        fresh()
+        assert netlink.sets()[set_id][SENT] == ROUNDS
+
+
 def test_an_optional_counter_has_nothing_from_before_its_switch(lagging, open_verbs):
     end = open_verbs(lagging).ud_pair().a
     with Netlink(lagging.name) as netlink:

@@ -12,7 +12,7 @@ import pytest
 from harness import sh
 from harness.children import Child
 from harness.jobs import enter, pull_the_cable
-from harness.reading import fresh
+from harness.reading import SENT, fresh
 from harness.verbs import Verbs
 
 pytestmark = pytest.mark.rust_only("the manual is not about it")
@@ -33,6 +33,21 @@ def first_row(table, heading):
     lines = [line.split() for line in table.splitlines()]
     (at,) = (at for at, cells in enumerate(lines) if heading in cells)
     return lines[at + 1]
+
+
+def test_the_first_commands_show_the_port_the_device_and_a_set(driver, device, verbs):
+    def run(recipe, caller=""):
+        return sh(f"DEV={device.name} {caller} bash -ec {shlex.quote(recipe)}")
+
+    driver.mark_changed()
+    assert "cntn" not in run(SETS)
+    verbs.ud_pair().send(3)
+    fresh()
+    assert re.search(rf"pid {os.getpid()} .*\b{SENT} 3\b", run(SETS), re.DOTALL)
+    shown = run(READ, "setpriv --reuid 1000 --regid 1000 --clear-groups")
+    sent = device.counters()[SENT]
+    assert f"{SENT} {sent} " in shown and f"/ports/1/hw_counters/{SENT}:{sent}\n" in shown
+    assert f"/{device.name}/hw_counters/active_pds:" in shown
 
 
 @pytest.mark.long

@@ -17,6 +17,7 @@ from harness.audit import PARAMETERS, STOPPING, device_counter
 from harness.children import Child
 from harness.jobs import refuse_a_write, rows
 from harness.netlink import Netlink
+from harness.races import destroy_while_held
 from harness.raw import State, Verb, errno_of, open_context
 from harness.reading import SENT, commands, sets
 
@@ -28,22 +29,6 @@ def listed(kind):
     return [
         entry for entry in json.loads(sh(f"rdma -j -dd resource show {kind}")) if "pid" in entry
     ]
-
-
-def destroy_while_held(context, model, qp, opcode, reach, skip=0):
-    """Destroys a QP while `reach` waits for the card's answer to `opcode`. Returns its result."""
-    model.clear_activity()
-    model.fault(opcode, "set_aside", count=1, skip=skip)
-    with ThreadPoolExecutor() as pool:
-        reached = pool.submit(reach)
-        wait_until(lambda: commands(model, opcode) > skip, "netlink to reach the card")
-        destroy = pool.submit(context.run, context.destroy(Verb.DESTROY_QP, qp.handle))
-        time.sleep(0.05)
-        destroyed_early = commands(model, "destroy_qp")
-        model.release()
-        destroy.result()
-        assert not destroyed_early
-        return reached.result()
 
 
 def connected_qps(context, model, count):
@@ -74,10 +59,14 @@ def test_a_listing_goes_on_without_an_answer_and_stops_nothing(
     with open_context(own_device) as context:
         numbers = [qp.number for qp in connected_qps(context, model, 30)]
         (PARAMETERS / "admin_timeout_ms").write_text("700")
+        model.clear_activity()
         model.fault("query_qp", fault, count=count, skip=1)
         text = sh(f"{AS_USER} rdma -j resource show qp link {own_device.name}/1")
         found = [(it["lqpn"], it["state"]) for it in json.loads(text) if it["type"] == "RC"]
         assert found == [(number, "RTR") for number in numbers]
+        if count is None:
+            # After two timeouts the driver pauses its queries.
+            assert commands(model, "query_qp") < len(numbers)
         model.clear_faults()
         time.sleep(1.2)
         context.live()

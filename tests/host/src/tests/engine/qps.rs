@@ -318,6 +318,13 @@ fn a_bind_waits_only_for_traffic_that_the_card_may_not_show_yet() {
 }
 
 #[test]
+fn an_unbind_waits_until_the_card_shows_all_traffic() {
+    let (mut host, _) = with_set(1, ms(1), WIDE);
+    count_on_all(&host, 5);
+    assert_eq!(host.call(|thread| drop(thread.unbind(0))), LAG + ms(1));
+}
+
+#[test]
 fn a_peer_is_left_with_a_late_read_if_the_qp_is_followed() {
     for (keeps_totals, time, count) in [(false, NONE, 0), (true, LAG + ms(1), 5)] {
         let mut host = with_qp(keeps_totals, WIDE);
