@@ -155,9 +155,8 @@ impl RecoveryState {
         device.stats.resume();
         // The card may have stopped again during that read, and reported its port as down.
         device.card.if_running(|| {
-            let netdev = device.card.parent().netdev();
             // If the link is down, the core sends this event when the link comes up.
-            if netdev.is_up() && netdev.has_carrier() {
+            if device.card.parent().netdev().has_link() {
                 device.registration.events().port_active();
             }
             let log = device.card.log();

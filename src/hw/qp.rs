@@ -95,7 +95,7 @@ pub(crate) struct QpSetup {
 /// How many requests have been posted to a send ring.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Posted {
-    /// Their number, modulo `modulus`.
+    /// The number of requests, modulo `modulus`.
     pub(crate) count: u32,
     /// Two laps of the ring, or 0 if it cannot be read.
     pub(crate) modulus: u32,
@@ -118,7 +118,7 @@ pub(crate) struct Qp {
     /// The send ring and the receive ring.
     memory: [BackingMemory; 2],
     send_geometry: Geometry,
-    /// In milliseconds since 1970.
+    /// When the QP was created, in milliseconds since 1970.
     pub(crate) created_at: i64,
     /// Where the card keeps an RC QP's header template.
     ah_id: Option<Id>,
@@ -222,7 +222,7 @@ impl Qp {
     }
 
     /// Looks at how many send requests a process has posted since the QP was connected. The process
-    /// can write its ring, so this is its own word.
+    /// can write its ring, so the number is only its own claim.
     pub(crate) fn look_at_posted(&self) -> Posted {
         let before = self.connection();
         if before.has_old_requests {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Why a QP has failed, as far as the card says. No I/O, so the host's tests build it too.
+//! Why a QP has failed, as far as the card says. The host tests build this file too.
 
 use crate::{
     fw::{
@@ -72,22 +72,23 @@ const COUNTERS: [(Meaning, Cause); 12] = [
     (Meaning::TxOperationNaks, Cause::ResponderError),
 ];
 
-/// What the card has said of a QP, unasked, since that last began to run.
+/// What the card has reported about a QP by itself, since the QP's run began.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Evidence {
-    /// Its first bad completion.
+    /// The QP's first bad completion.
     pub(super) completion: Option<BadCompletion>,
-    /// Its error event.
+    /// The QP's error event.
     pub(super) event: Option<EqeEvent>,
 }
 
 impl Evidence {
-    /// Returns whether the QP has failed, as far as this shows.
+    /// Returns whether the evidence shows that the QP has failed.
     pub(super) fn shows_failure(&self) -> bool {
         self.completion.is_some() || self.event.is_some()
     }
 
-    /// Returns the cause. `has_counted` says whether a counter of the QP has risen in the same time.
+    /// Returns the cause. `has_counted` says whether the QP has counted such an event in the same
+    /// run.
     pub(super) fn cause(&self, has_counted: impl Fn(Meaning) -> bool) -> Cause {
         if let Some(cause) = self.completion.and_then(of_completion) {
             return cause;
@@ -120,14 +121,14 @@ fn of_completion(completion: BadCompletion) -> Option<Cause> {
     })
 }
 
-/// Returns whether a counter that names a cause has risen. A process cannot forge those.
+/// Returns whether a counter that names a cause has grown. A process cannot forge counters.
 pub(super) fn counters_show_failure(has_counted: impl Fn(Meaning) -> bool) -> bool {
     COUNTERS.iter().any(|&(meaning, _)| has_counted(meaning))
 }
 
 fn of_counters(has_counted: impl Fn(Meaning) -> bool) -> Option<Cause> {
     let &(_, cause) = COUNTERS.iter().find(|(meaning, _)| has_counted(*meaning))?;
-    // One counter is for both kinds of retries, so it is clear only if the peer was always ready.
+    // One counter covers both kinds of retries, so it names the cause only if there was no RNR NAK.
     if cause == Cause::RetriesExceeded && has_counted(Meaning::RxRnrNaks) {
         return None;
     }

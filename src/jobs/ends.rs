@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which ends of connections to keep. No I/O, so the host's tests build it too.
+//! Which records of ended connections to keep. The host tests build this file too.
 //!
-//! Every job leaves such records, so they are dropped in batches, and old ones do not keep a share.
+//! Every job leaves such records. So they are dropped in batches, and an old record is dropped even
+//! if its cgroup has few.
 
 use core::time::Duration;
 
@@ -19,7 +20,8 @@ use super::{
 const KEPT: usize = 256;
 /// How many records are dropped at once, at most.
 const BATCH: usize = 32;
-/// A group gives way only if it has this many records, so that it keeps its latest.
+/// A cgroup or a process is singled out only if it has this many records, so that it keeps its
+/// latest.
 const CROWD: usize = 2 * BATCH;
 
 /// The record of a connection that has ended.
@@ -30,11 +32,11 @@ pub(super) trait End {
     /// Returns the cgroup and the process that had the connection.
     fn owner(&self) -> (Lineage, Self::Process);
 
-    /// Returns whether its process is known to be in trouble, which may be found out later.
+    /// Returns whether the process has failed or ended badly, which may become known only later.
     fn is_in_trouble(&self) -> bool;
 }
 
-/// Up to [`KEPT`] records, oldest first, each with its moment by the monotonic clock.
+/// Up to [`KEPT`] records, oldest first, each with its time by the monotonic clock.
 pub(super) struct Ends<E>(pub(super) KVVec<(Duration, E)>);
 
 impl<E: End> Ends<E> {
@@ -42,7 +44,7 @@ impl<E: End> Ends<E> {
         Self(KVVec::new())
     }
 
-    /// Adds a record. It fails only for lack of memory.
+    /// Adds a record. Fails only for lack of memory.
     pub(super) fn push(&mut self, now: Duration, end: E) -> Result {
         if self.0.len() >= KEPT {
             self.make_room(now)?;
@@ -51,8 +53,8 @@ impl<E: End> Ends<E> {
         Ok(())
     }
 
-    /// Drops records of healthy processes, unless those have few left. The old ones go first, and
-    /// then those of the most crowded part of the tree.
+    /// Drops records of healthy processes, or of the others if few healthy ones are left. Old
+    /// records go first, and then records of the most crowded cgroup.
     fn make_room(&mut self, now: Duration) -> Result {
         let healthy = self.0.iter().filter(|(_, end)| !end.is_in_trouble());
         let has_few_healthy = healthy.count() < CROWD;

@@ -21,7 +21,7 @@ use super::{
         Qp,
         QpLabel, //
     },
-    report::Rises,
+    report::Deltas,
     rows::Totals,
     text::{
         legend,
@@ -42,7 +42,7 @@ use crate::{
     },
 };
 
-/// How long a reader of the failures looks at completions.
+/// How long a reader of the failures searches the CQs for new ones.
 const LOOK_TIME: Duration = Duration::from_millis(200);
 
 /// The files of one device, which exist until this is dropped.
@@ -50,7 +50,7 @@ pub(crate) type Files = SnapshotDir;
 
 /// Starts the monitor of a `device` that has just been registered, and creates its files.
 ///
-/// It may sleep, and fails only for lack of memory.
+/// May sleep, and fails only for lack of memory.
 pub(crate) fn start(jobs: &Arc<Jobs>, device: Log) -> Result<Files> {
     jobs.start();
     let name = CString::try_from_fmt(fmt!("ionic_rdma_rs-{}", jobs.card.parent().pci_name()))?;
@@ -184,7 +184,7 @@ fn failures(jobs: &Jobs, text: &mut Text) -> Result {
             report.qp,
             report.time_ms,
             u8::from(report.has_link),
-            Rises(jobs.stats.qp_columns(), report)
+            Deltas(jobs.stats.qp_columns(), report)
         ))?;
         end_record(text, &report.qp, &report.totals)?;
         if entry.dropped != 0 {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The totals and records of each PCI function, which stay until the module is unloaded.
+//! The totals and records of each PCI function. They stay until the module is unloaded.
 //!
 //! When the firmware restarts, the Ethernet driver removes the auxiliary device, and later adds
 //! another. The new RDMA device goes on with the [`History`] of the old one.
@@ -77,7 +77,7 @@ pub(super) struct History {
     function: CString,
     /// When the function's first device was probed, in milliseconds of the monotonic clock.
     pub(super) since: u64,
-    /// The per-QP counters that the totals and the records have values of.
+    /// The per-QP counters, in the order of the values in the totals and the records.
     #[pin]
     columns: Mutex<KVec<Column>>,
     #[pin]
@@ -95,11 +95,11 @@ pub(super) struct History {
 impl History {
     /// Returns the history of `function` for its new device, whose counters are `stats`.
     ///
-    /// It may sleep, and fails only for lack of memory.
+    /// May sleep, and fails only for lack of memory.
     pub(super) fn open(function: &CStr, stats: &Stats) -> Result<Arc<Self>> {
         let mut all = ALL.lock();
         all.reserve(1, GFP_KERNEL)?;
-        // A history that cannot be converted whole is dropped, as its values would be misread.
+        // Take the history out first. If its conversion fails halfway, it must be dropped.
         let place = all.iter().position(|it| *it.function == *function);
         let history = match place.and_then(|place| all.remove(place).ok()) {
             Some(history) => history,
@@ -128,8 +128,8 @@ impl History {
         Arc::pin_init(history, GFP_KERNEL)
     }
 
-    /// Puts all values in the order of the counters of `stats`, since a new firmware can have another
-    /// table. A counter is known by its name.
+    /// Reorders all values for the counters of `stats`, since a new firmware can have another
+    /// table. Counters are matched by name.
     fn convert(&self, stats: &Stats) -> Result {
         let mut columns = self.columns.lock();
         let mut old_places = KVec::new();

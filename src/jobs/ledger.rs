@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The QPs of a device, and the rows by job and by peer that they count for.
+//! The QPs of a device, and the rows of totals, by job and by peer, that they count for.
 
 use kernel::{
     prelude::*,
@@ -35,7 +35,8 @@ use crate::{
     },
 };
 
-/// The label of an owner's row. Only the row holds the cgroup, as a record can outlast it by months.
+/// The label of an owner's row. The row holds the cgroup's reference, because the [`Owner`] of a
+/// record can outlast the cgroup by months.
 pub(super) struct OwnerLabel {
     pub(super) owner: Arc<Owner>,
     cgroup: Option<Cgroup>,
@@ -60,7 +61,7 @@ impl OwnerLabel {
 fn now() -> Now {
     Now {
         steady: os::monotonic(),
-        date: os::real_seconds(),
+        date: os::real_ms() / 1000,
     }
 }
 
@@ -93,7 +94,7 @@ impl Ledger {
     }
 
     /// Puts a QP into the row of the module `kern_name`, or else of the current process. Returns the
-    /// row's owner and sum. It fails only for lack of memory.
+    /// row's owner and sum. Fails only for lack of memory.
     pub(super) fn join_job(&mut self, kern_name: Option<&CStr>) -> Result<(Arc<Owner>, Arc<Sum>)> {
         let key = OwnerKey::new(kern_name);
         let label = || OwnerLabel::new(key, kern_name);
@@ -101,7 +102,7 @@ impl Ledger {
         Ok((row.label.owner.clone(), row.totals.sum.clone()))
     }
 
-    /// Moves a QP to the row of the peer that it has now, unless it is there.
+    /// Moves a QP to the row of its present peer, unless the QP is already there.
     pub(super) fn join_peer(&mut self, qp_num: u32, stats: &Stats) {
         let Some(qp) = self.qps.get_mut(&qp_num) else {
             return;
@@ -122,7 +123,7 @@ impl Ledger {
         }
     }
 
-    /// Removes a QP that counts no more. Its rows keep what it had counted at its last read.
+    /// Removes a QP that has stopped counting. Its rows keep what it had counted at its last read.
     pub(super) fn remove(&mut self, qp_num: u32) {
         let Some(qp) = self.qps.remove(&qp_num) else {
             return;
@@ -141,7 +142,7 @@ impl Ledger {
         while self.peers.expire_one(now).is_some() {}
         while let Some(row) = self.jobs.expire_one(now) {
             if let Some(cgroup) = &row.label.cgroup {
-                // Without memory, only the row of the others has these totals.
+                // Without memory, these totals are only in `other_jobs`.
                 let _ = self.subtrees.add(cgroup, row.label.owner.uid, &row.totals);
             }
         }
@@ -152,7 +153,7 @@ impl Ledger {
         Some(*self.qps.cursor_lower_bound(&first)?.current().0)
     }
 
-    /// Returns a QP if a failure of it is to be looked for.
+    /// Returns a QP if the monitor should look for its failure.
     pub(super) fn watched(&mut self, qp_num: u32) -> Option<&mut Qp> {
         self.qps.get_mut(&qp_num).filter(|qp| qp.is_watched())
     }

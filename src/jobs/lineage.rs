@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Where a process is in the tree of cgroups, and who gives way when there is no more room. No I/O, so
-//! the host's tests build it too.
+//! Where a process is in the tree of cgroups, and whose records are dropped when there is no more
+//! room. The host tests build this file too.
 //!
 //! The driver does not know which cgroup is a job's. So it makes room by going down the tree, each
-//! time into the child that has the most. A job that makes more cgroups then only crowds itself.
+//! time into the child that has the most items. A job that makes more cgroups then only displaces
+//! its own items.
 
 use crate::os::Cgroup;
 
@@ -24,8 +25,8 @@ impl Lineage {
         Self(ids)
     }
 
-    /// Returns a place for the module called `name`, as if the kernel had a cgroup with a child for
-    /// each module.
+    /// Returns a lineage for the module called `name`, as if the kernel had a cgroup with a child
+    /// for each module.
     pub(super) fn of_module(name: &[u8]) -> Self {
         let mut ids = [0; LEVELS];
         ids[0] = u64::MAX;
@@ -41,7 +42,7 @@ impl Lineage {
         self
     }
 
-    /// Returns the level of the deepest cgroup that has both this one and `other` in or below it.
+    /// Returns the level of the deepest common ancestor of this cgroup and `other`.
     pub(super) fn shared_level(&self, other: &Self) -> usize {
         let pairs = self.0.iter().zip(&other.0);
         pairs.take_while(|&(a, b)| a == b && *a != 0).count()
@@ -52,9 +53,9 @@ impl Lineage {
     }
 }
 
-/// Returns the items of the cgroup that is to give way. `items` are sorted by their `lineage`. Among
-/// children that have equally many, the one with the highest `rank` is chosen. The way down ends
-/// above a child that has fewer than `least`.
+/// Returns the items of the most crowded cgroup. `items` must be sorted by their `lineage`. Among
+/// children with equally many items, the one with the highest `rank` is chosen. The descent ends
+/// above a child that has fewer than `least` items.
 pub(super) fn most_crowded<T, K: Ord>(
     mut items: &[T],
     least: usize,

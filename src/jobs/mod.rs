@@ -2,15 +2,15 @@
 
 //! Whose traffic it was, and why a QP failed.
 //!
-//! A device's [`Jobs`] has a row for each job and each peer, and the records of failures. It only
-//! observes: the verbs tell it about each QP through an [`ObservedQp`], and it calls no verb. A build
-//! without `CONFIG_INFINIBAND_IONIC_RS_JOBS` has `src/no_jobs.rs` in its place.
+//! A device's [`Jobs`] has a row for each job and each peer, and the records of failures. This
+//! module only observes: the verbs tell it about each QP through an [`ObservedQp`], and it calls no
+//! verb. A build without `CONFIG_INFINIBAND_IONIC_RS_JOBS` has `src/no_jobs.rs` in its place.
 //!
 //! # Locks
 //!
-//! The mutex of the failures comes first, and then that of the ledger. Those of the ended QPs, of
-//! the link, of the search and of the counter engine come last. None is held during a wait for the
-//! card.
+//! Take the mutexes in this order: the list of histories, a history's columns, its failures, its
+//! ledger, and then any one of the others or the counter engine's. None of this module's mutexes is
+//! held during a wait for the card.
 
 #![deny(unsafe_code)]
 

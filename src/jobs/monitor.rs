@@ -2,9 +2,9 @@
 
 //! Finding the QPs that have failed.
 //!
-//! A card may raise an event for a failure, but need not. So when the port's error counters rise, the
-//! monitor looks at the QPs' completions, which costs no command. [`Search`] decides whom to ask about
-//! the errors that are then left.
+//! A card may raise an event for a failure, but need not. So when the port's error counters grow,
+//! the monitor searches the QPs' CQs, which costs no command. If errors are still unexplained then,
+//! [`Search`] decides which QPs to query.
 
 use core::time::Duration;
 
@@ -35,8 +35,8 @@ use super::{
     owner::Owner,
     qp::{
         Pending,
-        Phase,
         Qp, //
+        RunPhase,
     },
     report::Report,
     search::{
@@ -66,7 +66,7 @@ use crate::{
     },
 };
 
-/// How often the monitor looks at the errors that cost no command.
+/// How often the monitor checks the error counters that cost no command.
 const PERIOD: Delta = Delta::from_secs(1);
 /// How many seconds pass between two looks at what the QPs have posted.
 const POSTED_SECONDS: u64 = 2;
@@ -83,24 +83,25 @@ pub(crate) struct Monitor {
     pub(super) stats: Arc<Stats>,
     queries: Arc<Queries>,
     pub(super) history: Arc<History>,
-    /// Rises when a query has ended.
+    /// Signalled when a query has ended.
     #[pin]
     answers: EventCount,
     #[pin]
     search: Mutex<Search>,
     counters: [PortSum; search::COUNTERS.len()],
-    /// How many errors there had been when all completions were last looked at.
+    /// The number of errors when all CQs were last searched.
     looked_at: Atomic<u64>,
-    /// Whether a QP has an event that nobody has looked at.
+    /// Whether a QP has an event that the monitor has not handled.
     has_events: Atomic<bool>,
-    /// The second of the last periodic run. Events cause more runs.
+    /// The time of the last run, in seconds. Events cause extra runs, which must not renew the
+    /// budget.
     second: Atomic<u64>,
-    /// How often the link had been lost when that was last looked at.
+    /// The network device's count of link losses at the last check.
     link_losses: Atomic<u32>,
 }
 
 impl Jobs {
-    /// Creates the records of a device that has no QP yet. It fails only for lack of memory.
+    /// Creates the records of a device that has no QP yet. Fails only for lack of memory.
     pub(crate) fn create(
         card: Arc<Card>,
         stats: Arc<Stats>,
@@ -130,7 +131,7 @@ impl Jobs {
         self.schedule(PERIOD);
     }
 
-    /// Has the QPs' events looked at soon. Works in any context.
+    /// Schedules the monitor to handle a QP's event. Works in any context.
     pub(super) fn notice_event(&self) {
         self.has_events.store(true, Release);
         self.run_now();
@@ -176,8 +177,8 @@ impl Monitor {
         core::iter::successors(next(0), move |last| next(last + 1))
     }
 
-    /// Records a QP's failure if it has had an event, or else with `in_cqs` if its completions show
-    /// one. Returns whether there was such a failure.
+    /// Records a QP's failure if the QP has had an error event or, with `in_cqs`, a bad completion.
+    /// Returns whether it had.
     pub(super) fn look_at(&self, qp_num: u32, in_cqs: bool) -> bool {
         let run = match self.history.ledger.lock().watched(qp_num) {
             Some(qp) if qp.has_event() || qp.pending.is_some() => qp.run,
@@ -188,8 +189,8 @@ impl Monitor {
         true
     }
 
-    /// Asks the card whether a QP has failed, if it may have a part in the port's `errors` and the
-    /// budget has room. With `only_likely`, a QP whose CQs have been idle is passed over.
+    /// Queries whether a QP has failed, if the QP may have caused one of the port's `errors` and
+    /// the budget allows. With `only_likely`, a QP whose CQs have been idle is skipped.
     pub(super) fn ask_about(&self, qp_num: u32, errors: u64, only_likely: bool) {
         let run = match self.history.ledger.lock().watched(qp_num) {
             Some(qp) if only_likely && qp.present_positions() == qp.positions => return,
@@ -208,8 +209,8 @@ impl Monitor {
         }
     }
 
-    /// Records the failure of a QP's `run`, with the counts that the card has now. The QP's owner and
-    /// the monitor can both be here, and the first to finish makes the record.
+    /// Records the failure of a QP's `run`, with the counts that the card has now. A verb and the
+    /// monitor can call this at once, and the first to finish makes the record.
     ///
     /// A process can write its own completions. So a failure explains one of the port's errors only
     /// if the card confirms it: by an event, by the QP's counters or by a query.
@@ -225,7 +226,7 @@ impl Monitor {
         });
         self.stats.refresh_qps(&[qp_num]);
         let totals = self.stats.qp_totals(qp_num).unwrap_or_default();
-        // An event can come after its completions, so it is looked for after the read.
+        // An event can come after its completions, so check for one after the read.
         let facts = self.in_run(qp_num, run, |qp| (qp.evidence(), qp.is_first_run));
         let Some((evidence, is_first_run)) = facts else {
             return;
@@ -237,7 +238,7 @@ impl Monitor {
             || cause::counters_show_failure(has_counted)
             || self.query(qp_num, run) == Some(true);
         self.record(qp_num, totals, |qp| {
-            if qp.phase != Phase::Running || qp.run != run {
+            if qp.phase != RunPhase::Running || qp.run != run {
                 return None;
             }
             if is_confirmed {
@@ -247,7 +248,7 @@ impl Monitor {
         });
     }
 
-    /// Calls `visit` with a QP, unless its `run` is over. The QP may be gone then.
+    /// Calls `visit` with a QP, unless its `run` has ended. The QP may be gone by then.
     fn in_run<R>(&self, qp_num: u32, run: u32, visit: impl FnOnce(&mut Qp) -> R) -> Option<R> {
         let mut ledger = self.history.ledger.lock();
         ledger.watched(qp_num).filter(|qp| qp.run == run).map(visit)
@@ -267,8 +268,8 @@ impl Monitor {
         has_failed
     }
 
-    /// Locks the ledger once no thread is asking about a QP whose run is over. The QP's destroy goes to
-    /// another admin queue, and could overtake the query.
+    /// Locks the ledger once no thread is querying the QP, whose run must have ended. The QP's
+    /// destroy goes to another admin queue, and could overtake a query.
     pub(super) fn lock_after_queries(&self, qp_num: u32) -> MutexGuard<'_, Ledger> {
         loop {
             let seen = self.answers.count();
@@ -286,7 +287,7 @@ impl Monitor {
         counters.any(|(column, &total)| total != 0 && column.meaning == Some(meaning))
     }
 
-    /// Records a QP's failure if a stop of the card has ended it, and it had not ended before.
+    /// Records a QP's failure if a stop of the card has ended the QP while it was in use.
     pub(super) fn record_lost(&self, qp_num: u32) {
         if !self
             .history
@@ -301,10 +302,14 @@ impl Monitor {
         let totals = self.stats.qp_totals(qp_num).unwrap_or_default();
         self.record(qp_num, totals, |qp| {
             let is_in_error = qp.hardware.connection().state == QpState::Err;
-            if !qp.is_lost() || qp.cause.is_some() || qp.phase == Phase::Destroying || is_in_error {
+            if !qp.is_lost()
+                || qp.cause.is_some()
+                || qp.phase == RunPhase::Destroying
+                || is_in_error
+            {
                 return None;
             }
-            if qp.phase == Phase::Running {
+            if qp.phase == RunPhase::Running {
                 let earlier_cause = qp.evidence().cause(|_| false);
                 if earlier_cause != Cause::Unknown {
                     return Some(earlier_cause);
@@ -325,7 +330,7 @@ impl Monitor {
 
     /// Records a failure of a QP that has counted `totals`, if `judge` gives a cause for it.
     fn record(&self, qp_num: u32, totals: KVec<u64>, judge: impl FnOnce(&Qp) -> Option<Cause>) {
-        // A loss of the link must not seem to come after a failure that it has caused.
+        // Note link losses first, or one could seem to come after the failure that it caused.
         self.note_link_losses();
         let mut failures = self.history.failures.lock();
         let mut guard = self.history.ledger.lock();
@@ -337,12 +342,11 @@ impl Monitor {
             return;
         };
         qp.cause = Some(cause);
-        qp.phase = Phase::Idle;
+        qp.phase = RunPhase::Idle;
         ledger.jobs.count_failure(qp.owner.key);
         if let Some(peer) = &qp.peer {
             ledger.peers.count_failure(**peer);
         }
-        let netdev = self.card.parent().netdev();
         let pending = qp.pending.take().map(KBox::into_inner);
         let report = Report {
             time_ms: os::real_ms(),
@@ -350,7 +354,7 @@ impl Monitor {
             cause,
             totals,
             earlier: pending.map(|it| it.earlier).unwrap_or_default(),
-            has_link: netdev.is_up() && netdev.has_carrier(),
+            has_link: self.card.parent().netdev().has_link(),
         };
         // A slow console must not hold up the verbs of other QPs.
         drop(guard);
@@ -363,8 +367,8 @@ impl Monitor {
         let _ = failures.records.push(lineage, key, report);
     }
 
-    /// Looks at the events, and at the completions if there are new errors, until `deadline` at most.
-    /// The monitor's next run does what is left.
+    /// Checks each QP for an event and, if the port has new errors, for a bad completion. Stops at
+    /// `deadline`, and the monitor's next run does the rest.
     pub(super) fn look(&self, deadline: Duration) {
         let errors = self.errors();
         let has_new_errors = errors > self.looked_at.load(Relaxed);
@@ -383,11 +387,11 @@ impl Monitor {
     fn ask_about_unexplained(&self) {
         while self.card.is_running() {
             let ledger = self.history.ledger.lock();
-            let Some(cursor) = self.search.lock().next(|first| ledger.next_qp(first)) else {
+            let Some(position) = self.search.lock().next(|first| ledger.next_qp(first)) else {
                 return;
             };
             drop(ledger);
-            self.ask_about(cursor.qp_num, self.errors(), cursor.only_likely);
+            self.ask_about(position.qp_num, self.errors(), position.only_likely);
             os::reschedule();
         }
     }
@@ -424,7 +428,8 @@ impl WorkHandler for Monitor {
         self.note_link_losses();
         let second = os::monotonic().as_secs();
         let last = self.second.xchg(second, Relaxed);
-        // Firmware may push nothing, and an error must be seen while its failure can explain it.
+        // The firmware may push no counters. Read the table, so that an error is seen while its
+        // recorded failure can still explain it.
         let needs_table = second != last && self.search.lock().counters_lag();
         let lifespan = if needs_table { Some(LIFESPAN) } else { None };
         self.update(lifespan);

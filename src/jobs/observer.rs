@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the verbs tell this module about a QP. Every method may sleep, but for [`ErrorEvents::note`].
+//! What the verbs tell this module about a QP. All methods but [`ErrorEvents::note`] may sleep.
 
 use core::cell::OnceCell;
 
@@ -21,8 +21,8 @@ use super::{
     monitor::Jobs,
     qp::{
         PeerKey,
-        Phase,
         Qp,
+        RunPhase,
         NO_EVENT, //
     },
     report::Ended, //
@@ -51,7 +51,7 @@ use crate::{
 /// With this limit, an entry of `rdma resource show` has room for the longest escaped path.
 const LISTED_CGROUP_BYTES: usize = 339;
 
-/// Takes the events that mean that a QP has failed.
+/// Receives the events that mean that a QP has failed.
 #[derive(Clone)]
 pub(crate) struct ErrorEvents {
     jobs: Arc<Jobs>,
@@ -59,7 +59,7 @@ pub(crate) struct ErrorEvents {
 }
 
 impl ErrorEvents {
-    /// Returns the receiver for a new QP. It fails only for lack of memory.
+    /// Returns the receiver for a new QP. Fails only for lack of memory.
     pub(crate) fn new(jobs: &Arc<Jobs>) -> Result<Self> {
         Ok(Self {
             jobs: jobs.clone(),
@@ -67,7 +67,7 @@ impl ErrorEvents {
         })
     }
 
-    /// Notes an event, and has the monitor look at it soon. Works in any context.
+    /// Notes an event, and schedules the monitor. Works in any context.
     pub(crate) fn note(&self, event: EqeEvent) {
         self.last.store(event as u32, Relaxed);
         self.jobs.notice_event();
@@ -78,15 +78,15 @@ impl ErrorEvents {
 #[derive(Default)]
 pub(crate) struct PortErrors(OnceCell<u64>);
 
-/// A QP, which is observed until this is dropped. The calls that change it must not overlap.
+/// Observes a QP until the drop. The calls that change the QP must not overlap.
 pub(crate) struct ObservedQp {
     jobs: Arc<Jobs>,
     qp_num: u32,
 }
 
 impl ObservedQp {
-    /// Notes that the module `kern_name`, or else the current process, is creating a QP. The QP has
-    /// its counters. It fails only for lack of memory.
+    /// Notes that the module `kern_name`, or else the current process, is creating a QP. The QP
+    /// must already have its counters. Fails only for lack of memory.
     pub(crate) fn new(
         hardware: &Arc<hw::Qp>,
         rings: CqRings,
@@ -104,7 +104,7 @@ impl ObservedQp {
             rings,
             owner,
             peer: None,
-            phase: Phase::Idle,
+            phase: RunPhase::Idle,
             run: 0,
             is_first_run: false,
             positions: [0; 2],
@@ -129,7 +129,7 @@ impl ObservedQp {
             .map(visit)
     }
 
-    /// Notes that the owner is about to have the QP carry traffic for `peer`.
+    /// Notes that the owner is about to let the QP carry traffic for `peer`.
     pub(crate) fn on_connecting(&self, peer: PeerKey, is_new_run: bool) {
         let changes_peer = self.with(|qp| {
             if is_new_run && !qp.is_lost() {
@@ -145,13 +145,13 @@ impl ObservedQp {
         }
     }
 
-    /// Notes that the owner is about to take the QP out of use. This is the last moment at which a
-    /// failure can be told from the owner's own doing.
+    /// Notes that the owner is about to take the QP out of use. Afterwards, a failure could not be
+    /// told from the owner's own move to ERR or RESET.
     pub(crate) fn on_stopping(&self, errors: &PortErrors) {
         let jobs = &self.jobs;
         match self.with(|qp| (qp.is_lost(), qp.phase)) {
             Some((true, _)) => jobs.record_lost(self.qp_num),
-            Some((false, Phase::Running)) => {
+            Some((false, RunPhase::Running)) => {
                 if !jobs.look_at(self.qp_num, true) {
                     let errors = *errors.0.get_or_init(|| jobs.read_errors());
                     jobs.ask_about(self.qp_num, errors, false);
@@ -159,7 +159,7 @@ impl ObservedQp {
                 // The card may have stopped during those reads.
                 jobs.record_lost(self.qp_num);
                 self.with(|qp| {
-                    qp.phase = Phase::Idle;
+                    qp.phase = RunPhase::Idle;
                     qp.pending = None;
                 });
             }
@@ -178,12 +178,12 @@ impl ObservedQp {
             qp.cause = None;
         }
         if !connection.is_running() || qp.cause.is_some() {
-            qp.phase = Phase::Idle;
-        } else if qp.phase != Phase::Running {
+            qp.phase = RunPhase::Idle;
+        } else if qp.phase != RunPhase::Running {
             ledger.runs = ledger.runs.wrapping_add(1).max(1);
             qp.is_first_run = qp.run == 0;
             qp.run = ledger.runs;
-            qp.phase = Phase::Running;
+            qp.phase = RunPhase::Running;
         }
         if connection.is_running() {
             ledger.join_peer(self.qp_num, &self.jobs.stats);
@@ -201,7 +201,7 @@ impl ObservedQp {
         let Some(qp) = ledger.qps.get_mut(&self.qp_num) else {
             return;
         };
-        if core::mem::replace(&mut qp.phase, Phase::Destroying) != Phase::Destroying {
+        if core::mem::replace(&mut qp.phase, RunPhase::Destroying) != RunPhase::Destroying {
             self.record_end(ledger);
         }
     }
@@ -214,7 +214,8 @@ impl ObservedQp {
         if qp.hardware.connection().peer().is_none() || qp.owner.pid() == 0 {
             return;
         }
-        // An exit can take seconds to close its files, so its time is noted before that of its QPs.
+        // The first call that finds the process ended fixes the time of its end. Make that call
+        // now, so that the process does not seem to end after its QPs.
         qp.owner.exit();
         // Without the totals by job, the QP may not have been read.
         let mut totals = KVec::new();
@@ -228,7 +229,7 @@ impl ObservedQp {
             follows_failure: row.is_some_and(|row| row.totals.failures != 0),
             totals,
         };
-        // Without memory there is only less evidence.
+        // Without memory the record is left out.
         let _ = self.jobs.history.ended.lock().push(os::monotonic(), ended);
     }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Who has made a QP: a process in a cgroup, or a module of the kernel.
+//! Who has created a QP: a process in a cgroup, or a kernel module.
 
 use kernel::{
     fmt,
@@ -41,7 +41,7 @@ impl OwnerKey {
     }
 }
 
-/// An owner as it was when it made its first QP.
+/// An owner as it was when it created its first QP.
 pub(super) struct Owner {
     pub(super) key: OwnerKey,
     pub(super) lineage: Lineage,
@@ -49,9 +49,9 @@ pub(super) struct Owner {
     pub(super) name: KVec<u8>,
     /// The path of the cgroup.
     pub(super) cgroup: KVec<u8>,
-    /// The host's id of its user, which is 0 for the kernel.
+    /// The user's id in the initial namespace, or 0 for the kernel.
     pub(super) uid: u32,
-    /// A module has none.
+    /// Watches for the end of the process. A module has no watch.
     pub(super) watch: Option<ExitWatch>,
 }
 

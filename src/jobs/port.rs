@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The file `port`: the state of a card and its `hw_counters`. Only the device's own network namespace
-//! has those in sysfs.
+//! The file `port`: the state of a card and its `hw_counters`, which sysfs shows only in the
+//! device's own network namespace.
 
 use core::time::Duration;
 
@@ -39,17 +39,19 @@ use crate::{
 };
 
 const SCOPES: [(&str, Scope); 2] = [("port", Scope::Port), ("device", Scope::Device)];
-/// Long enough to take the values that the core has just read.
+/// A lifespan that is long enough to reuse the values that the core read at the registration.
 const FIRST_LIFESPAN: Duration = Duration::from_secs(60);
 
-/// What the file says of a device's registration.
+/// What the file `port` remembers from the device's registration.
 pub(super) struct PortLines {
     device: Log,
-    /// When that was, in milliseconds of the monotonic clock.
+    /// The time of the registration, in milliseconds of the monotonic clock.
     since: u64,
-    /// The counters then, which have all that the card did before. In the order of [`SCOPES`].
+    /// The counters at the registration, in the order of [`SCOPES`]. They include the card's
+    /// earlier traffic.
     first: [KVec<u64>; 2],
-    /// What the rows by job had from earlier devices of the function. The port has none of that.
+    /// What the rows by job had counted on earlier devices of the function, which the port's
+    /// counters lack.
     kept: Arc<Sum>,
 }
 
@@ -60,7 +62,8 @@ fn read(jobs: &Jobs, scope: Scope, lifespan: Duration) -> Result<KVec<u64>> {
 }
 
 impl PortLines {
-    /// For a `device` that has just been registered. It may sleep, and fails only for lack of memory.
+    /// Reads the counters of a `device` that has just been registered. May sleep, and fails only
+    /// for lack of memory.
     pub(super) fn new(jobs: &Jobs, device: Log) -> Result<Self> {
         let [port, whole] = SCOPES.map(|(_, scope)| read(jobs, scope, FIRST_LIFESPAN));
         let kept = Sum::new(jobs.stats.qp_columns().len())?;
@@ -77,7 +80,7 @@ impl PortLines {
 
     pub(super) fn write(&self, jobs: &Jobs, text: &mut Text) -> Result {
         let parent = jobs.card.parent();
-        let has_link = parent.netdev().is_up() && parent.netdev().has_carrier();
+        let has_link = parent.netdev().has_link();
         text.put(fmt!(
             "status device={} since={} totals_since={} running={} link={} speed_mbps={} job_totals={} firmware={}",
             Escaped(self.device.name()?.to_bytes()),
@@ -113,10 +116,8 @@ impl PortLines {
             "traffic tx_bytes={} rx_bytes={} tx_packets={} rx_packets={}\n",
             sent.bytes,
             received.bytes,
-            sent.unicast_packets.saturating_add(sent.multicast_packets),
-            received
-                .unicast_packets
-                .saturating_add(received.multicast_packets)
+            sent.packets(),
+            received.packets()
         ))
     }
 }

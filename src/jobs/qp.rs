@@ -45,18 +45,19 @@ pub(super) const NO_EVENT: u32 = u32::MAX;
 /// A peer's GID. A QP that has no single peer is in the row of `None`.
 pub(super) type PeerKey = Option<[u8; 16]>;
 
-/// What the owner expects of a QP. A *run* is a time in which it expects the QP to carry traffic.
+/// What the owner expects of a QP. A *run* is a period in which the owner expects the QP to carry
+/// traffic.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Phase {
+pub(super) enum RunPhase {
     /// The QP is in no run, or has failed in its run.
     Idle,
-    /// An error of the QP is a failure.
+    /// The QP is in a run, so an error is a failure.
     Running,
     /// The QP is about to be destroyed.
     Destroying,
 }
 
-/// A failure whose record waits for the card.
+/// A failure that has been found, and whose record waits for a read of the QP.
 pub(super) struct Pending {
     /// The bad completion, which later ones may push out of its ring.
     pub(super) completion: Option<BadCompletion>,
@@ -67,19 +68,20 @@ pub(super) struct Pending {
 pub(super) struct Qp {
     pub(super) hardware: Arc<hw::Qp>,
     pub(super) rings: CqRings,
-    /// The labels of the QP's rows. It is in a peer's row once it has run, if there was memory.
+    /// The labels of the QP's rows. The QP has a peer's row once it has run, unless memory was
+    /// short.
     pub(super) owner: Arc<Owner>,
     pub(super) peer: Option<Arc<PeerKey>>,
-    pub(super) phase: Phase,
-    /// Tells the QP's latest run from the runs of all QPs before it. It is 0 before the first.
+    pub(super) phase: RunPhase,
+    /// The number of the QP's latest run, unique among all QPs. It is 0 before the first run.
     pub(super) run: u32,
-    /// Only in the first run can the QP's counters name a cause, as they never start again.
+    /// The QP's counters can name a cause only in the first run, because they are never cleared.
     pub(super) is_first_run: bool,
-    /// Where the rings were at the start of the run.
+    /// The positions of the CQ rings at the start of the run.
     pub(super) positions: [u32; 2],
     /// The last error event of the run.
     pub(super) event: Arc<Atomic<u32>>,
-    /// How many of the port's errors the QP is known to have had no part in.
+    /// The port's count of errors when the QP was last known to be healthy.
     pub(super) cleared: u64,
     /// How many threads are asking the card for the QP's state.
     pub(super) queries: u8,
@@ -89,14 +91,14 @@ pub(super) struct Qp {
 }
 
 impl Qp {
-    /// Returns whether a stop of the card has ended the QP. QP 1 comes back.
+    /// Returns whether a stop of the card has ended the QP. QP 1 is created again, and never lost.
     pub(super) fn is_lost(&self) -> bool {
         self.hardware.qp_type() != QpType::Gsi && self.hardware.is_lost()
     }
 
     /// Returns whether to look for a failure of the QP.
     pub(super) fn is_watched(&self) -> bool {
-        self.phase == Phase::Running && self.hardware.is_on_card()
+        self.phase == RunPhase::Running && self.hardware.is_on_card()
     }
 
     pub(super) fn present_positions(&self) -> [u32; 2] {
@@ -108,7 +110,7 @@ impl Qp {
         self.event.load(Relaxed) != NO_EVENT
     }
 
-    /// Returns what the card has said of the QP in this run, unasked.
+    /// Returns what the card has reported about the QP by itself in this run.
     pub(super) fn evidence(&self) -> Evidence {
         let seen = self.pending.as_ref().and_then(|it| it.completion);
         Evidence {
@@ -127,7 +129,7 @@ impl Qp {
             }
             Some(completion)
         });
-        // The queue that has not failed is only flushed.
+        // Prefer an error to a flush, which the queue that has not failed gets too.
         errors.min_by_key(|it| it.status == CqeStatus::WqeFlushedErr as u32)
     }
 
@@ -143,7 +145,7 @@ impl Qp {
     }
 }
 
-/// What a QP was at one moment, for a line or a record that may outlast it.
+/// A copy of a QP's facts at one time, for a line or a record that may outlast the QP.
 pub(super) struct QpLabel {
     pub(super) qp_num: u32,
     qp_type: QpType,
@@ -154,8 +156,8 @@ pub(super) struct QpLabel {
 }
 
 impl QpLabel {
-    /// Returns the numbers that a listing and a record both have. Those of the process's end are as
-    /// of now, since it may end long after its QP.
+    /// Returns the numbers that a listing and a record both have. The process's end is read now,
+    /// since the process may end long after its QP.
     pub(super) fn numbers(&self) -> [(&'static CStr, u64); 10] {
         let exit = self.owner.exit();
         [

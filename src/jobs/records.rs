@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which records to keep and to log, so that no job crowds out another. No I/O, so the host's tests
-//! build it too.
+//! Which records of failures to keep and to log, so that no job displaces another's. The host tests
+//! build this file too.
 
 use core::cmp::Reverse;
 
@@ -13,26 +13,26 @@ use super::lineage::{
 };
 
 const KEPT: usize = 256;
-/// How many failures of one cgroup are logged in a minute, and of how many cgroups.
+/// How many failures of one cgroup are logged in a minute, and for how many cgroups.
 const LOGGED_OF_A_CGROUP: u32 = 10;
 const LOGGED_CGROUPS: usize = 64;
 
 /// A record `R` of the process `P`.
-pub(super) struct Entry<P, R> {
+pub(super) struct StoredRecord<P, R> {
     lineage: Lineage,
     process: P,
-    /// How many records there had been before it.
+    /// How many records there had been before this one.
     number: u64,
     pub(super) record: R,
-    /// How many records were dropped in or below the record's ancestor at `dropped_level`. Each is
-    /// counted with one record that is left.
+    /// How many records were dropped in or below this record's ancestor at `dropped_level`. Each
+    /// dropped record is counted in exactly one that is left.
     pub(super) dropped: u64,
     pub(super) dropped_level: usize,
 }
 
 /// Up to [`KEPT`] records.
 pub(super) struct Records<P, R> {
-    entries: KVVec<Entry<P, R>>,
+    entries: KVVec<StoredRecord<P, R>>,
     /// How many records there have been.
     pub(super) count: u64,
 }
@@ -45,9 +45,9 @@ impl<P: Copy + Ord, R> Records<P, R> {
         }
     }
 
-    /// Adds a record. It fails only for lack of memory.
+    /// Adds a record. Fails only for lack of memory.
     pub(super) fn push(&mut self, lineage: Lineage, process: P, record: R) -> Result {
-        let entry = Entry {
+        let entry = StoredRecord {
             lineage,
             process,
             number: self.count,
@@ -63,12 +63,12 @@ impl<P: Copy + Ord, R> Records<P, R> {
         Ok(())
     }
 
-    /// Drops the middle record of the process with the most in the most crowded cgroup. So that
-    /// process keeps its first records and its last.
+    /// Drops the middle record of the process that has the most records in the most crowded cgroup.
+    /// That process thus keeps its first and its last records.
     fn drop_one(&mut self) -> Option<()> {
         let entries = &mut self.entries;
         entries.sort_unstable_by_key(|it| (it.lineage, it.process, it.number));
-        let age = |group: &[Entry<P, R>]| Reverse(group.iter().map(|it| it.number).min());
+        let age = |group: &[StoredRecord<P, R>]| Reverse(group.iter().map(|it| it.number).min());
         let cgroup = most_crowded(entries, 1, |it| &it.lineage, age);
         let processes = cgroup.chunk_by(|a, b| a.process == b.process);
         let process = processes.max_by_key(|group| (group.len(), age(group)))?;
@@ -76,7 +76,7 @@ impl<P: Copy + Ord, R> Records<P, R> {
         let index = entries.iter().position(|it| it.number == number)?;
         let gone = entries.remove(index).ok()?;
 
-        let shared_level = |it: &Entry<P, R>| it.lineage.shared_level(&gone.lineage);
+        let shared_level = |it: &StoredRecord<P, R>| it.lineage.shared_level(&gone.lineage);
         let neighbours = entries.iter_mut().skip(index.saturating_sub(1)).take(2);
         let nearest = neighbours.max_by_key(|it| shared_level(it))?;
         let level = shared_level(nearest).min(gone.dropped_level);
@@ -86,7 +86,7 @@ impl<P: Copy + Ord, R> Records<P, R> {
     }
 
     /// Returns the records, oldest first.
-    pub(super) fn in_order(&mut self) -> &mut [Entry<P, R>] {
+    pub(super) fn in_order(&mut self) -> &mut [StoredRecord<P, R>] {
         self.entries.sort_unstable_by_key(|it| it.number);
         &mut self.entries
     }
@@ -100,7 +100,7 @@ pub(super) struct LogBudget {
 }
 
 impl LogBudget {
-    /// Returns whether a failure goes to the log, and counts it if it does not.
+    /// Returns whether a failure may be logged. If not, counts it as suppressed.
     pub(super) fn allows(&mut self, lineage: Lineage) -> bool {
         let is_allowed = match self.logged.iter_mut().find(|it| it.0 == lineage) {
             Some((_, count)) => {
@@ -113,7 +113,8 @@ impl LogBudget {
         is_allowed
     }
 
-    /// Gives a cgroup a share. If none is left, that takes one from a more crowded part of the tree.
+    /// Gives a new cgroup a budget. If all budgets are taken, the most crowded cgroup loses its
+    /// own. Returns false if that is the new cgroup.
     fn admits(&mut self, lineage: Lineage) -> bool {
         if self.logged.push((lineage, 1), GFP_KERNEL).is_err() {
             return false;
@@ -129,7 +130,7 @@ impl LogBudget {
         loser != lineage
     }
 
-    /// Lets each cgroup be logged again, and returns how many failures were not.
+    /// Renews all budgets, and returns how many failures were suppressed.
     pub(super) fn begin_minute(&mut self) -> u64 {
         core::mem::take(self).suppressed
     }

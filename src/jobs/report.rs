@@ -38,22 +38,22 @@ pub(super) struct Report {
     pub(super) time_ms: i64,
     pub(super) qp: QpLabel,
     pub(super) cause: Cause,
-    /// What the QP had counted since its creation. It is empty if that is not known.
+    /// What the QP had counted since its creation, or empty if that is not known.
     pub(super) totals: KVec<u64>,
-    /// The same at the read before. It is empty if the QP could not be read again.
+    /// The totals at the read before that, or empty if the QP could not be read again.
     pub(super) earlier: KVec<u64>,
     pub(super) has_link: bool,
 }
 
-/// The end of a process's connection, by a destroy or a move to RESET. Its peer may wait for it or
-/// fail, and nothing else tells that from a fault of the network.
+/// The end of a process's connection, by a destroy or a move to RESET. The peer may then wait or
+/// fail, and only this record tells that from a fault of the network.
 pub(super) struct Ended {
-    /// In milliseconds since 1970.
+    /// When the connection ended, in milliseconds since 1970.
     pub(super) time_ms: i64,
     pub(super) qp: QpLabel,
-    /// Whether a QP of its process had failed by then.
+    /// Whether a QP of the same process had failed by then.
     pub(super) follows_failure: bool,
-    /// What the QP had counted since its creation. It is empty if that is not known.
+    /// What the QP had counted since its creation, or empty if that is not known.
     pub(super) totals: KVec<u64>,
 }
 
@@ -70,10 +70,11 @@ impl End for Ended {
     }
 }
 
-/// `name:rise` for each counter of a report that rose between its two reads, with commas.
-pub(super) struct Rises<'a>(pub(super) &'a [Column], pub(super) &'a Report);
+/// Formats `name:delta`, with commas between, for each counter that grew between a report's two
+/// reads.
+pub(super) struct Deltas<'a>(pub(super) &'a [Column], pub(super) &'a Report);
 
-impl fmt::Display for Rises<'_> {
+impl fmt::Display for Deltas<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(columns, report) = self;
         let values = report.totals.iter().zip(report.earlier.iter());

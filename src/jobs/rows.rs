@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Totals by some key, which outlive their QPs for a while and take bounded memory. No I/O, so the
-//! host's tests build it too.
+//! Totals by some key, which outlive their QPs for a while and take bounded memory. The host tests
+//! build this file too.
 
 use core::time::Duration;
 
@@ -17,20 +17,21 @@ use crate::stats::Sum;
 pub(super) const KEPT_FOR: Duration = Duration::from_secs(600);
 const MAX_ENDED: usize = 1024;
 
-/// A moment by two clocks.
+/// The present time by two clocks.
 #[derive(Clone, Copy)]
 pub(super) struct Now {
-    /// By one that is never set.
+    /// The monotonic clock.
     pub(super) steady: Duration,
-    /// In seconds since 1970.
+    /// The time of day, in seconds since 1970.
     pub(super) date: i64,
 }
 
 /// What some QPs have done together.
 pub(super) struct Totals {
-    /// No other totals of the same list have had it.
+    /// A number that no other row of the same list has had.
     pub(super) number: u64,
-    /// When the first QP came and the last left, in seconds since 1970. `end` is 0 while there is one.
+    /// When the first QP joined and the last left, in seconds since 1970. `end` is 0 while the row
+    /// has a QP.
     pub(super) start: i64,
     pub(super) end: i64,
     pub(super) failures: u64,
@@ -48,7 +49,7 @@ impl Totals {
         }
     }
 
-    /// Takes in the totals of a row that is no longer kept.
+    /// Adds the totals of a row that is no longer kept.
     pub(super) fn add(&mut self, other: &Self) {
         self.start = self.start.min(other.start);
         self.end = self.end.max(other.end);
@@ -66,9 +67,9 @@ pub(super) struct Row<L> {
 /// Rows with the key `K` and the label `L`.
 pub(super) struct Rows<K, L> {
     pub(super) rows: RBTree<K, Row<L>>,
-    /// What is in no row, which includes the rows that are no longer kept.
+    /// The totals that are in no row, including those of the rows that are no longer kept.
     pub(super) other: Totals,
-    /// The rows that have no QP, with the moment at which the last left, oldest first.
+    /// The rows that have no QP, each with the time at which its last QP left, oldest first.
     ended: KVec<(K, Duration)>,
     /// How many rows there have been.
     made: u64,
@@ -124,7 +125,8 @@ impl<K: Copy + Ord, L> Rows<K, L> {
         }
     }
 
-    /// Takes a QP out of its row, which keeps what it has counted. It must add nothing later.
+    /// Takes a QP out of its row, which keeps the QP's counts. The QP must add nothing to the row
+    /// later.
     pub(super) fn leave(&mut self, key: K, now: Now) {
         let Some(row) = self.rows.get_mut(&key) else {
             return;
@@ -147,7 +149,7 @@ impl<K: Copy + Ord, L> Rows<K, L> {
         Some(row)
     }
 
-    /// Adds a row that is too old or one too many to [`Rows::other`], and returns it.
+    /// Removes a row that is too old or one too many, adds it to [`Rows::other`], and returns it.
     pub(super) fn expire_one(&mut self, now: Duration) -> Option<Row<L>> {
         let &(oldest, ended) = self.ended.first()?;
         if now < ended + KEPT_FOR && self.ended.len() <= MAX_ENDED {

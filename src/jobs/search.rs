@@ -1,16 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! When to look for QPs that have failed, and which to ask. No I/O, so the host's tests build it too.
+//! When to look for QPs that have failed, and which to query. The host tests build this file too.
 //!
-//! The port counts errors, but not whose they are. Each failure that the card confirms explains one
-//! error, and other QPs are asked for their state only while some errors are left.
+//! The port counts errors, but does not say whose they are. Each failure that the card confirms
+//! explains one error. Other QPs are queried only while some errors are unexplained.
 
 use crate::stats::Meaning;
 
-/// How many QPs may be asked in one period.
+/// How many QPs may be queried in one period.
 pub(super) const BUDGET: u32 = 32;
 
-/// The counters that rise when a QP fails. A failure can raise one of each group of its side.
+/// The groups of counters that grow when a QP fails. One failure can count in both groups of its
+/// side.
 pub(super) const COUNTERS: [&[Meaning]; 4] = [
     // The requester's side.
     &[Meaning::RequesterErrors],
@@ -36,9 +37,10 @@ pub(super) const COUNTERS: [&[Meaning]; 4] = [
 /// The total of each group of [`COUNTERS`], in the port's table and in the pushed block.
 pub(super) type Reading = [[u64; COUNTERS.len()]; 2];
 
-/// Where a pass over the QPs goes on. It visits them twice, the first time only the likely ones.
+/// Where a pass over the QPs continues. A pass first visits the QPs whose CQs were active, and then
+/// all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Cursor {
+pub(super) struct PassPosition {
     pub(super) only_likely: bool,
     pub(super) qp_num: u32,
 }
@@ -46,18 +48,19 @@ pub(super) struct Cursor {
 #[derive(Default)]
 pub(super) struct Search {
     last: Reading,
-    /// How many failures each source has counted. Both count the same ones, at different times.
+    /// How many failures the table and the pushed block have counted. Both count the same failures,
+    /// at different times.
     counted: [u64; 2],
-    /// Errors less recorded failures. It is negative while the counters lag.
+    /// The errors less the recorded failures, which is negative while the counters lag.
     unexplained: i64,
     recorded_in_period: i64,
     budget: u32,
     /// The pass that is under way, and [`Search::errors`] at its start.
-    pass: Option<(Cursor, u64)>,
+    pass: Option<(PassPosition, u64)>,
 }
 
 impl Search {
-    /// Starts after the errors from before the driver was loaded.
+    /// Returns a search that ignores the errors in `last`, which are from before the probe.
     pub(super) fn new(last: Reading) -> Self {
         Self {
             last,
@@ -71,14 +74,14 @@ impl Search {
         self.counted[0].max(self.counted[1])
     }
 
-    /// Takes in a reading, which may be older than the last.
+    /// Counts the new errors in a reading, which may be older than the last.
     pub(super) fn update(&mut self, reading: &Reading) {
         let before = self.errors();
         for ((last, now), counted) in self.last.iter_mut().zip(reading).zip(&mut self.counted) {
-            let rise: [u64; 4] = core::array::from_fn(|at| now[at].saturating_sub(last[at]));
+            let deltas: [u64; 4] = core::array::from_fn(|at| now[at].saturating_sub(last[at]));
             *last = core::array::from_fn(|at| now[at].max(last[at]));
-            let of_requesters = rise[0].max(rise[1]);
-            let of_responders = rise[2].max(rise[3]);
+            let of_requesters = deltas[0].max(deltas[1]);
+            let of_responders = deltas[2].max(deltas[3]);
             *counted = counted
                 .saturating_add(of_requesters)
                 .saturating_add(of_responders);
@@ -88,7 +91,7 @@ impl Search {
             .saturating_add_unsigned(self.errors() - before);
     }
 
-    /// Notes that a failure has been recorded, which the card has confirmed.
+    /// Notes that a failure which the card has confirmed has been recorded.
     pub(super) fn explain_one(&mut self) {
         self.unexplained -= 1;
         self.recorded_in_period += 1;
@@ -99,8 +102,8 @@ impl Search {
         self.unexplained < 0
     }
 
-    /// Renews the budget. A failure that the counters have not shown in a whole period never will be,
-    /// and must not explain a later error.
+    /// Renews the budget. A failure that the counters have not shown within a whole period will
+    /// never show, and must not explain a later error.
     pub(super) fn begin_period(&mut self) {
         self.unexplained = self.unexplained.max(-self.recorded_in_period);
         self.recorded_in_period = 0;
@@ -121,24 +124,27 @@ impl Search {
 
     /// Returns the next QP to visit, if any may be asked. `first_from` gives the lowest number of a QP
     /// from its argument on.
-    pub(super) fn next(&mut self, first_from: impl Fn(u32) -> Option<u32>) -> Option<Cursor> {
+    pub(super) fn next(&mut self, first_from: impl Fn(u32) -> Option<u32>) -> Option<PassPosition> {
         if self.unexplained <= 0 {
             self.pass = None;
         }
         while self.may_ask() {
-            let first = Cursor {
+            let first = PassPosition {
                 only_likely: true,
                 qp_num: 0,
             };
             let errors = self.errors();
-            let (cursor, errors_at_start) = self.pass.get_or_insert((first, errors));
-            if let Some(qp_num) = first_from(cursor.qp_num) {
-                cursor.qp_num = qp_num + 1;
-                return Some(Cursor { qp_num, ..*cursor });
+            let (position, errors_at_start) = self.pass.get_or_insert((first, errors));
+            if let Some(qp_num) = first_from(position.qp_num) {
+                position.qp_num = qp_num + 1;
+                return Some(PassPosition {
+                    qp_num,
+                    ..*position
+                });
             }
-            cursor.qp_num = 0;
-            if !core::mem::take(&mut cursor.only_likely) {
-                // No QP that is left had a part in the errors from before this pass.
+            position.qp_num = 0;
+            if !core::mem::take(&mut position.only_likely) {
+                // No remaining QP has caused the errors from before this pass.
                 let newer = i64::try_from(errors - *errors_at_start).unwrap_or(i64::MAX);
                 self.unexplained = self.unexplained.min(newer);
                 self.pass = None;

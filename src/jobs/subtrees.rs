@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The totals of the processes whose rows have expired, by cgroup. No I/O, so the host's tests build
-//! it too.
+//! The totals of the processes whose rows have expired, by cgroup. The host tests build this file
+//! too.
 //!
-//! A job can outlast its processes by hours, and the driver does not know which cgroup is a job's. So
-//! a row that expires is added to its cgroup and to each above, and these stay while they exist.
+//! A job can outlast its processes by hours, and the driver does not know which cgroup is a job's.
+//! So an expired row is added to its cgroup and to each ancestor. Those totals stay while the
+//! cgroup exists.
 
 use core::{
     cmp::Reverse,
@@ -42,7 +43,7 @@ pub(super) struct Subtree {
 
 #[derive(Default)]
 pub(super) struct Subtrees {
-    /// Sorted by lineage, so a cgroup comes before those below it.
+    /// The rows, sorted by lineage, so that a cgroup comes before its descendants.
     pub(super) rows: KVVec<Subtree>,
     /// How many rows there have been.
     made: u64,
@@ -82,8 +83,8 @@ impl Subtrees {
         Ok(())
     }
 
-    /// Drops a row of the most crowded part of the tree. A cgroup outlasts those below it, and the
-    /// one that was removed first goes first.
+    /// Drops a row of the most crowded cgroup. Descendants go before their ancestors, and among
+    /// siblings the one that was removed first goes first.
     fn drop_one(&mut self) {
         let rank = |rows: &[Subtree]| {
             let top = rows.first();

@@ -15,7 +15,8 @@ use crate::{
     },
 };
 
-/// ` name=value` for each counter that is not 0, unless it is known to count no trouble.
+/// Formats ` name=value` for each counter that is not 0, unless it is known to count normal
+/// traffic.
 pub(super) struct ErrorValues<'a>(pub(super) &'a [Column], pub(super) &'a [u64]);
 
 impl fmt::Display for ErrorValues<'_> {

@@ -133,12 +133,6 @@ pub(crate) fn real_ms() -> i64 {
     nanoseconds / 1_000_000
 }
 
-/// Returns the time of day, in seconds since 1970.
-pub(crate) fn real_seconds() -> i64 {
-    // SAFETY: The call has no preconditions.
-    unsafe { bindings::ktime_get_real_seconds() }
-}
-
 /// Returns the time of `CLOCK_MONOTONIC`.
 pub(crate) fn monotonic() -> Duration {
     // SAFETY: The call has no preconditions.

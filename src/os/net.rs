@@ -47,10 +47,11 @@ impl Device {
         unsafe { bindings::rdma_rs_netif_device_present(self.as_raw()) }
     }
 
-    /// Returns whether the interface has a link.
-    pub(crate) fn has_carrier(&self) -> bool {
+    /// Returns whether the interface is up and has a carrier.
+    pub(crate) fn has_link(&self) -> bool {
         // SAFETY: The borrow keeps the device allocated, and this tests one atomic bit.
-        unsafe { bindings::rdma_rs_netif_carrier_ok(self.as_raw()) }
+        let has_carrier = unsafe { bindings::rdma_rs_netif_carrier_ok(self.as_raw()) };
+        self.is_up() && has_carrier
     }
 
     /// Returns how often the link has gone down. The count wraps.

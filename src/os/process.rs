@@ -16,13 +16,13 @@ use super::{
 };
 use crate::bindings;
 
-/// What tells a process in a cgroup from every other since boot.
+/// Identifies a process in a cgroup, uniquely since boot.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Process {
     cgroup_id: u64,
     /// The id of the process, not of the thread, in the initial namespace.
     pub(crate) pid: i32,
-    /// In nanoseconds of the monotonic clock.
+    /// When the process started, in nanoseconds of the monotonic clock.
     pub(crate) start_time: u64,
 }
 
@@ -83,15 +83,15 @@ pub(super) fn until_nul(mut bytes: KVec<u8>) -> Result<KVec<u8>> {
 /// The end of a process. The default stands for a process that lives.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Exit {
-    /// When it ended, in milliseconds since 1970.
+    /// When the process ended, in milliseconds since 1970.
     pub(crate) time_ms: u64,
-    /// The signal that has killed it, or 0.
+    /// The signal that killed the process, or 0.
     pub(crate) signal: u8,
-    /// What it has passed to `exit`, or 0.
+    /// The status that the process passed to `exit`, or 0.
     pub(crate) code: u8,
 }
 
-/// Learns of the end of a process, and keeps only its id alive. Only [`ExitWatch::current`] sleeps.
+/// Learns how a process ends, and holds only its `struct pid`. Only [`ExitWatch::current`] sleeps.
 ///
 /// # Invariants
 ///
@@ -104,7 +104,7 @@ unsafe impl Send for ExitWatch {}
 unsafe impl Sync for ExitWatch {}
 
 impl ExitWatch {
-    /// Watches the current process. It fails only for lack of memory.
+    /// Watches the current process. Fails only for lack of memory.
     pub(crate) fn current() -> Result<Self> {
         // SAFETY: The call takes its own reference to the id of the current process.
         let raw = unsafe { bindings::rdma_rs_exit_watch_new() };
@@ -145,8 +145,8 @@ pub(crate) fn current_comm() -> Result<KVec<u8>> {
     until_nul(name)
 }
 
-/// Returns the `path` of a cgroup as the current thread's namespace has it, unless the cgroup is
-/// outside of that. May sleep.
+/// Returns a cgroup's `path` relative to the current cgroup namespace, or `None` if the cgroup is
+/// outside that namespace. May sleep.
 pub(crate) fn in_current_cgroup_ns(path: &[u8]) -> Result<Option<&[u8]>> {
     let mut root = KVec::from_elem(0, MAX_PATH, GFP_KERNEL)?;
     // SAFETY: The call writes at most the given length.

@@ -32,10 +32,6 @@ impl Traffic {
     fn words(&self) -> u64 {
         self.bytes / 4
     }
-
-    fn packets(&self) -> u64 {
-        self.unicast_packets.saturating_add(self.multicast_packets)
-    }
 }
 
 impl PortCounters {

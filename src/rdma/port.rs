@@ -98,7 +98,7 @@ impl Port<'_> {
         let netdev = unsafe { net::Device::from_raw(raw) };
         let phys_state = if !netdev.is_up() {
             PhysState::Disabled
-        } else if netdev.has_carrier() {
+        } else if netdev.has_link() {
             PhysState::LinkUp
         } else {
             PhysState::Polling

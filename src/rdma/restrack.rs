@@ -57,7 +57,7 @@ impl DriverAttrs {
         self.put_unless_zero(c"pid", self.pid.into())
     }
 
-    /// Adds a number unless it is 0. It fails as [`Self::put_text`] does.
+    /// Adds a number unless it is 0. Fails as [`Self::put_text`] does.
     pub(crate) fn put_unless_zero(&mut self, name: &CStr, value: u64) -> Result {
         if value == 0 {
             return Ok(());

@@ -79,6 +79,13 @@ pub(crate) struct Traffic {
     pub(crate) multicast_packets: u64,
 }
 
+impl Traffic {
+    /// Returns the packets of both kinds.
+    pub(crate) fn packets(&self) -> u64 {
+        self.unicast_packets.saturating_add(self.multicast_packets)
+    }
+}
+
 /// A borrowed `struct ib_qp` whose creation is complete.
 #[repr(transparent)]
 pub(crate) struct IbQp(Opaque<bindings::ib_qp>);

@@ -109,7 +109,7 @@ impl Qp {
         self.runs_until != NEVER_RAN
     }
 
-    /// Returns whether it has ever been moved to RESET.
+    /// Returns whether the QP has ever been moved to RESET.
     pub(crate) fn was_reset(&self) -> bool {
         self.reset_until != 0
     }

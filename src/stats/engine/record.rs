@@ -49,7 +49,7 @@ struct Cell {
     sampled: u64,
     /// How many later samples had 0 instead.
     zeros: u8,
-    /// The sample in which the total last rose, or 0.
+    /// The sample in which the total last grew, or 0.
     rose_in: u64,
 }
 
@@ -240,7 +240,7 @@ impl Record {
         self.0.iter_mut().for_each(|cell| cell.raw = 0);
     }
 
-    /// Returns the sample in which the count at `index` last rose, or 0.
+    /// Returns the sample in which the count at `index` last grew, or 0.
     pub(crate) fn rose_in(&self, index: usize) -> u64 {
         self.cell(index).map_or(0, |cell| cell.rose_in)
     }
