@@ -11,7 +11,7 @@ import pytest
 
 from harness import sh
 from harness.children import Child
-from harness.jobs import enter, pull_the_cable
+from harness.jobs import enter, pull_the_cable, refuse_a_write
 from harness.reading import SENT, fresh
 from harness.verbs import Verbs
 
@@ -48,6 +48,17 @@ def test_the_first_commands_show_the_port_the_device_and_a_set(driver, device, v
     sent = device.counters()[SENT]
     assert f"{SENT} {sent} " in shown and f"/ports/1/hw_counters/{SENT}:{sent}\n" in shown
     assert f"/{device.name}/hw_counters/active_pds:" in shown
+
+
+def test_the_first_commands_on_jobs_show_a_job_a_peer_and_a_failure(totals, open_verbs):
+    page = (Path(__file__).parents[3] / "docs/jobs.md").read_text()
+    commands = re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1].splitlines()
+    refuse_a_write(open_verbs(totals).rc_pair())
+    fresh()
+    jobs, peers, failures = map(sh, commands)
+    assert first_row(jobs, "JOB")
+    assert totals.address in first_row(peers, "PEER")
+    assert "remote_access_error" in failures
 
 
 @pytest.mark.long
