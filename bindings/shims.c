@@ -567,6 +567,11 @@ struct device *rdma_rs_device_of(struct ib_device *device)
 	return &device->dev;
 }
 
+struct ib_device *rdma_rs_kobj_to_ibdev(struct kobject *object)
+{
+	return rdma_device_to_ibdev(kobj_to_dev(object));
+}
+
 struct ib_device *rdma_rs_device_to_ibdev(struct device *device)
 {
 	return rdma_device_to_ibdev(device);
@@ -672,6 +677,28 @@ int rdma_rs_umem_copy_to(struct ib_umem *umem, size_t offset, const void *source
 	sg_pcopy_from_buffer(table->sgl, table->orig_nents, source, length,
 			     offset + ib_umem_offset(umem));
 	return 0;
+}
+
+/* Takes a reference to each of the first `count` pages, and stores its address. Returns how many. */
+size_t rdma_rs_umem_get_pages(struct ib_umem *umem, const void **pages, size_t count)
+{
+	struct sg_page_iter iter;
+	size_t taken = 0;
+
+	if (umem->is_dmabuf || umem->is_odp || ib_umem_offset(umem))
+		return 0;
+	for_each_sgtable_page(&umem->sgt_append.sgt, &iter, 0) {
+		if (taken == count)
+			break;
+		get_page(sg_page_iter_page(&iter));
+		pages[taken++] = page_address(sg_page_iter_page(&iter));
+	}
+	return taken;
+}
+
+void rdma_rs_put_page_at(const void *address)
+{
+	put_page(virt_to_page(address));
 }
 
 unsigned long rdma_rs_umem_find_best_pgsz(struct ib_umem *umem, u64 sizes, u64 iova)

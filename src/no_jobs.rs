@@ -48,6 +48,10 @@ impl Jobs {
     }
 
     pub(crate) fn on_card_stopped(&self) {}
+
+    pub(crate) fn read_rings(&self, _: usize, _: &mut [u8]) -> Result<usize> {
+        Err(crate::os::unsupported())
+    }
 }
 
 pub(crate) fn start(_: &Arc<Jobs>, _: Log) -> Result<Files> {

@@ -5,8 +5,12 @@
 //! A completion stays in its ring until it is overwritten, whether or not it has been polled. A
 //! process can write its own rings, so the driver believes them only about that process's QPs.
 
-use kernel::sync::Arc;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
 
+use super::RingView;
 use crate::fw::{
     self,
     cqe::{
@@ -79,6 +83,11 @@ pub(crate) trait CqRing: Send + Sync {
 
     /// Copies entries from slot `first` on. The range must not wrap.
     fn read(&self, first: u32, entries: &mut [CqeBytes]);
+
+    /// Returns a view of a process's ring. It may sleep, and fails for the kernel's.
+    fn view(&self) -> Result<RingView> {
+        Err(EINVAL)
+    }
 
     /// Returns how many completions the card has written, modulo two laps.
     fn position(&self) -> u32 {

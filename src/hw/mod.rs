@@ -54,9 +54,11 @@ mod object;
 mod page_table;
 #[expect(unsafe_code, reason = "it calls the Ethernet driver")]
 mod parent;
+pub(crate) mod progress;
 mod qp;
 mod queries;
 mod ring;
+mod ring_view;
 mod user_ring;
 
 pub(crate) use admission::Admission;
@@ -116,4 +118,5 @@ pub(crate) use ring::{
     CompletionRing,
     Ring, //
 };
+pub(crate) use ring_view::RingView;
 pub(crate) use user_ring::UserRing;

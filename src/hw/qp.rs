@@ -29,7 +29,8 @@ use super::{
     Geometry,
     PageList,
     QueueId,
-    QueueMemory, //
+    QueueMemory,
+    RingView, //
 };
 use crate::{
     fw::{
@@ -241,6 +242,14 @@ impl Qp {
             modulus: 2 << self.send_geometry.depth_log2(),
             quiet_since: connection.quiet_since,
         }
+    }
+
+    /// Returns a view of a process's send ring. It may sleep, and fails if that cannot be read.
+    pub(crate) fn send_ring_view(&self) -> Result<RingView> {
+        if self.connection().has_old_requests {
+            return Err(EINVAL);
+        }
+        RingView::new(self.user_send_ring().ok_or(EINVAL)?, self.send_geometry)
     }
 
     /// Returns the send ring in a process's memory, if the driver can read one.

@@ -23,7 +23,8 @@ use kernel::{
 use super::{
     CqRing,
     CqeBytes,
-    Geometry, //
+    Geometry,
+    RingView, //
 };
 use crate::{
     fw::cqe::{
@@ -203,6 +204,10 @@ impl CqRing for UserRing {
                 *entry = CqeBytes::default();
             }
         }
+    }
+
+    fn view(&self) -> Result<RingView> {
+        RingView::new(&self.slots.memory, self.slots.geometry)
     }
 
     fn position(&self) -> u32 {

@@ -9,8 +9,8 @@
 //! # Locks
 //!
 //! Take the mutexes in this order: the list of histories, a history's columns, its failures, its
-//! ledger, and then any one of the others or the counter engine's. None of this module's mutexes is
-//! held during a wait for the card.
+//! ledger, and then any one of the others or the counter engine's. The sampler's comes before the
+//! ledger's too. None of this module's mutexes is held during a wait for the card.
 
 #![deny(unsafe_code)]
 
@@ -29,6 +29,7 @@ mod qp;
 mod records;
 mod report;
 mod rows;
+mod sampler;
 mod search;
 mod subtrees;
 mod text;

@@ -39,6 +39,7 @@ use super::{
         RunPhase,
     },
     report::Report,
+    sampler::Sampler,
     search::{
         self,
         Search, //
@@ -98,6 +99,10 @@ pub(crate) struct Monitor {
     second: Atomic<u64>,
     /// The network device's count of link losses at the last check.
     link_losses: Atomic<u32>,
+    #[pin]
+    pub(super) sampler: Mutex<Sampler>,
+    /// Whether a QP's run may have begun or ended since the sampler has listed the QPs.
+    pub(super) have_runs_changed: Atomic<bool>,
 }
 
 impl Jobs {
@@ -120,6 +125,8 @@ impl Jobs {
             looked_at: Atomic::new(0),
             has_events: Atomic::new(false),
             second: Atomic::new(0),
+            sampler <- new_mutex!(Sampler::default()),
+            have_runs_changed: Atomic::new(false),
         });
         Arc::pin_init(Work::new(None, monitor), GFP_KERNEL)
     }
@@ -249,7 +256,12 @@ impl Monitor {
     }
 
     /// Calls `visit` with a QP, unless its `run` has ended. The QP may be gone by then.
-    fn in_run<R>(&self, qp_num: u32, run: u32, visit: impl FnOnce(&mut Qp) -> R) -> Option<R> {
+    pub(super) fn in_run<R>(
+        &self,
+        qp_num: u32,
+        run: u32,
+        visit: impl FnOnce(&mut Qp) -> R,
+    ) -> Option<R> {
         let mut ledger = self.history.ledger.lock();
         ledger.watched(qp_num).filter(|qp| qp.run == run).map(visit)
     }
@@ -343,6 +355,7 @@ impl Monitor {
         };
         qp.cause = Some(cause);
         qp.phase = RunPhase::Idle;
+        self.have_runs_changed.store(true, Release);
         ledger.jobs.count_failure(qp.owner.key);
         if let Some(peer) = &qp.peer {
             ledger.peers.count_failure(**peer);
@@ -438,6 +451,7 @@ impl WorkHandler for Monitor {
         }
         if second / POSTED_SECONDS != last / POSTED_SECONDS {
             self.look_at_send_rings();
+            self.sampler.lock().expire();
         }
         if second / 60 != last / 60 {
             self.begin_minute();

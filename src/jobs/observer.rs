@@ -10,7 +10,8 @@ use kernel::{
     sync::{
         atomic::{
             Atomic,
-            Relaxed, //
+            Relaxed,
+            Release, //
         },
         Arc, //
     },
@@ -173,6 +174,7 @@ impl ObservedQp {
         let Some(qp) = ledger.qps.get_mut(&self.qp_num).filter(|qp| !qp.is_lost()) else {
             return;
         };
+        self.jobs.have_runs_changed.store(true, Relaxed);
         let connection = qp.hardware.connection();
         if connection.state == QpState::Reset {
             qp.cause = None;
@@ -263,5 +265,6 @@ impl ObservedQp {
 impl Drop for ObservedQp {
     fn drop(&mut self) {
         self.jobs.history.ledger.lock().remove(self.qp_num);
+        self.jobs.have_runs_changed.store(true, Release);
     }
 }

@@ -120,6 +120,12 @@ pub(crate) fn current_user() -> Option<u32> {
     Some(uid)
 }
 
+/// Returns whether the current thread runs for the host's root, with `CAP_SYS_ADMIN`.
+pub(crate) fn is_host_root() -> bool {
+    // SAFETY: The call reads the current task's credentials.
+    unsafe { bindings::rdma_rs_current_is_host_root() }
+}
+
 /// Returns whether the current thread has a fatal signal pending.
 pub(crate) fn is_killed() -> bool {
     // SAFETY: The call reads fields of the current task.

@@ -5,6 +5,7 @@
 //! Implement [`Operations`] for the driver's type first. The traits of all other objects build on it.
 
 use kernel::{
+    error::VTABLE_DEFAULT_ERROR,
     prelude::*,
     str::CString,
     sync::{
@@ -41,6 +42,12 @@ pub(crate) trait Operations: Sized + Send + Sync + 'static {
 
     /// Returns the device's identity, capabilities and limits.
     fn query_device(&self) -> DeviceAttr;
+
+    /// Reads the device's binary file `rings` in sysfs from `offset` on, and returns how many bytes
+    /// of `out` it has filled. Any user can call this. May sleep.
+    fn read_rings(&self, _offset: usize, _out: &mut [u8]) -> Result<usize> {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 }
 
 /// The bits of [`DeviceAttr::device_cap_flags`], from `enum ib_device_cap_flags`.

@@ -164,7 +164,7 @@ impl<T: Driver> Registration<T> {
         let mut ops = Self::OPERATIONS;
         ops.owner = config.module.as_ptr();
         compat::declare_strict_user_data(&mut ops);
-        ops.device_group = sysfs::group();
+        ops.device_group = sysfs::group::<T>();
         hw_stats::add_operations(&mut ops, &stats.layout);
         if stats.counters.pma().is_some() {
             mad::add_operations(&mut ops);

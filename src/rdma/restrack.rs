@@ -16,7 +16,10 @@ use kernel::{
 };
 
 use super::object::errno;
-use crate::bindings;
+use crate::{
+    bindings,
+    os, //
+};
 
 /// What a field takes beside its name and its text, at most.
 const FIELD_OVERHEAD: usize = 24;
@@ -91,6 +94,12 @@ impl DriverAttrs {
     }
 }
 
+/// Returns whether a caller may know about an object, whose process has the id `pid` in the caller's
+/// namespace, or 0. The containers of different tenants often run under one user id.
+pub(crate) fn may_know(is_host_root: bool, is_own: bool, pid: u32) -> bool {
+    is_host_root || is_own && pid != 0
+}
+
 /// Runs the body of a `fill_res_*_entry` callback, if the caller may know about the object.
 /// `former_pid` is asked if the core has no id of the object's process.
 ///
@@ -112,11 +121,7 @@ pub(super) unsafe fn fill(
     // SAFETY: The caller keeps the entry alive, and the entry holds the task whose user the call
     // reads.
     let is_own = unsafe { bindings::rdma_rs_restrack_is_own(entry) };
-    // SAFETY: The call reads the current task's credentials.
-    let is_root = unsafe { bindings::rdma_rs_current_is_host_root() };
-    // The containers of different tenants often run under one user id.
-    let may_know = is_root || is_own && pid != 0;
-    if !may_know {
+    if !may_know(os::is_host_root(), is_own, pid) {
         return 0;
     }
     errno(|| {

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The files in a device's sysfs directory by which tools tell what it is.
+//! The files in a device's sysfs directory by which tools tell what it is, and `rings`.
 //!
 //! The registration adds them, with the texts of its `Config` and the `hw_ver` of `query_device`.
 
-use core::ptr;
+use core::{
+    marker::PhantomData,
+    ptr, //
+};
 
 use kernel::prelude::*;
 
@@ -37,16 +40,58 @@ static mut ATTRIBUTES: [*mut bindings::attribute; 4] = [
     ptr::null_mut(),
 ];
 
-static mut GROUP: bindings::attribute_group = {
-    assert!(core::mem::offset_of!(bindings::device_attribute, attr) == 0);
-    let mut group: bindings::attribute_group = pin_init::zeroed();
-    group.__bindgen_anon_2.attrs = (&raw mut ATTRIBUTES).cast();
-    group
-};
+/// The files of a device whose driver is `T`.
+struct Files<T>(PhantomData<T>);
+
+impl<T: device::Operations> Files<T> {
+    const RINGS: &'static kernel::bindings::bin_attribute = &{
+        let mut file: kernel::bindings::bin_attribute = pin_init::zeroed();
+        file.attr.name = kernel::str::as_char_ptr_in_const_context(c"rings");
+        file.attr.mode = 0o444;
+        file.read = Some(rings_callback::<T>);
+        file
+    };
+
+    const BINARY: &'static [*const kernel::bindings::bin_attribute] = &[Self::RINGS, ptr::null()];
+
+    const GROUP: &'static bindings::attribute_group = &{
+        assert!(core::mem::offset_of!(bindings::device_attribute, attr) == 0);
+        let mut group: bindings::attribute_group = pin_init::zeroed();
+        group.__bindgen_anon_2.attrs = (&raw mut ATTRIBUTES).cast();
+        if T::HAS_READ_RINGS {
+            group.bin_attrs = Self::BINARY.as_ptr();
+        }
+        group
+    };
+}
 
 /// Returns the files, for `ib_device_ops::device_group`.
-pub(super) fn group() -> *const bindings::attribute_group {
-    &raw const GROUP
+pub(super) fn group<T: device::Operations>() -> *const bindings::attribute_group {
+    Files::<T>::GROUP
+}
+
+/// # Safety
+///
+/// Only sysfs calls this, on a device that has the [`group`] of `T`.
+unsafe extern "C" fn rings_callback<T: device::Operations>(
+    _: *mut kernel::bindings::file,
+    object: *mut bindings::kobject,
+    _: *const kernel::bindings::bin_attribute,
+    buffer: *mut c_char,
+    offset: bindings::loff_t,
+    length: usize,
+) -> isize {
+    // SAFETY: The object is that of a device of `T`, and unregistering waits for sysfs readers.
+    let device = unsafe { device::Device::<T>::from_raw(bindings::rdma_rs_kobj_to_ibdev(object)) };
+    // SAFETY: sysfs lends a buffer of that length, and the first call initialises it.
+    let out = unsafe {
+        buffer.write_bytes(0, length);
+        core::slice::from_raw_parts_mut(buffer, length)
+    };
+    kernel::error::from_result(|| {
+        let filled = device.read_rings(offset.try_into()?, out)?;
+        Ok(filled.min(length) as isize)
+    })
 }
 
 /// # Safety

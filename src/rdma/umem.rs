@@ -14,6 +14,7 @@ use kernel::{
         from_err_ptr,
         to_result, //
     },
+    page::PAGE_SIZE,
     prelude::*,
     sync::Arc, //
 };
@@ -131,6 +132,62 @@ impl Umem {
         // SAFETY: By the type invariant the umem is ours. The call checks the range and the right
         // to write, and reads no more than the given length. Rust has no reference to the pages.
         to_result(unsafe { bindings::rdma_rs_umem_copy_to(self.raw, offset, start, bytes.len()) })
+    }
+
+    /// Returns a view of the first `length` bytes. May sleep.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` if the memory is shorter, does not start on a page or is a dma-buf, and `ENOMEM`.
+    pub(crate) fn view(&self, length: usize) -> Result<UmemView> {
+        let count = length.div_ceil(PAGE_SIZE);
+        let mut pages = KVVec::from_elem(core::ptr::null(), count, GFP_KERNEL)?;
+        // SAFETY: By the type invariant the umem is ours. The call writes at most `count` pointers.
+        let taken =
+            unsafe { bindings::rdma_rs_umem_get_pages(self.raw, pages.as_mut_ptr(), count) };
+        pages.truncate(taken);
+        // INVARIANT: The call has taken a reference to each of these pages.
+        let view = UmemView(pages);
+        if taken != count {
+            return Err(EINVAL);
+        }
+        Ok(view)
+    }
+}
+
+/// The pages of a [`Umem`], for reads that take a few instructions. It may outlive the umem.
+///
+/// # Invariants
+///
+/// Each pointer is the kernel's address of a page, to which this owns a reference.
+pub(crate) struct UmemView(KVVec<*const c_void>);
+
+// SAFETY: Any task may drop a reference to a page.
+unsafe impl Send for UmemView {}
+// SAFETY: A shared reference only makes volatile reads of memory that Rust never refers to.
+unsafe impl Sync for UmemView {}
+
+impl UmemView {
+    /// Copies the word with that index, which is 0 past the end. The device or a process may change
+    /// it at any moment.
+    #[inline(always)]
+    pub(crate) fn word(&self, index: usize) -> [u8; 8] {
+        const WORDS: usize = PAGE_SIZE / size_of::<u64>();
+        let Some(page) = self.0.get(index / WORDS) else {
+            return [0; 8];
+        };
+        // SAFETY: By the type invariant the page is mapped, and the word is within it and aligned.
+        // The page is in no Rust allocation, so a volatile read may race with its writers.
+        unsafe { page.cast::<u64>().add(index % WORDS).read_volatile() }.to_ne_bytes()
+    }
+}
+
+impl Drop for UmemView {
+    fn drop(&mut self) {
+        for &page in self.0.iter() {
+            // SAFETY: By the type invariant the reference is ours.
+            unsafe { bindings::rdma_rs_put_page_at(page) }
+        }
     }
 }
 

@@ -112,6 +112,10 @@ impl Device {
 impl device::Operations for Device {
     const DRIVER_ID: u32 = abi::DRIVER_ID;
 
+    fn read_rings(&self, offset: usize, out: &mut [u8]) -> Result<usize> {
+        self.jobs.read_rings(offset, out)
+    }
+
     fn query_device(&self) -> DeviceAttr {
         let parent = self.card.parent();
         let limits = self.card.limits();

@@ -44,13 +44,15 @@ const LIFESPAN: Duration = Duration::from_millis(40);
 
 /// The most counters in a QP's entry. It has fewer if its netlink message has no room for them.
 const LISTED_COUNTERS: usize = 32;
-/// The sums by meaning that show a stall. Only root can read the counters' meanings in debugfs.
-const LISTED_SUMS: [(&CStr, Meaning); 5] = [
+/// The sums by meaning that show a stall or congestion. Only root can read the counters' meanings in debugfs.
+const LISTED_SUMS: [(&CStr, Meaning); 7] = [
     (c"sum_tx_packets", Meaning::TxPackets),
     (c"sum_rx_packets", Meaning::RxPackets),
     (c"sum_timeouts", Meaning::Timeouts),
     (c"sum_rx_rnr_naks", Meaning::RxRnrNaks),
     (c"sum_tx_sequence_naks", Meaning::TxSequenceNaks),
+    (c"sum_rx_ecn_marks", Meaning::RxEcnMarks),
+    (c"sum_rx_cnps", Meaning::RxCnps),
 ];
 
 /// A QP that the card was asked about before the listing came to it.

@@ -2,6 +2,7 @@
 """Counts of instructions, in a guest that QEMU runs with `-icount`."""
 
 import json
+import os
 import re
 import time
 from functools import partial
@@ -10,10 +11,11 @@ from pathlib import Path
 from harness import kverbs, sh
 from harness.driver import FRESH_SECONDS
 
-from .rig import Binding, call_repeatedly, cycles
+from .rig import Binding, call, call_repeatedly, cycles
 
 ROUNDS = 5
 CALLS, PASSES = 200, 20
+SAMPLED_QPS = 2048
 # What a probe leaves to workers is done within this many seconds.
 PROBE_SETTLES = 0.2
 
@@ -63,11 +65,28 @@ def probe(bench, monitor, device):
     bench.record("probe", "instructions", count)
 
 
+def ring_samples(bench, monitor, rig):
+    """A busy QP has one new request and two new completions in its sample."""
+    rig.create(SAMPLED_QPS - 1, is_ready=True)
+    with (rig.device.sysfs / "rings").open("rb") as file:
+        work = "sample_rings", file.fileno(), SAMPLED_QPS
+        call(*work)
+        total = monitor.count(partial(call_repeatedly, work, PASSES, 0))
+        bench.record("sample of an idle QP", "instructions", total / PASSES / SAMPLED_QPS)
+        for index in range(SAMPLED_QPS):
+            call("send_packet", index)
+            if index % 16 == 0:
+                # The driver drops its list after a pause. A read past the end samples nothing.
+                os.pread(file.fileno(), 32, 32 * SAMPLED_QPS)
+        total = monitor.count(partial(call_repeatedly, work, 1, 0))
+        bench.record("sample of a busy QP", "instructions", total / SAMPLED_QPS)
+
+
 def run(bench, rounds):
     monitor, works = Monitor(), cycles()
 
-    def count(name, call, calls, pause=0, per=1):
-        total = monitor.count(partial(call_repeatedly, call, calls, pause))
+    def count(name, work, calls, pause=0, per=1):
+        total = monitor.count(partial(call_repeatedly, work, calls, pause))
         bench.record(name, "instructions", total / calls / per)
 
     for device in bench.turns(rounds):
@@ -77,9 +96,12 @@ def run(bench, rounds):
         bench.model.configure(overlap=True, command_us=500)
         probe(bench, monitor, device)
         with bench.rig(device.wait_ready()) as rig:
-            for name, call in works.items():
-                count(name, call, 1 if "GiB" in name else CALLS)
+            for name, work in works.items():
+                count(name, work, 1 if "GiB" in name else CALLS)
             count("files, for each file", rig.files_call, PASSES, FRESH_SECONDS, len(rig.names))
             show, values = rig.asker.call(rig.netlink.port_request()), len(rig.netlink.port())
             with rig.lifespan(0):
                 count("show, for each value", show, CALLS, per=values)
+            if bench.is_ours and bench.labels["round"] == 0:
+                bench.model.configure(command_us=0)
+                ring_samples(bench, monitor, rig)

@@ -166,6 +166,21 @@ long read_files(const char **paths, long count, long *values)
 	return now() - start;
 }
 
+/* Reads the file `rings` once, and fails unless it has `count` QPs. */
+long sample_rings(long file, long count)
+{
+	static char page[4096];
+	long start = now(), length = 0, found;
+
+	do {
+		found = pread(file, page, sizeof(page), length);
+		if (found < 0)
+			return -errno;
+		length += found;
+	} while (found == sizeof(page));
+	return length == 32 * count ? now() - start : -EIO;
+}
+
 /* Calls one of the functions above `count` times, each after a pause. It is not timed. */
 long call_repeatedly(long (*work)(long, long, long, long, long), long count, long pause_us,
 		     const long arguments[5])

@@ -36,7 +36,7 @@ TASK = f"{SLURM}/job_4711/step_0/user/task_0"
 POD = "3a61e77f-1538-476b-8231-5af9eed40fdc"
 TRAFFIC = {
     "default": "TX_B/s RX_B/s TX_BYTES RX_BYTES PKTS RETX TIMEOUTS",
-    "reported": "TX_P/s RX_P/s TX_PKTS RX_PKTS TIMEOUTS",
+    "reported": "TX_P/s RX_P/s TX_PKTS RX_PKTS ~POSTED_B/s TIMEOUTS",
     "emulator": "TX_B/s RX_B/s TX_BYTES RX_BYTES",
 }
 

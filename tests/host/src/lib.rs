@@ -36,7 +36,13 @@ mod jobs {
 #[path = "../../../src/hw"]
 mod hw {
     mod cq_ring;
+    mod progress;
     pub(crate) use cq_ring::BadCompletion;
+    /// The tests follow rings of their own.
+    pub(crate) struct RingView;
+    #[cfg(test)]
+    #[path = "../../tests/host/src/tests/progress.rs"]
+    mod progress_tests;
     #[cfg(test)]
     #[path = "../../tests/host/src/tests/cq_ring.rs"]
     mod tests;

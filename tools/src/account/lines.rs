@@ -2,7 +2,10 @@
 
 //! Turns the readings of cards into lines with totals and rates.
 
-use std::{collections::HashMap, rc::Rc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    rc::Rc,
+};
 
 use indexmap::IndexMap;
 
@@ -15,6 +18,8 @@ use crate::model::{
     counts::{meanings, Counts, Harm, Key, Keys},
     file::{Legend, Row},
     job::{Job, NamedJob},
+    name::Name,
+    rings::Recording,
 };
 
 pub const OTHER: &str = "other";
@@ -30,6 +35,8 @@ pub struct Line<'a> {
     /// In a second. They are empty for a card's first reading.
     pub rates: Vec<f64>,
     pub devices: Vec<&'a str>,
+    /// An estimate of the bytes that its processes have posted in a second, if there is one.
+    pub posted_rate: Option<f64>,
 }
 
 impl Line<'_> {
@@ -98,6 +105,7 @@ impl<'a> Section<'a> {
                 totals: row.counts.clone(),
                 rates: Vec::new(),
                 devices: vec![&card.name],
+                posted_rate: None,
             };
             section.lines.insert(place.to_string(), line);
         }
@@ -120,6 +128,9 @@ impl<'a> Section<'a> {
                 sum.kind = line.kind;
                 sum.job = sum.job.take().or(line.job);
                 sum.rows.extend(line.rows);
+                // The sum has an estimate only if each card has one.
+                let earlier = sum.posted_rate.or(sum.devices.is_empty().then_some(0.0));
+                sum.posted_rate = earlier.zip(line.posted_rate).map(|(a, b)| a + b);
                 sum.devices.extend(line.devices);
                 sum.totals += &Counts(all.keys.arrange(&section.keys, &line.totals));
                 sum.rates.resize(all.keys.len(), 0.0);
@@ -130,6 +141,24 @@ impl<'a> Section<'a> {
             }
         }
         all
+    }
+
+    /// Gives each line of a process or a job the rate that `recording` has of it on its one card.
+    pub fn estimate_from(&mut self, recording: &Recording) {
+        let card = self.cards.first().map(|it| Name::new(&it.name));
+        let Some(card) = card.filter(|it| recording.cards.contains(it)) else {
+            return;
+        };
+        let rates = recording.rates();
+        for line in self.lines.values_mut() {
+            // The driver does not sample the rings of the kernel's clients.
+            let is_kernel = |row: &&Row| row.kind == "job" && row.number("pid") == 0;
+            if !line.rows.is_empty() && !line.rows.iter().any(is_kernel) {
+                let pids: BTreeSet<u64> = line.rows.iter().map(|it| it.number("pid")).collect();
+                let rates = pids.iter().filter_map(|&pid| rates.get(&(card, pid)));
+                line.posted_rate = Some(rates.fold(0.0, |sum, rate| sum + rate));
+            }
+        }
     }
 
     /// Keeps only the lines of the jobs that match `pattern`, if there is one.

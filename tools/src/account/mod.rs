@@ -4,6 +4,7 @@
 
 pub mod health;
 pub mod lines;
+pub mod progress;
 pub mod series;
 pub mod stalls;
 pub mod tally;

@@ -15,7 +15,8 @@ use crate::model::{
     narrow::capped,
     sample::{is_running, ListedQp, Owner, Sample, Sums, Threads},
     snapshot::{
-        Foreign, Process, ProcessState, Qp, Snapshot, Stall, Unconnected, GREATEST_MODULUS,
+        Foreign, Process, ProcessState, Progress, Qp, Snapshot, Stall, Unconnected,
+        GREATEST_MODULUS,
     },
 };
 
@@ -140,6 +141,19 @@ fn listed_qp(card: &str, last: &ListedQp, history: &[&ListedQp], process: u32) -
     }
 }
 
+/// Returns the part of a QP's progress that its counters give, unless that is empty.
+fn congestion(qp: &Qp, history: &[&ListedQp]) -> Option<Progress> {
+    let (first, last) = (history.first()?, history.last()?);
+    let progress = Progress {
+        card: qp.card,
+        qpn: qp.qpn,
+        ecn_marks: capped(rise(first, last, |it| it.rx_ecn_marks)),
+        cnps: capped(rise(first, last, |it| it.rx_cnps)),
+        ..Progress::default()
+    };
+    (progress.ecn_marks != 0 || progress.cnps != 0).then_some(progress)
+}
+
 fn recorded_qp(card: &str, row: &Row, keys: &Keys, process: u32) -> Qp {
     Qp {
         card: Name::new(card),
@@ -211,6 +225,8 @@ pub struct Builder<'a, 'n> {
     /// How many there are, by card and process.
     unconnected: IndexMap<(Name, u32), u64>,
     foreign: Vec<Foreign>,
+    /// Of the QPs that have met congestion.
+    progress: Vec<Progress>,
 }
 
 impl<'a, 'n> Builder<'a, 'n> {
@@ -222,6 +238,7 @@ impl<'a, 'n> Builder<'a, 'n> {
             qps: IndexMap::new(),
             unconnected: IndexMap::new(),
             foreign: Vec::new(),
+            progress: Vec::new(),
         }
     }
 
@@ -288,7 +305,9 @@ impl<'a, 'n> Builder<'a, 'n> {
                 *self.unconnected.entry((card, number)).or_default() += 1;
                 continue;
             }
-            let qp = listed_qp(&key.0, last, &history_of(key, last, samples), number);
+            let history = history_of(key, last, samples);
+            let qp = listed_qp(&key.0, last, &history, number);
+            self.progress.extend(congestion(&qp, &history));
             let key = (card, last.qpn, last.created_at, last.connected_at);
             self.qps.insert(key, qp);
         }
@@ -336,6 +355,7 @@ impl<'a, 'n> Builder<'a, 'n> {
         snapshot.processes = self.processes.into_values().collect();
         snapshot.qps = self.qps.into_values().collect();
         snapshot.foreign = self.foreign;
+        snapshot.progress = self.progress;
     }
 }
 

@@ -3,7 +3,7 @@
 //! The view `snapshot`: watches this host for a moment, and says what it knows of its connections.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -14,13 +14,18 @@ use serde_json::json;
 
 use super::{Context, Report, View};
 use crate::{
-    account::stalls::{seconds_needed, Builder},
+    account::{
+        progress::add_progress,
+        stalls::{seconds_needed, Builder},
+    },
     host::{
         background::side_by_side,
         cards,
         devices::{self, Found},
         names::Names,
-        procfs, wall_clock, Root,
+        procfs,
+        rings::Recorder,
+        wall_clock, Root,
     },
     model::{
         card::{self, Source},
@@ -61,8 +66,8 @@ fn take_sample(root: &Root, found: &mut Found) -> Sample {
 
 /// Samples until every QP that has had trouble can be judged. The pauses grow, since each sample costs
 /// commands.
-fn take_samples(root: &Root, found: &mut Found, interval: Duration) -> Vec<Sample> {
-    let mut samples = vec![take_sample(root, found)];
+fn take_samples(root: &Root, found: &mut Found, first: Sample, interval: Duration) -> Vec<Sample> {
+    let mut samples = vec![first];
     let start = Instant::now();
     let mut pause = interval;
     loop {
@@ -78,6 +83,14 @@ fn take_samples(root: &Root, found: &mut Found, interval: Duration) -> Vec<Sampl
     }
 }
 
+/// Returns the pause frames that each device's port has sent and received, by the device's name.
+fn pause_frames(found: &Found) -> BTreeMap<String, [u64; 2]> {
+    let devices = found.devices.iter();
+    devices
+        .filter_map(|it| Some((it.name.clone(), it.pause_frames()?)))
+        .collect()
+}
+
 /// Reads each device's records of its QPs and its link. Only root can.
 fn read_records(root: &Root, functions: Vec<String>) -> Vec<Option<card::Card>> {
     let root = root.clone();
@@ -87,10 +100,15 @@ fn read_records(root: &Root, functions: Vec<String>) -> Vec<Option<card::Card>> 
 }
 
 /// A card that cannot be watched is left out as a whole, so that nobody takes its QPs for gone.
-pub(super) fn watch(context: &mut Context) -> Result<Snapshot> {
+pub(super) fn watch(context: &mut Context, samples_rings: bool) -> Result<Snapshot> {
     let root = &context.root.clone();
     let mut found = devices::find(root, &context.options.device)?;
-    let mut samples = take_samples(root, &mut found, context.options.interval);
+    let first = take_sample(root, &mut found);
+    let first_pauses = pause_frames(&found);
+    let recorder = samples_rings.then(|| Recorder::start(&found.devices));
+    let mut samples = take_samples(root, &mut found, first, context.options.interval);
+    let recording = recorder.map(Recorder::stop);
+    let last_pauses = pause_frames(&found);
 
     let mut snapshot = Snapshot::default();
     let mut functions = Vec::new();
@@ -103,11 +121,18 @@ pub(super) fn watch(context: &mut Context) -> Result<Snapshot> {
                     card: Name::new(&name),
                     address: Name::new(&address),
                 }));
+                let new_pauses =
+                    |way: usize| match (first_pauses.get(&name), last_pauses.get(&name)) {
+                        (Some(first), Some(last)) => last[way].saturating_sub(first[way]),
+                        _ => 0,
+                    };
                 snapshot.cards.push(Card {
                     name: Name::new(&name),
                     guid: port.guid,
                     has_link: port.has_link,
                     speed_mbps: port.speed_mbps,
+                    new_tx_pauses: new_pauses(0),
+                    new_rx_pauses: new_pauses(1),
                     ..Card::default()
                 });
                 functions.push(device.function.clone());
@@ -149,6 +174,9 @@ pub(super) fn watch(context: &mut Context) -> Result<Snapshot> {
         }
     }
     builder.finish(&mut snapshot);
+    if let Some(recording) = recording {
+        add_progress(&mut snapshot, &recording);
+    }
     Ok(snapshot)
 }
 
@@ -156,7 +184,7 @@ pub struct TakeSnapshot;
 
 impl View for TakeSnapshot {
     fn report(&mut self, context: &mut Context) -> Result<Report> {
-        let snapshot = watch(context)?;
+        let snapshot = watch(context, true)?;
         Ok(match context.options.json {
             true => Report::Json(json!(snapshot)),
             false => Report::Text(output::snapshot::to_lines(&snapshot, fastrand::u32(..))),

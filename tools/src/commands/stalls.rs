@@ -119,7 +119,7 @@ impl Stalls {
 
 impl View for Stalls {
     fn report(&mut self, context: &mut Context) -> Result<Report> {
-        let snapshot = watch(context)?;
+        let snapshot = watch(context, false)?;
         let stalled = snapshot.qps.iter().filter(|qp| qp.stall != Stall::None);
         let stalled: Vec<&Qp> = stalled.collect();
         self.note(context, &snapshot, &stalled);

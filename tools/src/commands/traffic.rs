@@ -12,7 +12,7 @@ use crate::{
         tally::{groups, Grouping},
     },
     cli::{By, Options},
-    host::names::Names,
+    host::{devices, names::Names, procfs, rings::Recorder},
     model::{
         card::Source,
         counts::{meanings, Key, Keys},
@@ -32,6 +32,8 @@ pub struct Traffic {
     /// Whether all cards share one table.
     is_merged: bool,
     meter: Meter,
+    /// It samples the rings from one report to the next, if the firmware counts no bytes.
+    recorder: Option<Recorder>,
 }
 
 impl Traffic {
@@ -41,6 +43,7 @@ impl Traffic {
             grouping,
             is_merged,
             meter: Meter::new(grouping),
+            recorder: None,
         }
     }
 
@@ -61,6 +64,22 @@ impl Traffic {
 
     pub fn of_qps() -> Self {
         Self::new("qps", Grouping::Qps, false)
+    }
+
+    /// Gives the sections, one for each card, the estimates since the last report.
+    fn estimate(&mut self, sections: &mut [Section<'_>], context: &Context) {
+        if let Some(recording) = self.recorder.take().map(Recorder::stop) {
+            for section in sections.iter_mut() {
+                section.estimate_from(&recording);
+            }
+        }
+        let is_by_owner = matches!(self.grouping, Grouping::Jobs | Grouping::Processes);
+        let counts_bytes = |it: &Section<'_>| it.measure() == Some(meanings::BYTES);
+        // The rows have the host's pids, and the samples those of the caller's namespace.
+        if is_by_owner && !sections.iter().all(counts_bytes) && procfs::has_hosts_pids() {
+            let found = devices::find(&context.root, &context.options.device);
+            self.recorder = found.ok().map(|it| Recorder::start(&it.devices));
+        }
     }
 
     fn labels(&self) -> &'static [&'static str] {
@@ -86,6 +105,7 @@ impl Traffic {
         };
         let mut table = lines::label_columns(&section, self.labels());
         table.extend(lines::sum_columns(&section, traffic));
+        table.extend(lines::estimate_column(&section));
         table.extend(lines::sum_columns(&section, TROUBLES));
         table.push(lines::key_column(&section, "FAILED", &Key::Failures, 0));
         let unread = |line: &Line<'_>| section.keys.value(&Key::Unread, &line.totals);
@@ -100,6 +120,9 @@ impl Traffic {
             text.push(format!("A line with UNREAD QPs {UNREAD_NOTE}."));
         }
         text.extend(caveats(&section));
+        if section.lines.values().any(|it| it.posted_rate.is_some()) {
+            text.push("~POSTED_B/s is an estimate, from samples of the send queues.".to_owned());
+        }
         if let (Grouping::Processes, Some(pattern)) = (self.grouping, &options.job) {
             if has_expired_processes(&section, pattern, names) {
                 text.push(
@@ -129,6 +152,9 @@ impl Traffic {
             let unread = section.keys.value(&Key::Unread, &line.totals);
             if unread > 0 {
                 json.insert("unread".to_owned(), unread.into());
+            }
+            if let Some(rate) = line.posted_rate {
+                json.insert("estimated_posted_bytes_rate".to_owned(), rate.into());
             }
             if self.is_merged {
                 json.insert("devices".to_owned(), json!(line.devices));
@@ -178,6 +204,7 @@ impl View for Traffic {
         let mut names = Names::load(&context.root);
         let of_card = |card| self.meter.section(card, &mut |job| names.of(job));
         let mut sections: Vec<Section<'_>> = cards.iter().map(of_card).collect();
+        self.estimate(&mut sections, context);
         if self.is_merged {
             sections = vec![Section::merged(sections)];
         }

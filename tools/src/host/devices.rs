@@ -10,7 +10,10 @@ use std::{
     fs::{self, File},
     io,
     net::Ipv6Addr,
-    os::{fd::AsRawFd, unix::fs::MetadataExt},
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::fs::MetadataExt,
+    },
     path::{Path, PathBuf},
     sync::Arc,
     thread,
@@ -27,7 +30,7 @@ use nix::{
 use super::{
     background::side_by_side,
     cards::{self, no_such_device, PATIENCE, TOO_SLOW},
-    cause, names_in,
+    cause, ethtool, names_in,
     nldev::Nldev,
     read_line, sysfs, Root,
 };
@@ -76,8 +79,23 @@ impl Device {
         }))
     }
 
+    fn folder(&self) -> PathBuf {
+        PathBuf::from(format!("/proc/self/fd/{}", self.folder.as_raw_fd()))
+    }
+
+    pub fn open_rings(&self) -> io::Result<File> {
+        File::open(self.folder().join("rings"))
+    }
+
+    /// Returns how many pause frames its Ethernet port has sent and received, if that is in the
+    /// device's namespace.
+    pub fn pause_frames(&self) -> Option<[u64; 2]> {
+        let netdev = names_in(&self.folder().join("device/net")).pop()?;
+        ethtool::pause_frames(self.netlink.0.as_fd(), &netdev)
+    }
+
     pub fn port(&self) -> Result<Port> {
-        let folder = PathBuf::from(format!("/proc/self/fd/{}", self.folder.as_raw_fd()));
+        let folder = self.folder();
         let read = |name: &str| read_line(&folder.join(name));
         let gone = |error| anyhow!("the device has gone: {}", cause(&error));
         let address = |index: &String| {

@@ -5,11 +5,13 @@
 pub mod background;
 pub mod cards;
 pub mod devices;
+mod ethtool;
 pub mod input;
 pub mod memory;
 pub mod names;
 mod nldev;
 pub mod procfs;
+pub mod rings;
 pub mod state;
 pub mod sysfs;
 

@@ -41,7 +41,7 @@ const ATTRIBUTE_HEADER: usize = 4;
 const BUFFER_SIZE: usize = 32 << 10;
 
 /// A socket. It stays in the network namespace in which it was opened.
-pub struct Nldev(OwnedFd);
+pub struct Nldev(pub OwnedFd);
 
 impl Nldev {
     pub fn open() -> io::Result<Self> {
@@ -200,6 +200,8 @@ fn rc_qp(entry: &[u8]) -> Option<ListedQp> {
             "sum_timeouts" => qp.sums.timeouts = as_number(),
             "sum_rx_rnr_naks" => qp.sums.rx_rnr_naks = as_number(),
             "sum_tx_sequence_naks" => qp.sums.tx_sequence_naks = as_number(),
+            "sum_rx_ecn_marks" => qp.sums.rx_ecn_marks = as_number(),
+            "sum_rx_cnps" => qp.sums.rx_cnps = as_number(),
             _ => {}
         }
     }

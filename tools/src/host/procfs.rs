@@ -2,7 +2,7 @@
 
 //! The state of a process's threads.
 
-use std::{fs, path::Path};
+use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
 use super::{names_in, Root};
 use crate::model::sample::Threads;
@@ -39,4 +39,11 @@ pub fn threads_of(root: &Root, pid: u64) -> Threads {
     let is_in_debugger = !states.is_empty() && states.iter().all(|&state| state == 't');
     threads.are_stopped = states.contains(&'T') || is_in_debugger;
     threads
+}
+
+/// Returns whether the caller is in the host's own PID namespace.
+pub fn has_hosts_pids() -> bool {
+    /// From `nsfs.h`.
+    const PID_NS_INIT_INO: u64 = 0xEFFF_FFFC;
+    fs::metadata("/proc/self/ns/pid").is_ok_and(|it| it.ino() == PID_NS_INIT_INO)
 }

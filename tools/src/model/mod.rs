@@ -8,5 +8,6 @@ pub mod file;
 pub mod job;
 pub mod name;
 pub mod narrow;
+pub mod rings;
 pub mod sample;
 pub mod snapshot;

@@ -19,6 +19,8 @@ pub struct Sums {
     pub timeouts: u64,
     pub rx_rnr_naks: u64,
     pub tx_sequence_naks: u64,
+    pub rx_ecn_marks: u64,
+    pub rx_cnps: u64,
 }
 
 /// What the driver says of a process with each of its QPs, listed or recorded.

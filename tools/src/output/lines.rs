@@ -79,6 +79,14 @@ pub fn sum_columns(section: &Section<'_>, columns: &[Sums]) -> Vec<Column> {
     columns.iter().filter_map(column).collect()
 }
 
+/// Returns the column of the estimates, if a line has one.
+pub fn estimate_column(section: &Section<'_>) -> Option<Column> {
+    let rates = || section.lines.values().map(|line| line.posted_rate);
+    let texts = rates().map(|rate| rate.map_or("-".to_owned(), short));
+    let has_any = rates().any(|rate| rate.is_some());
+    has_any.then(|| Column::numbers("~POSTED_B/s", texts, 2))
+}
+
 pub fn key_column(section: &Section<'_>, title: &str, key: &Key, spare: u8) -> Column {
     let value = |line: &Line<'_>| short(section.keys.value(key, &line.totals) as f64);
     Column::numbers(title, section.lines.values().map(value), spare)

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A ring in a process's memory, as the driver reads it many times a second.
+
+use kernel::prelude::*;
+
+use super::{
+    progress::Words,
+    Geometry, //
+};
+use crate::rdma::umem::{
+    Umem,
+    UmemView, //
+};
+
+/// The pages of a ring. It may outlive the ring's queue.
+pub(crate) struct RingView {
+    pages: UmemView,
+    depth: u32,
+    /// Log2 of the words in a slot.
+    words_log2: u8,
+}
+
+impl RingView {
+    /// Returns a view of the ring in `memory`. It may sleep, and fails as [`Umem::view`] does.
+    pub(super) fn new(memory: &Umem, geometry: Geometry) -> Result<Self> {
+        Ok(Self {
+            pages: memory.view(geometry.bytes().try_into()?)?,
+            depth: 1 << geometry.depth_log2(),
+            words_log2: geometry.stride_log2().saturating_sub(3),
+        })
+    }
+}
+
+impl Words for RingView {
+    #[inline(always)]
+    fn depth(&self) -> u32 {
+        self.depth
+    }
+
+    #[inline(always)]
+    fn word(&self, slot: u32, index: usize) -> [u8; 8] {
+        let first = (slot as usize).wrapping_shl(self.words_log2.into());
+        self.pages.word(first | index)
+    }
+}

@@ -1,0 +1,283 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The file `rings` in sysfs, each read of which samples the rings of the QPs that run.
+//!
+//! The first read builds a list of those QPs, and the monitor drops it soon after the last. The list
+//! holds only the rings' pages, so no verb waits for a sample. Its counts only rise, so any number of
+//! readers can share it. `docs/jobs.md` has the format.
+
+use core::{
+    cell::Cell,
+    mem, //
+};
+
+use kernel::{
+    prelude::*,
+    rbtree::RBTree,
+    sync::{
+        atomic::{
+            Atomic,
+            Full,
+            Relaxed, //
+        },
+        Arc, //
+    },
+};
+
+use super::{
+    monitor::Monitor,
+    owner::Owner,
+    qp::Qp, //
+};
+use crate::{
+    hw::{
+        progress::{
+            self,
+            Completion,
+            Sends, //
+        },
+        CqRing,
+        RingView, //
+    },
+    os::{
+        self,
+        plain::{
+            plain_struct,
+            AsBytes, //
+        },
+        process::ExitWatch, //
+    },
+    rdma::{
+        qp_attr::QpType,
+        restrack, //
+    },
+};
+
+plain_struct! {
+    /// One QP's part of the file. It is all zeros if the reader may not know about the QP.
+    #[derive(Default)]
+    struct Record {
+        qp_num: u32,
+        pid: u32,
+        /// The low half of that time.
+        connected_at: u32,
+        is_busy: u32,
+        bytes: u64,
+        announcements: u32,
+        received: u32,
+    }
+}
+
+/// A CQ's ring, which its QPs share. Its counts change only under the sampler's lock.
+struct SampledCq {
+    ring: RingView,
+    position: Atomic<u32>,
+    /// How many samples have missed completions.
+    misses: Atomic<u32>,
+}
+
+/// The CQs by the addresses of their rings. It holds each ring, so that no other gets its address.
+type Cqs = RBTree<usize, (Arc<SampledCq>, Arc<dyn CqRing>)>;
+
+impl SampledCq {
+    /// Returns the entry for `ring` in `cqs`. If there is none, it adds `old` or else a new one.
+    fn of(ring: &Arc<dyn CqRing>, old: Option<&Arc<Self>>, cqs: &mut Cqs) -> Result<Arc<Self>> {
+        let key = Arc::as_ptr(ring).addr();
+        if let Some((cq, _)) = cqs.get(&key) {
+            return Ok(cq.clone());
+        }
+        let cq = match old {
+            Some(old) => old.clone(),
+            None => {
+                let ring = ring.view()?;
+                let cq = Self {
+                    position: Atomic::new(progress::cq_position(&ring)),
+                    misses: Atomic::new(0),
+                    ring,
+                };
+                Arc::new(cq, GFP_KERNEL)?
+            }
+        };
+        cqs.try_create_and_insert(key, (cq.clone(), ring.clone()), GFP_KERNEL)?;
+        Ok(cq)
+    }
+
+    /// Gives each new completion to its QP, which is `likely` or another of `qps`.
+    #[inline(always)]
+    fn follow(&self, likely: &SampledQp, qps: &[SampledQp]) {
+        let take = |qp_num, completion| {
+            let mut qp = likely;
+            if qp.qp_num != qp_num {
+                let place = qps.binary_search_by_key(&qp_num, |qp| qp.qp_num);
+                match place.ok().and_then(|place| qps.get(place)) {
+                    // A process can write any QP's number to its own CQ.
+                    Some(other) if other.cqs().any(|cq| core::ptr::eq(&**cq, self)) => qp = other,
+                    _ => return,
+                }
+            }
+            match completion {
+                Completion::Sent(msn) => qp.completed.set(msn),
+                Completion::ReceivedData => qp.received.set(qp.received.get().wrapping_add(1)),
+            }
+        };
+        let (position, has_missed) =
+            progress::follow_cq(&self.ring, self.position.load(Relaxed), take);
+        self.position.store(position, Relaxed);
+        if has_missed {
+            self.misses.add(1, Relaxed);
+        }
+    }
+}
+
+/// One run of a process's QP.
+struct SampledQp {
+    qp_num: u32,
+    run: u32,
+    connected_at: u32,
+    owner: Arc<Owner>,
+    ring: RingView,
+    send_cq: Arc<SampledCq>,
+    /// It is `None` if the receives complete to `send_cq` too.
+    recv_cq: Option<Arc<SampledCq>>,
+    sends: Cell<Sends>,
+    /// The message sequence number of its last completion.
+    completed: Cell<u32>,
+    /// How many messages of data it has received.
+    received: Cell<u32>,
+    /// The `misses` of `send_cq` at its last sample.
+    misses: Cell<u32>,
+}
+
+impl SampledQp {
+    /// Starts to follow a QP of firmware of that major `version`. It fails if a ring cannot be read.
+    fn new(qp: &Qp, version: u8, cqs: &mut Cqs) -> Result<Self> {
+        let ring = qp.hardware.send_ring_view()?;
+        let [send_cq, recv_cq] = &qp.rings;
+        let send_cq = SampledCq::of(send_cq.as_ref().ok_or(EINVAL)?, None, cqs)?;
+        let recv_cq = recv_cq.as_ref().map(|ring| SampledCq::of(ring, None, cqs));
+        let sends = Sends::new(&ring, version, qp.hardware.qp_type() == QpType::Rc);
+        Ok(Self {
+            qp_num: qp.hardware.qp_num(),
+            run: qp.run,
+            connected_at: qp.hardware.connection().connected_at as u32,
+            owner: qp.owner.clone(),
+            ring,
+            misses: Cell::new(send_cq.misses.load(Relaxed)),
+            send_cq,
+            recv_cq: recv_cq.transpose()?,
+            completed: Cell::new(sends.last_msn()),
+            sends: Cell::new(sends),
+            received: Cell::new(0),
+        })
+    }
+
+    fn cqs(&self) -> impl Iterator<Item = &Arc<SampledCq>> {
+        Iterator::chain(core::iter::once(&self.send_cq), &self.recv_cq)
+    }
+
+    #[inline(always)]
+    fn sample(&self, pid: u32, qps: &[Self]) -> Record {
+        // The CQs come first, so that no completion is for a request that has not been seen.
+        self.send_cq.follow(self, qps);
+        if let Some(cq) = &self.recv_cq {
+            cq.follow(self, qps);
+        }
+        let mut sends = self.sends.get();
+        sends.follow(&self.ring);
+        let misses = self.send_cq.misses.load(Relaxed);
+        if self.misses.replace(misses) != misses {
+            sends.forget_data();
+        }
+        self.sends.set(sends);
+        Record {
+            qp_num: self.qp_num,
+            pid,
+            connected_at: self.connected_at,
+            is_busy: sends.is_busy(&self.ring, self.completed.get()).into(),
+            bytes: sends.bytes,
+            announcements: sends.announcements,
+            received: self.received.get(),
+        }
+    }
+}
+
+/// The QPs whose rings are being sampled.
+#[derive(Default)]
+pub(super) struct Sampler {
+    /// In the order of their numbers.
+    qps: KVVec<SampledQp>,
+    /// Whether the file has been read since [`Sampler::expire`] was last called.
+    is_in_use: bool,
+}
+
+impl Sampler {
+    /// Drops the list if nobody has read the file since the last call.
+    pub(super) fn expire(&mut self) {
+        if !mem::take(&mut self.is_in_use) {
+            self.qps = KVVec::new();
+        }
+    }
+}
+
+impl Monitor {
+    /// Returns a list of the QPs that run, with the counts that `old` has of them.
+    fn list_sampled(&self, mut old: KVVec<SampledQp>) -> Result<KVVec<SampledQp>> {
+        let mut cqs = Cqs::new();
+        old.retain(|qp| {
+            let Some(rings) = self.in_run(qp.qp_num, qp.run, |qp| qp.rings.clone()) else {
+                return false;
+            };
+            let mut pairs = rings.iter().flatten().zip(qp.cqs());
+            pairs.all(|(ring, cq)| SampledCq::of(ring, Some(cq), &mut cqs).is_ok())
+        });
+
+        let version = self.card.identity().version;
+        let mut old = old.into_iter().peekable();
+        let mut qps = KVVec::new();
+        for qp_num in self.qp_numbers() {
+            while old.next_if(|qp| qp.qp_num < qp_num).is_some() {}
+            let new = || {
+                let mut ledger = self.history.ledger.lock();
+                SampledQp::new(ledger.watched(qp_num)?, version, &mut cqs).ok()
+            };
+            if let Some(qp) = old.next_if(|qp| qp.qp_num == qp_num).or_else(new) {
+                qps.push(qp, GFP_KERNEL)?;
+            }
+        }
+        Ok(qps)
+    }
+
+    /// Samples the QPs whose records are at `offset` of the file, and returns how many bytes of `out`
+    /// they fill. May sleep.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` for a read that starts within a record or has no room for one, and `ENOMEM`.
+    pub(crate) fn read_rings(&self, offset: usize, out: &mut [u8]) -> Result<usize> {
+        const SIZE: usize = size_of::<Record>();
+        if offset % SIZE != 0 || out.len() < SIZE {
+            return Err(EINVAL);
+        }
+        let mut sampler = self.sampler.lock();
+        sampler.is_in_use = true;
+        if offset == 0 && (self.have_runs_changed.xchg(false, Full) || sampler.qps.is_empty()) {
+            sampler.qps = self.list_sampled(mem::take(&mut sampler.qps))?;
+        }
+
+        let (is_root, user) = (os::is_host_root(), os::current_user());
+        let qps = sampler.qps.get(offset / SIZE..).unwrap_or_default();
+        let mut length = 0;
+        for (qp, place) in qps.iter().zip(out.chunks_exact_mut(SIZE)) {
+            let pid = qp.owner.watch.as_ref().map_or(0, ExitWatch::visible_pid);
+            let mut record = Record::default();
+            if restrack::may_know(is_root, user == Some(qp.owner.uid), pid) {
+                record = qp.sample(pid, &sampler.qps);
+            }
+            place.copy_from_slice(record.as_bytes());
+            length += SIZE;
+        }
+        drop(sampler);
+        os::reschedule();
+        Ok(length)
+    }
+}
