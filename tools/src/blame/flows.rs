@@ -243,6 +243,20 @@ impl<'a> Cluster<'a> {
         })
     }
 
+    /// As [`Self::has_got_as_far`], but a QP that is gone must show that it was not about to fail too.
+    pub fn is_spared(&self, other: &End, stuck: &Trouble<'a>) -> bool {
+        let qp = &other.qp;
+        let is_whole = |far: &End| {
+            qp.tx_packets != 0
+                && (qp.tx_packets, qp.rx_packets) == (far.qp.rx_packets, far.qp.tx_packets)
+        };
+        let tries = i64::from(qp.retry_cnt) + 1;
+        let has_outlived =
+            other.stopped_at() > stuck.witness.stopped_at() + tries * timer_ms(qp.timeout);
+        self.has_got_as_far(other, stuck)
+            && (!qp.state.is_empty() || has_outlived || self.far(other).is_some_and(is_whole))
+    }
+
     /// Returns whether the requests of `other` have all been answered, up to the round of the job in
     /// which `stuck` broke. Both of its cards then worked in that round.
     pub fn has_got_as_far(&self, other: &End, stuck: &Trouble<'a>) -> bool {

@@ -9,7 +9,7 @@ use super::{
     cluster::{Cluster, End, PortId},
     flows::{Kind, Trouble, Way},
 };
-use crate::model::snapshot::runs_of;
+use crate::model::snapshot::{runs_of, timer_ms};
 
 /// A flow is slow if the usual one is this many times as fast.
 pub const SLOWER: f64 = 1.6;
@@ -20,16 +20,23 @@ const LEAST_BUSY_MS: u32 = 50;
 /// A flow that is busy for less of the time than this holds no job up.
 const LEAST_BUSY_SHARE: f64 = 0.05;
 const BYTES_IN_A_MS_FOR_MBPS: f64 = 125.0;
+/// A longer timer may run through a whole snapshot, and not be seen to run out.
+const LONG_TIMER_MS: i64 = 1000;
 /// A flow meets congestion if one in so many of its packets is marked.
 const PACKETS_FOR_A_MARK: u32 = 100;
 
 impl<'a> Cluster<'a> {
-    /// Returns the bytes that a QP sends in a millisecond while it has any to send. One that finds no
-    /// receive is held up by its peer, and has no rate.
+    /// Returns the bytes that a QP sends in a millisecond while it has any to send. One that waits for a
+    /// receive or for its timer has no rate.
     pub fn rate(&self, end: &End) -> Option<f64> {
+        let qp = &end.qp;
+        let has_long_timeouts = qp.timeouts != 0 && timer_ms(qp.timeout) > LONG_TIMER_MS;
+        if qp.new_rx_rnr_naks != 0 || qp.new_timeouts != 0 || has_long_timeouts {
+            return None;
+        }
         let progress = self
             .progress(end)
-            .filter(|it| it.busy_ms >= LEAST_BUSY_MS && end.qp.new_rx_rnr_naks == 0)?;
+            .filter(|it| it.busy_ms >= LEAST_BUSY_MS)?;
         Some(progress.bytes as f64 / f64::from(progress.busy_ms))
     }
 

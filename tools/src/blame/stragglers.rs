@@ -16,6 +16,9 @@ use crate::model::snapshot::runs_of;
 
 /// Ranks of a healthy job wait for each other too. This share of the time is more than jitter.
 const LEAST_COST: f64 = 0.08;
+const ENOUGH_ROUNDS: f64 = 5.0;
+/// A shorter snapshot shows too few rounds of most jobs.
+pub const LEAST_WATCH_MS: u64 = 2500;
 /// Only a part of the wait for a straggler need be that of its own peers.
 const AWAITED_FACTOR: f64 = 2.0;
 /// With more hosts than this holding the others up, the job's work is uneven.
@@ -29,6 +32,8 @@ struct Shares {
     waits: f64,
     /// The most that one peer has waited for it.
     awaited: f64,
+    /// How many of its idle times are at least half as long as the longest.
+    rounds: usize,
 }
 
 impl Shares {
@@ -37,7 +42,8 @@ impl Shares {
         let runs = || runs_of(&rank.process.timeline);
         let (letter, longest_ms) = runs().max_by_key(|it| it.1)?;
         let all_ms: u64 = runs().map(|it| it.1).sum();
-        let idle_ms = runs().filter(|it| it.0 == 'i').map(|it| it.1).sum();
+        let idle = || runs().filter(|it| it.0 == 'i').map(|it| it.1);
+        let longest_idle_ms = idle().max()?;
         let share = |of: char, ms: u64| {
             let rest_ms = if letter == of {
                 ms.saturating_sub(longest_ms)
@@ -47,9 +53,10 @@ impl Shares {
             (rest_ms as f64 / (all_ms - longest_ms).max(1) as f64).min(1.0)
         };
         Some(Self {
-            idle: share('i', idle_ms),
+            idle: share('i', idle().sum()),
             waits: share('w', rank.process.waited_ms),
             awaited: 0.0,
+            rounds: idle().filter(|&ms| 2 * ms >= longest_idle_ms).count(),
         })
     }
 }
@@ -89,7 +96,13 @@ pub fn straggler(attempt: &Attempt<'_>) -> Option<Finding> {
     };
     let mut costs: Vec<(RankId, f64)> = shares.iter().map(cost).collect();
     costs.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let &(worst, cost) = costs.first().filter(|it| it.1 >= LEAST_COST)?;
+    let &(worst, cost) = costs.first()?;
+    // Jitter evens out only over many rounds.
+    let rounds = shares[&worst].rounds;
+    let least_cost = LEAST_COST * (ENOUGH_ROUNDS / rounds as f64).sqrt().max(1.0);
+    if rounds < 2 || cost < least_cost || cluster[worst].snapshot.host.sampled_ms < LEAST_WATCH_MS {
+        return None;
+    }
 
     let mut by_host: IndexMap<HostId, Vec<RankId>> = IndexMap::new();
     for &(rank, _) in costs.iter().take_while(|it| it.1 > cost / 2.0) {

@@ -14,7 +14,7 @@ use super::{
     processes::{self, Processes},
     rails::by_rail,
     rates::slow_flows,
-    stragglers::straggler,
+    stragglers::{straggler, LEAST_WATCH_MS},
 };
 
 /// The causes with which one end of a connection refuses a request of the other.
@@ -152,6 +152,10 @@ fn processes(attempt: &Attempt<'_>, has_network_fault: bool) -> Vec<Finding> {
 fn remark_on(attempt: &Attempt<'_>) -> Option<&'static str> {
     let cluster = attempt.cluster;
     let lacks_rings = attempt.ends().any(|it| it.qp.posted_modulus == 0);
+    let is_brief = attempt
+        .ranks
+        .iter()
+        .any(|&it| cluster[it].snapshot.host.sampled_ms < LEAST_WATCH_MS);
     let shows_waits = attempt
         .ranks
         .iter()
@@ -159,6 +163,9 @@ fn remark_on(attempt: &Attempt<'_>) -> Option<&'static str> {
     Some(match attempt.state {
         State::Moves if lacks_rings => {
             "may be slow unseen: the snapshots lack what some of its QPs have posted."
+        }
+        State::Moves if is_brief => {
+            "may have a straggler unseen: give snapshot a longer --interval."
         }
         State::Moves if !shows_waits => {
             "may have a straggler unseen: none of its ranks shows when it waits."

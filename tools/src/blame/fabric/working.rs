@@ -57,7 +57,7 @@ impl<'a> Fabric<'a, '_> {
                 it.qp.posted == witness.qp.posted
                     && it.qp.posted != 0
                     && self.cluster.far(it).is_some_and(|far| far.qp.posted == 0)
-                    && self.cluster.has_got_as_far(it, trouble)
+                    && self.cluster.is_spared(it, trouble)
             })
     }
 
@@ -177,7 +177,7 @@ impl<'a> Fabric<'a, '_> {
         let mut parallel =
             ends.filter(|it| it.far_port == witness.far_port && cluster.run_together(it, witness));
         match trouble.kind {
-            Kind::Stopped => parallel.any(|it| cluster.has_got_as_far(it, trouble)),
+            Kind::Stopped => parallel.any(|it| cluster.is_spared(it, trouble)),
             Kind::Slow => parallel.any(|it| self.is_faster(it, witness)),
             // Whether chance can have spared it is weighed for the card as a whole.
             Kind::Lossy(_) => false,
