@@ -33,7 +33,7 @@ use super::{
     },
     meaning::Meaning,
     optional::Optional,
-    port::Standard,
+    port_sums::Standard,
     pushed::Pushed,
     reader::Reader,
     selection::Selection,

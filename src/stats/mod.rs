@@ -28,6 +28,7 @@ mod name;
 mod netlink;
 mod optional;
 mod port;
+mod port_sums;
 mod pushed;
 mod qps;
 mod reader;
@@ -42,5 +43,5 @@ pub(crate) use counters::{
 };
 pub(crate) use engine::Sum;
 pub(crate) use meaning::Meaning;
-pub(crate) use port::PortSum;
+pub(crate) use port_sums::PortSum;
 pub(crate) use qps::QpCounters;

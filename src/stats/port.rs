@@ -1,65 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sums of the port's counters by meaning, for the monitor of failures and the standard counters.
+//! The values of the port's sums, for the monitor of failures and the standard counters.
 
 use core::time::Duration;
 
 use super::{
-    columns::Columns,
     counters::Stats,
     engine::{
         Runtime,
         Target,
         View, //
     },
-    meaning::Meaning::{
-        self,
-        *, //
-    },
-    pushed::Pushed,
-    selection::Selection, //
+    meaning::Meaning,
+    port_sums::PortSum, //
 };
 use crate::rdma::stats::{
     PmaCounters,
     PortCounters,
     Traffic, //
 };
-
-/// The counters that have some meanings, in each of the port's two sources.
-#[derive(Clone, Copy)]
-pub(crate) struct PortSum {
-    pub(super) table: Selection,
-    pub(super) pushed: Selection,
-}
-
-impl PortSum {
-    pub(super) fn new(port: &Columns, pushed: &Pushed, meanings: &[Meaning]) -> Self {
-        Self {
-            table: port.select(meanings),
-            pushed: pushed.columns.select(meanings),
-        }
-    }
-}
-
-/// The sources of the standard counters.
-pub(super) struct Standard {
-    /// Unicast and multicast bytes, then packets.
-    pub(super) sent: [PortSum; 4],
-    pub(super) received: [PortSum; 4],
-    pub(super) receive_errors: PortSum,
-}
-
-impl Standard {
-    pub(super) fn new(port: &Columns, pushed: &Pushed) -> Self {
-        let select = |meaning| PortSum::new(port, pushed, &[meaning]);
-        Self {
-            sent: [TxBytes, TxMulticastBytes, TxPackets, TxMulticastPackets].map(select),
-            received: [RxBytes, RxMulticastBytes, RxPackets, RxMulticastPackets].map(select),
-            // InfiniBand counts a packet of a wrong length as a receive error.
-            receive_errors: select(OversizeDrops),
-        }
-    }
-}
 
 impl Stats {
     /// Selects the port's counters that have one of `meanings`.

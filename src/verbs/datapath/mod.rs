@@ -19,6 +19,7 @@ mod qp_table;
 mod queue;
 mod recv;
 mod send;
+mod work_queues;
 
 pub(super) use cq::{
     CqHandler,

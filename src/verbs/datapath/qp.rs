@@ -16,6 +16,7 @@ use super::{
     queue::Phase,
     recv::RecvQueue,
     send::SendQueue,
+    work_queues::WorkQueues,
     KernelCq, //
 };
 use crate::{
@@ -26,12 +27,8 @@ use crate::{
         Doorbell,
         Ring, //
     },
-    os::{
-        new_irq_lock,
-        IrqLock, //
-    },
+    os::new_irq_lock,
     rdma::{
-        event::QpEvents,
         qp::QpInitAttr,
         qp_attr::QpState,
         wr::{
@@ -46,16 +43,6 @@ pub(in crate::verbs) struct WorkQueue {
     pub(in crate::verbs) ring: Ring,
     pub(in crate::verbs) format: Format,
     pub(in crate::verbs) cq: Arc<KernelCq>,
-}
-
-/// The part of a kernel QP that its CQs need too.
-#[pin_data]
-pub(super) struct WorkQueues {
-    pub(super) events: QpEvents,
-    #[pin]
-    pub(super) sq: IrqLock<SendQueue>,
-    #[pin]
-    pub(super) rq: IrqLock<RecvQueue>,
 }
 
 /// The data path of a QP that the kernel posts to.

@@ -12,11 +12,11 @@ use kernel::{
 };
 
 use super::{
-    qp::WorkQueues,
     queue::{
         Phase,
         Unexpected, //
     },
+    work_queues::WorkQueues, //
 };
 use crate::{
     fw::cqe::{
