@@ -106,6 +106,10 @@ pub fn straggler(attempt: &Attempt<'_>) -> Option<Finding> {
 
     let mut by_host: IndexMap<HostId, Vec<RankId>> = IndexMap::new();
     for &(rank, _) in costs.iter().take_while(|it| it.1 > cost / 2.0) {
+        // A rank that itself waits much longer than the worst is not the slowest.
+        if shares[&rank].waits > 3.0 * shares[&worst].waits + LEAST_COST / 4.0 {
+            continue;
+        }
         by_host.entry(cluster[rank].host).or_default().push(rank);
     }
     let by_host: Vec<Vec<RankId>> = by_host.into_values().collect();
