@@ -19,7 +19,6 @@ from harness.prometheus import from_manual
 
 pytestmark = [
     pytest.mark.rust_only("the tool is for ours"),
-    pytest.mark.long,
     pytest.mark.rig("16-cpus"),
 ]
 FOLDER = Path("/run/slurm-test")
@@ -98,6 +97,7 @@ def logged(job):
     return wait_until(lines, f"the epilog of {job}", 120)
 
 
+@pytest.mark.long
 def test_two_jobs_at_once_a_short_one_and_a_card_that_drains_the_node(slurm, peer_model):
     def sent():
         lines = tool("--by job")["jobs"]
@@ -127,7 +127,8 @@ def test_two_jobs_at_once_a_short_one_and_a_card_that_drains_the_node(slurm, pee
     totals, failure = logged(4713)
     assert {"tx_packets=12", "failures=1"} <= totals and "cause=rnr_retries_exceeded" in failure
     assert sent() == {"4711": 44, "4712": 600, "4713": 12}
-    wait_until(lambda: "cause=rnr_retries_exceeded" in SNAPSHOTS.read_text(), "its snapshot", 120)
+    record = '"cause":"rnr_retries_exceeded"'
+    wait_until(lambda: record in SNAPSHOTS.read_text(), "its snapshot", 120)
     assert {file.stat().st_mode & 0o777 for file in (LOG, SNAPSHOTS)} == {0o600}
 
     assert "drain" not in sh("sinfo -ho %t")
