@@ -11,14 +11,16 @@ use super::{
 };
 use crate::model::snapshot::{runs_of, timer_ms};
 
+/// A shorter snapshot shows too few rounds of most jobs to tell what is slow.
+pub const LEAST_WATCH_MS: u64 = 2500;
 /// A flow is slow if the usual one is this many times as fast.
 pub const SLOWER: f64 = 1.6;
 /// In a small job, most flows can pass the one slow card. So the usual rate is this quantile.
 const USUAL: f64 = 0.75;
-/// A rate is known once a flow has been busy for this long, which is ten samples.
-const LEAST_BUSY_MS: u32 = 50;
+/// A rate is known once a flow has been busy for this long, which is twenty samples.
+const LEAST_BUSY_MS: u32 = 100;
 /// A flow that is busy for less of the time than this holds no job up.
-const LEAST_BUSY_SHARE: f64 = 0.05;
+const LEAST_BUSY_SHARE: f64 = 0.1;
 const BYTES_IN_A_MS_FOR_MBPS: f64 = 125.0;
 /// A longer timer may run through a whole snapshot, and not be seen to run out.
 const LONG_TIMER_MS: i64 = 1000;
@@ -178,6 +180,7 @@ pub fn slow_flows<'a>(attempt: &Attempt<'a>) -> Vec<Trouble<'a>> {
         rate * SLOWER < flows.usual_rate
             && of_link * SLOWER < usual_of_link.min(most)
             && cluster.busy_share(end) >= Some(LEAST_BUSY_SHARE)
+            && cluster[end.rank].snapshot.host.sampled_ms >= LEAST_WATCH_MS
     };
     let trouble = |&(witness, _): &(&'a End, f64)| Trouble {
         witness,

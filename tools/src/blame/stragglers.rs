@@ -10,15 +10,13 @@ use super::{
     attempt::Attempt,
     cluster::{time, HostId, Rank, RankId},
     finding::{Fault, Finding, Suspect},
-    rates::{has_very_slow_flow, quantile},
+    rates::{has_very_slow_flow, quantile, LEAST_WATCH_MS},
 };
 use crate::model::snapshot::runs_of;
 
 /// Ranks of a healthy job wait for each other too. This share of the time is more than jitter.
 const LEAST_COST: f64 = 0.08;
 const ENOUGH_ROUNDS: f64 = 5.0;
-/// A shorter snapshot shows too few rounds of most jobs.
-pub const LEAST_WATCH_MS: u64 = 2500;
 /// Only a part of the wait for a straggler need be that of its own peers.
 const AWAITED_FACTOR: f64 = 2.0;
 /// With more hosts than this holding the others up, the job's work is uneven.

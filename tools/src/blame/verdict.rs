@@ -13,8 +13,8 @@ use super::{
     flows::{has_cause, troubles, Trouble},
     processes::{self, Processes},
     rails::by_rail,
-    rates::slow_flows,
-    stragglers::{straggler, LEAST_WATCH_MS},
+    rates::{slow_flows, LEAST_WATCH_MS},
+    stragglers::straggler,
 };
 
 /// The causes with which one end of a connection refuses a request of the other.
@@ -164,9 +164,7 @@ fn remark_on(attempt: &Attempt<'_>) -> Option<&'static str> {
         State::Moves if lacks_rings => {
             "may be slow unseen: the snapshots lack what some of its QPs have posted."
         }
-        State::Moves if is_brief => {
-            "may have a straggler unseen: give snapshot a longer --interval."
-        }
+        State::Moves if is_brief => "may be slow unseen: give snapshot a longer --interval.",
         State::Moves if !shows_waits => {
             "may have a straggler unseen: none of its ranks shows when it waits."
         }

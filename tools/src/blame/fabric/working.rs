@@ -24,7 +24,9 @@ impl<'a> Fabric<'a, '_> {
             let is_held_up_later = self
                 .at(port)
                 .any(|it| it.witness.port == port && self.cluster.is_marked(it.witness));
-            return is_held_up_later || self.has_fast_flow(port);
+            // The acknowledgements for a congested card wait in its queue too, and slow all that it sends.
+            return !self.has_marks_from_several(port)
+                && (is_held_up_later || self.has_fast_flow(port));
         }
         if self.at(port).any(|it| it.losses() != 0) {
             return self.spares_too_much(port);
