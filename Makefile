@@ -7,12 +7,13 @@ PREFIX ?= /usr/local
 PREPARED ?= $(CURDIR)/build
 MAKEFLAGS += --no-print-directory
 CARGO_BUILD := cargo build --quiet --release --locked --manifest-path tools/Cargo.toml
-LAB_TARGETS := all demo demo-hang test test-all bench lint shell deb static-tool doc rust-analyzer
+LAB_TARGETS := all demo demo-hang demo-slow test test-all bench lint shell deb static-tool doc rust-analyzer
 
 define HELP
 make                build the lab, the model of the card, the module and the tool
 make demo           run traffic between two guests, and show the counters
 make demo-hang      hang a job on four hosts, and name the rank that the others wait for
+make demo-slow      slow one rank of such a job, name it, and draw build/slow-job.svg
 make test           run the linters, and the quick tests under both drivers
 make test-all       the same with the long suites, the debug kernel and the newest Linux, in parts
 make test-package   install the packages beside Debian's kernel, and run the demo on each
@@ -58,8 +59,8 @@ all:
 demo: all
 	@scripts/boot --driver $(or $(DRIVER),rust) --peer ionic --time-limit 300 'python3 -m demo'
 
-demo-hang: all
-	@scripts/boot --peer switch --memory 1536 --time-limit 300 'python3 -m blame.demo'
+demo-hang demo-slow: all
+	@scripts/boot --peer switch --memory 1536 --time-limit 300 'python3 -m blame.demo $(@:demo-%=%)'
 
 bench: all
 	@tests/bench/run

@@ -30,7 +30,7 @@
 #define MAX_COMMUNICATORS 2
 /* No collective has more messages than this on one connection. */
 #define SLOTS MAX_HOSTS
-#define MESSAGE_LONGS 2048
+#define MESSAGE_LONGS (message_kib * 1024 / sizeof(long))
 #define DEPTH 64
 /* As in NCCL, most clear-to-sends ask for no completion. */
 #define CLEARS_PER_COMPLETION 16
@@ -46,6 +46,7 @@ enum side { SENDER, RECEIVER };
 
 static int hosts = MAX_HOSTS, per_host = 1, pattern = RING, qps = 1, communicators = 1;
 static int timeout = 20, compute_ms = 20, aborts, spins, worker_seconds;
+static int message_kib = 16, late_ms = 400, late_every = 1;
 
 static const struct {
 	const char *name;
@@ -59,7 +60,11 @@ static const struct {
 	/* Each has its own connections, and one collective in each step. */
 	{ "communicators", &communicators, MAX_COMMUNICATORS },
 	{ "timeout", &timeout, 31 },
+	{ "message_kib", &message_kib, 256 },
 	{ "compute_ms", &compute_ms, 60000 },
+	/* Once it is told to be slow, it computes for this much longer in one of so many steps. */
+	{ "late_ms", &late_ms, 60000 },
+	{ "late_every", &late_every, 1000 },
 	/* After an error it destroys its QPs and aborts. Otherwise it stays. */
 	{ "aborts", &aborts, 1 },
 	/* It spins in a long wait, as NCCL's proxy does. Otherwise it spares the processors. */
@@ -70,6 +75,8 @@ static const struct {
 
 static enum order {
 	RUN,
+	/* It computes for longer than the others. */
+	SLOW,
 	/* It never enters the next collective. */
 	SKIP,
 	/* It enters the second communicator's collective while the others enter the first's. */
@@ -87,7 +94,7 @@ static enum order {
 } order;
 
 static const char *const order_names[] = {
-	"run", "skip", "swap", "leave", "close", "spoil", "watchdog", "hold",
+	"run", "slow", "skip", "swap", "leave", "close", "spoil", "watchdog", "hold",
 };
 
 /* What one end of a connection tells the other. */
@@ -109,7 +116,8 @@ static struct meeting {
 struct memory {
 	/* How many messages the receiver has room for. It writes its own count over the sender's. */
 	volatile long cleared;
-	long messages[SLOTS][MESSAGE_LONGS];
+	/* SLOTS messages, one after another. */
+	long messages[];
 };
 
 /* One end of a connection. It is not in use if it has no memory. */
@@ -251,9 +259,14 @@ static void wait_for_completions(struct connection *own)
 			progress();
 }
 
+static long *next_slot(struct connection *own)
+{
+	return own->memory->messages + own->messages % SLOTS * MESSAGE_LONGS;
+}
+
 static void give(struct connection *out, long value)
 {
-	long *message = out->memory->messages[out->messages % SLOTS];
+	long *message = next_slot(out);
 	int longs = MESSAGE_LONGS / qps;
 
 	while (out->memory->cleared == out->messages)
@@ -273,8 +286,9 @@ static void give(struct connection *out, long value)
 
 static long take(struct connection *in)
 {
-	long *message = in->memory->messages[in->messages++ % SLOTS];
+	long *message = next_slot(in);
 
+	in->messages++;
 	wait_for_completions(in);
 	return message[0];
 }
@@ -355,9 +369,10 @@ static void create(int index, int peer, enum side side)
 	struct address *address = &meeting->addresses[index][rank][peer][side];
 	struct connection *own = &all[index][peer][side];
 	int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+	size_t size = sizeof(*own->memory) + SLOTS * MESSAGE_LONGS * sizeof(long);
 
-	NEED(own->memory = calloc(1, sizeof(*own->memory)));
-	NEED(own->mr = ibv_reg_mr(pd, own->memory, sizeof(*own->memory), access));
+	NEED(own->memory = calloc(1, size));
+	NEED(own->mr = ibv_reg_mr(pd, own->memory, size, access));
 	own->far = &meeting->addresses[index][peer * per_host + rank % per_host][host][!side];
 	for (int qp = 0; qp < qps; qp++) {
 		struct ibv_qp_init_attr init = {
@@ -533,7 +548,9 @@ int main(int argc, char **argv)
 		fork_worker();
 
 	for (step = 1;; step++) {
-		idle(compute_ms);
+		bool is_late = order == SLOW && step % late_every == 0;
+
+		idle(compute_ms + (is_late ? late_ms : 0));
 		obey_between_steps();
 		for (int index = order == SWAP; index < communicators; index++)
 			allreduce(all[index]);

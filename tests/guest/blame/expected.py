@@ -28,8 +28,16 @@ FAULTS = {
     "wrong_rail": ("unreachable", ANY),
     "wrong_gid": ("unreachable", ANY),
     "same_address": ("address", ANY),
+    # The job goes on, but more slowly.
+    "slow": ("slow_rank", None),
+    "trained_low": ("slow_link", ANY),
+    "throttled": ("slow_link", ANY),
+    "congested": ("congested", ANY),
+    "pauses": ("pauses", ANY),
+    "rarely_loses_tx": ("loss", "tx"),
+    "rarely_loses_rx": ("loss", "rx"),
 }
-OF_PROCESSES = ("stopped", "killed", "no_receives", "waited_for", "local_error")
+OF_PROCESSES = ("stopped", "killed", "no_receives", "waited_for", "local_error", "slow_rank")
 
 
 def name_of(suspect):

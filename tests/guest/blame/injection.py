@@ -8,8 +8,8 @@ import time
 from contextlib import contextmanager
 from ipaddress import IPv6Address
 
-from blame.jobs import RANK
-from blame.rig import MTU, PARAMETERS
+from blame.jobs import CCL, new_folder
+from blame.rig import MTU, PARAMETERS, SPEED_MBPS
 from harness import wait_until
 
 ADMIN_TIMEOUT = PARAMETERS / "admin_timeout_ms"
@@ -28,7 +28,13 @@ LOSSES = {
     "loses_tx": {"tx": 0.01},
     "loses_rx": {"rx": 0.01},
     "loses_both": {"tx": 0.01, "rx": 0.01},
+    "rarely_loses_tx": {"tx": 1 / 3000},
+    "rarely_loses_rx": {"rx": 1 / 3000},
 }
+# A slow link has its rate divided by this.
+SLOWER = 4
+# The switch marks packets once a message of ccl.c waits in such a queue.
+SHORT_QUEUE_BYTES = 64 << 10
 FLAPS = 4
 FLAP_SECONDS = 0.5
 
@@ -47,6 +53,17 @@ def inject(job, node, fault):
             card.lose(**LOSSES[fault])
         case "skips":
             job.skip(node)
+        case "slow":
+            job.slow_down(node)
+        case "throttled":
+            throttle(card)
+        case "trained_low":
+            card.model.configure(speed_mbps=SPEED_MBPS // SLOWER)
+            throttle(card)
+        case "congested":
+            congest(card)
+        case "pauses":
+            card.model.configure(pause_share=1 - 1 / SLOWER)
         case "dead":
             for each in node.cards:
                 each.lose(tx=1.0, rx=1.0)
@@ -60,6 +77,17 @@ def inject(job, node, fault):
             restart_firmware(card)
         case _:
             raise ValueError(fault)
+
+
+def throttle(card):
+    card.set_rates(*(mbps / SLOWER for mbps in card.rates))
+
+
+def congest(card):
+    """Its port of the switch has little room for the job, as when others send to it too."""
+    tx_mbps, rx_mbps = card.rates
+    card.switch.request("queues", bytes=SHORT_QUEUE_BYTES, lossless=True)
+    card.set_rates(tx_mbps, rx_mbps / SLOWER)
 
 
 def flap(card):
@@ -77,7 +105,7 @@ def stop_card(card):
     usual = ADMIN_TIMEOUT.read_text()
     card.model.fault("create_mr", "drop", count=1)
     ADMIN_TIMEOUT.write_text("500")
-    command = [RANK, "/tmp", "0", "1", card.gid_index(), "ring", "0", "0", "exit"]
+    command = [CCL, new_folder() / "meeting", "0", card.device, card.gid_index()]
     _, complaint = card.node.start(command, stderr=subprocess.PIPE).communicate(timeout=60)
     ADMIN_TIMEOUT.write_text(usual)
     assert "ibv_reg_mr" in complaint

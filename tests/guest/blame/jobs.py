@@ -179,6 +179,9 @@ class Ccl(Job):
         self.order(node, "skip")
         self.expect(node, "obeyed")
 
+    def slow_down(self, node):
+        self.order(node, "slow")
+
     def hold(self):
         """Has all ranks wait before the same step, as for a long computation."""
         self.order(self._nodes[0], "hold")
@@ -242,3 +245,6 @@ class PyTorch(Job):
     def skip(self, node):
         os.kill(self.pids[node.name], signal.SIGUSR1)
         expect(self._output, "obeyed")
+
+    def slow_down(self, node):
+        os.kill(self.pids[node.name], signal.SIGUSR2)

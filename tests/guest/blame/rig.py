@@ -17,6 +17,7 @@ CGROUPS = Path("/sys/fs/cgroup")
 PARAMETERS = Path("/sys/module/ionic_rdma_rs/parameters")
 HOSTS = 4
 MTU = 4200
+SPEED_MBPS = 100_000
 SUBNETS = ("192.0.2", "198.51.100")
 BOOT = """set -e
     hostname {name}
@@ -77,6 +78,10 @@ class Card:
 
     def lose(self, tx=0.0, rx=0.0):
         self.switch.request("lose", link=self.link, tx=tx, rx=rx, seed=self.link)
+
+    def set_rates(self, tx_mbps, rx_mbps):
+        self.rates = tx_mbps, rx_mbps
+        self.switch.request("rate", link=self.link, tx_mbps=tx_mbps, rx_mbps=rx_mbps)
 
 
 class Node:
@@ -150,10 +155,17 @@ class Rig:
     def node(self, name):
         return {node.name: node for node in self.nodes}.get(name)
 
+    def limit_links(self, mbps):
+        """Then the links decide how fast data moves, and not the processors that emulate them."""
+        for node in self.nodes:
+            node.card.set_rates(mbps, mbps)
+
     def repair(self):
         for switch in self.switches:
             switch.restore_defaults()
         for model in self.models:
+            model.configure(speed_mbps=SPEED_MBPS, pause_share=0)
+            model.impair()
             model.set_link(True)
         for node in self.nodes:
             for card in node.cards:

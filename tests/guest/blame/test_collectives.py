@@ -19,8 +19,8 @@ from blame.trials import (
     blame,
     consider,
     first_timeout,
+    flow_of_data,
     judge,
-    qps_in,
     run_trial,
     until_decided,
 )
@@ -211,17 +211,11 @@ def test_a_rail_is_blamed_if_its_switch_loses_power_or_forwards_nothing(rig, fau
 @pytest.mark.parametrize("pattern", ["tree", "alltoall"])
 def test_paths_that_drop_are_blamed_by_their_ports_and_no_card_is(rig, start, pattern):
     """One link of the fabric has one of the four flows into host2 from each of two peers."""
-    receiver = rig.nodes[1].card
+    receiver = rig.nodes[1]
     with start(pattern=pattern, qps=4, timeout=18) as job:
-        flows = []
-        for node in rig.nodes[0], rig.nodes[3]:
-            qps = qps_in(rig.tool(f"snapshot -i 0.1 --job {job.pattern}", [node]))
-            data = [it for it in qps if it["peer"] == receiver.address and it.get("sq_psn")]
-            # The QP with the clear-to-sends is the first of its connection, so it is not the last.
-            last = max(data, key=lambda it: (it.get("rq_psn", 0) == 0, it["qpn"]))
-            flows.append({"from": node.number, "to": receiver.link, "udp_sport": last["udp_sport"]})
+        flows = [flow_of_data(rig, job, rig.nodes[it], receiver) for it in (0, 3)]
         job.hold()
-        receiver.switch.request("path", flows=flows, loss=1.0)
+        receiver.card.switch.request("path", flows=flows, loss=1.0)
         job.resume()
         trial = judge(rig, job, {"paths": "dead"}).require()
     (finding,) = (it for it in trial.verdict["findings"] if it["time"] >= job.started)

@@ -8,13 +8,13 @@ import signal
 import pytest
 
 from blame.jobs import USER, Ccl, Collective
-from blame.rig import TOOL
+from blame.rig import SPEED_MBPS, TOOL
 from blame.trials import PATIENCE_SECONDS, ask
 from harness import sh, wait_until
 
 pytestmark = pytest.mark.rig("four-hosts")
 # The fields of a snapshot that depend on its moment, or on the order of its lines.
-MOMENTARY = ("spins", "number", "process", "quiet_since", "created_at", "connected_at")
+MOMENTARY = ("spins", "number", "process", "quiet_since", "created_at", "connected_at", "timeline")
 
 
 def records(*snapshots):
@@ -61,11 +61,8 @@ def test_the_nodes_root_sees_the_stall_of_a_card_in_a_pod(rig):
 def test_check_mentions_a_link_at_a_quarter_of_the_speed_of_the_nodes_others(rig):
     slow = rig.nodes[2].card
     assert slow.device not in sh(f"{TOOL} check", check=False)
-    slow.model.configure(speed_mbps=25_000)
-    try:
-        ports = json.loads(sh(f"{TOOL} ports --json -i 0.1"))
-        said = sh(f"{TOOL} check", check=False)
-    finally:
-        slow.model.configure(speed_mbps=100_000)
-    assert [it["device"] for it in ports if it["speed_mbps"] < 100_000] == [slow.device]
+    slow.model.configure(speed_mbps=SPEED_MBPS // 4)
+    ports = json.loads(sh(f"{TOOL} ports --json -i 0.1"))
+    said = sh(f"{TOOL} check", check=False)
+    assert [it["device"] for it in ports if it["speed_mbps"] < SPEED_MBPS] == [slow.device]
     assert slow.device in said

@@ -5,8 +5,9 @@ import subprocess
 
 import pytest
 
+from blame.injection import inject
 from blame.jobs import PyTorch, expect
-from blame.trials import ask, run_trial, until_decided
+from blame.trials import run_trial, until_decided, watch
 
 pytestmark = [
     pytest.mark.rig("pytorch"),
@@ -28,12 +29,18 @@ def launcher(lab):
 
 def test_a_job_without_a_fault_moves_and_nobody_is_blamed(rig, launcher):
     with PyTorch(rig.nodes, launcher) as job:
-        verdict = ask(rig, job, {}).keep().require().verdict
+        verdict = watch(rig, job, {}).require().verdict
     assert [(it["state"], it["hosts"]) for it in verdict["attempts"]] == [("moves", 4)]
 
 
 def test_a_rank_that_never_enters_the_allreduce_is_blamed(rig, launcher):
     run_trial(rig, PyTorch(rig.nodes, launcher), {"host3": "skips"}).require()
+
+
+def test_a_straggler_is_blamed(rig, launcher):
+    with PyTorch(rig.nodes, launcher) as job:
+        inject(job, rig.nodes[1], "slow")
+        watch(rig, job, {"host2": "slow"}).require()
 
 
 def test_a_killed_rank_is_blamed_though_its_data_loader_outlives_it(rig, launcher):

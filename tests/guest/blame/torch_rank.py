@@ -2,7 +2,7 @@
 """Forks a rank of a PyTorch job for each line of its input, so that PyTorch is imported once.
 
 A rank sums a batch over all ranks in each step, and checks the sum. After SIGUSR1 it never enters
-the next allreduce.
+the next allreduce. After SIGUSR2 it computes for longer than the others.
 """
 
 import itertools
@@ -22,7 +22,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from blame.rig import enter
 
 LENGTH = 1000
-COMPUTE_SECONDS = 0.02
+COMPUTE_SECONDS, SLOW_SECONDS = 0.02, 0.2
 
 
 class Batches(IterableDataset):
@@ -43,12 +43,13 @@ def choose_transport(device, gid_index):
 
 
 def train(store, rank, ranks, workers):
-    skips = []
-    signal.signal(signal.SIGUSR1, lambda *_: skips.append(True))
+    signals = set()
+    for number in signal.SIGUSR1, signal.SIGUSR2:
+        signal.signal(number, lambda number, _: signals.add(number))
     dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=ranks)
     for step, batch in enumerate(DataLoader(Batches(), batch_size=None, num_workers=workers), 1):
-        time.sleep(COMPUTE_SECONDS)
-        if skips:
+        time.sleep(SLOW_SECONDS if signal.SIGUSR2 in signals else COMPUTE_SECONDS)
+        if signal.SIGUSR1 in signals:
             say("obeyed")
             signal.pause()
         dist.all_reduce(batch)

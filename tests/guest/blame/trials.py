@@ -13,6 +13,8 @@ from blame.rig import TOOL
 
 RECORDINGS = Path("/src/build/blame")
 PATIENCE_SECONDS = 15
+# As in the manual's command.
+WATCH_SECONDS = 10
 # The job hangs with requests between two cards alone, so either can be the one that drops them.
 TWO_STORIES = "two stories"
 NOTICED = ("right", "in part", "undecided", TWO_STORIES)
@@ -133,6 +135,22 @@ def judge(rig, job, faults, enough=("right", TWO_STORIES), uid=0, after=0):
             trial.outcome = "late"
         if is_late or trial.outcome in (*enough, "wrong"):
             return trial.keep()
+
+
+def watch(rig, job, faults, seconds=WATCH_SECONDS):
+    """Judges a job that moves from one snapshot of this length."""
+    trial = consider(rig, job, faults, rig.tool(f"snapshot -i {seconds} --job {job.pattern}"))
+    trial.seconds = seconds
+    return trial.keep()
+
+
+def flow_of_data(rig, job, sender, receiver):
+    """One of the flows from a host to another, as the switch names it."""
+    qps = qps_in(rig.tool(f"snapshot -i 0.1 --job {job.pattern}", [sender]))
+    own = [it for it in qps if it["peer"] == receiver.card.address and it.get("sq_psn")]
+    # The QP with the clear-to-sends is the first of its connection, so it is not the last.
+    last = max(own, key=lambda it: (it.get("rq_psn", 0) == 0, it["qpn"]))
+    return {"from": sender.number, "to": receiver.number, "udp_sport": last["udp_sport"]}
 
 
 def first_timeout(job):
