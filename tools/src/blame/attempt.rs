@@ -30,7 +30,9 @@ pub struct Attempt<'a> {
     pub jobs: Vec<&'a str>,
     /// Its hosts that have sent a snapshot.
     pub hosts: BTreeSet<HostId>,
-    /// Its cards whose hosts have not.
+    /// The cards on which it has connected QPs there.
+    pub ports: BTreeSet<PortId>,
+    /// Its cards whose hosts have sent none.
     pub missing: BTreeSet<PortId>,
     pub state: State,
     /// When it began, fell silent at the latest, or ended.
@@ -44,7 +46,11 @@ impl<'a> Attempt<'a> {
         let mut by_job: HashMap<_, Vec<RankId>> = HashMap::new();
         let mut first_unconnected = None;
         for (id, rank) in (0..).zip(&cluster.ranks) {
-            for far in rank.ends.iter().filter_map(|&it| cluster.far_id(it)) {
+            for far in rank
+                .ends
+                .iter()
+                .filter_map(|&it| cluster.far_id(it).filter(|&far| far > it))
+            {
                 sets.join(id, cluster[far].rank.0);
             }
             // Ranks wait for each other without a connection too: on one host, and on two rails.
@@ -88,11 +94,15 @@ impl<'a> Attempt<'a> {
     fn new(cluster: &'a Cluster<'a>, ranks: Vec<RankId>) -> Self {
         let members = || ranks.iter().map(|&it| &cluster[it]);
         let jobs: BTreeSet<&str> = members().map(|it| it.process.job.as_str()).collect();
+        let mut ports = Vec::new();
         let mut missing = BTreeSet::new();
         let mut has_moved = false;
         let mut quiet_since = 0;
         for rank in members() {
             for end in rank.ends.iter().map(|&it| &cluster[it]) {
+                if ports.last() != Some(&end.port) {
+                    ports.push(end.port);
+                }
                 if cluster[end.far_port].is_missing() {
                     missing.insert(end.far_port);
                 }
@@ -123,6 +133,7 @@ impl<'a> Attempt<'a> {
             jobs: jobs.into_iter().collect(),
             hosts: members().map(|it| it.host).collect(),
             ranks,
+            ports: ports.into_iter().collect(),
             missing,
             state,
             since,
@@ -150,17 +161,6 @@ impl<'a> Attempt<'a> {
 
     pub fn ends(&self) -> impl Iterator<Item = &'a End> + '_ {
         self.end_ids().map(|id| &self.cluster[id])
-    }
-
-    /// Returns the attempt's cards that have a snapshot.
-    pub fn ports(&self) -> BTreeSet<PortId> {
-        let mut ports: Vec<PortId> = Vec::new();
-        for end in self.ends() {
-            if ports.last() != Some(&end.port) {
-                ports.push(end.port);
-            }
-        }
-        ports.into_iter().collect()
     }
 }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     attempt::{Attempt, State},
     clocks::Offset,
-    cluster::{time, End, PortId},
+    cluster::{time, End, Port, PortId, Rank},
     finding::{counted, Fault, Finding, Suspect},
     flows::{has_cause, some_of_each_card, TIMER_SLACK},
     rails::rails,
@@ -241,7 +241,19 @@ impl<'a> Cards<'a, '_> {
 
     fn flaps(&mut self) {
         let cluster = self.attempt.cluster;
-        for rank in self.attempt.ranks.iter().map(|&it| &cluster[it]) {
+        let has_losses = |rank: &&Rank<'a>| {
+            rank.snapshot
+                .cards
+                .iter()
+                .any(|it| it.link_lost_at.len() >= FLAPS)
+        };
+        for rank in self
+            .attempt
+            .ranks
+            .iter()
+            .map(|&it| &cluster[it])
+            .filter(has_losses)
+        {
             let mut ports: Vec<PortId> = rank.ends.iter().map(|&it| cluster[it].port).collect();
             ports.dedup();
             let until = rank.last_seen_at();
@@ -281,8 +293,10 @@ impl<'a> Cards<'a, '_> {
             return;
         }
         let mut users: BTreeMap<Name, BTreeSet<PortId>> = BTreeMap::new();
-        for end in self.attempt.ends() {
-            users.entry(end.qp.addr).or_default().insert(end.port);
+        let mut last = None;
+        let uses = self.attempt.ends().map(|end| (end.qp.addr, end.port));
+        for (address, port) in uses.filter(|&it| last.replace(it) != Some(it)) {
+            users.entry(address).or_default().insert(port);
         }
         for (address, ends) in by_address {
             let mut ports = users.remove(&address).unwrap_or_default();
@@ -356,7 +370,7 @@ impl<'a> Cards<'a, '_> {
     /// Returns each card of the attempt with a figure of its own, and the median of those.
     fn figures(&self, figure: impl Fn(&Card) -> u64) -> (Vec<(PortId, u64)>, u64) {
         let cluster = self.attempt.cluster;
-        let ports = self.attempt.ports().into_iter();
+        let ports = self.attempt.ports.iter().copied();
         let figures = ports.filter_map(|port| Some((port, figure(cluster[port].seen?.1))));
         let mut figures: Vec<(PortId, u64)> = figures.collect();
         figures.sort_by_key(|it| it.1);
@@ -408,8 +422,8 @@ impl<'a> Cards<'a, '_> {
         if attempt.state != State::Silent || waiting.len() < 2 {
             return;
         }
-        let connected = attempt.ports();
-        let alone: Vec<PortId> = waiting.difference(&connected).copied().collect();
+        let connected = &attempt.ports;
+        let alone: Vec<PortId> = waiting.difference(connected).copied().collect();
         let Some(&first) = alone.first() else {
             return;
         };
@@ -425,7 +439,7 @@ impl<'a> Cards<'a, '_> {
         .because([format!(
             "{others} of the job have QPs that are not connected either."
         )]);
-        let is_absent = |port: &super::cluster::Port<'_>| !attempt.hosts.contains(&port.host);
+        let is_absent = |port: &Port<'_>| !attempt.hosts.contains(&port.host);
         let is_one_host = alone
             .iter()
             .all(|&it| cluster[it].host == cluster[first].host);

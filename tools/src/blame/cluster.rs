@@ -399,6 +399,9 @@ impl<'a> Cluster<'a> {
     /// Chooses the other end of `id`. Each attempt of a job gets the same numbers, so `near` and `far`
     /// have the QPs of all attempts at either end, oldest first.
     fn choose(&self, id: EndId, near: &[EndId], far: &[EndId]) -> Option<EndId> {
+        if let ([_], &[only]) = (near, far) {
+            return Some(only).filter(|it| self.can_be_one_connection(&self[id], &self[*it]));
+        }
         let is_one_card =
             |ends: &[EndId]| ends.iter().all(|&it| self[it].port == self[ends[0]].port);
         // An address that has moved leaves the order to clocks that may differ, so the counts go first.

@@ -392,7 +392,7 @@ impl<'a, 'b> Processes<'a, 'b> {
             },
             Awaited::Rank(_) => false,
         });
-        if !gone.is_empty() && gone.len() < attempt.ports().len() {
+        if !gone.is_empty() && gone.len() < attempt.ports.len() {
             return Some(self.among(&gone, Fault::WaitedFor, SILENT));
         }
         let has_ended = |rank| match self.ending(rank) {

@@ -13,17 +13,17 @@ use super::{attempt::Attempt, cluster::PortId, flows::Trouble, sets::Sets};
 
 /// Returns the cards of each rail, in order.
 pub fn rails(attempt: &Attempt<'_>) -> Vec<Vec<PortId>> {
-    let ports: Vec<PortId> = attempt.ports().union(&attempt.missing).copied().collect();
-    let place = |port: PortId| ports.partition_point(|&it| it < port) as u32;
+    let ports: Vec<PortId> = attempt.ports.union(&attempt.missing).copied().collect();
+    let places: HashMap<PortId, u32> = ports.iter().copied().zip(0..).collect();
     let mut sets = Sets::new(ports.len());
     for end in attempt.ends() {
-        if ports.binary_search(&end.far_port).is_ok() {
-            sets.join(place(end.port), place(end.far_port));
+        if let Some(&far) = places.get(&end.far_port) {
+            sets.join(places[&end.port], far);
         }
     }
     let mut rails: BTreeMap<u32, Vec<PortId>> = BTreeMap::new();
-    for &port in &ports {
-        rails.entry(sets.root(place(port))).or_default().push(port);
+    for (place, &port) in (0..).zip(&ports) {
+        rails.entry(sets.root(place)).or_default().push(port);
     }
     rails.into_values().collect()
 }

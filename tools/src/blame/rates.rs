@@ -5,7 +5,7 @@
 use foldhash::{HashMap, HashMapExt};
 
 use super::{
-    attempt::Attempt,
+    attempt::{Attempt, State},
     cluster::{Cluster, End, PortId},
     flows::{Kind, Trouble, Way},
 };
@@ -188,4 +188,20 @@ pub fn slow_flows<'a>(attempt: &Attempt<'a>) -> Vec<Trouble<'a>> {
         kind: Kind::Slow,
     };
     flows.all.iter().filter(is_slow).map(trouble).collect()
+}
+
+/// Says where marks of congestion arrive most, for a job that they are not seen to slow.
+pub fn marks_remark(attempt: &Attempt<'_>) -> Option<String> {
+    let cluster = attempt.cluster;
+    let moving = attempt.ends().filter(|_| attempt.state == State::Moves);
+    let marks = moving.filter_map(|end| Some((cluster.progress(end)?.ecn_marks, end)));
+    let (marks, end) = marks.max_by_key(|it| it.0)?;
+    let packets = end.qp.new_rx_packets;
+    (marks > packets / PACKETS_FOR_A_MARK).then(|| {
+        let card = cluster.card_text(end.port);
+        format!(
+            "{card} got marks of congestion on {marks} of {packets} packets of QP {}.",
+            end.qp.qpn
+        )
+    })
 }

@@ -13,7 +13,7 @@ use super::{
     flows::{has_cause, troubles, Trouble},
     processes::{self, Processes},
     rails::by_rail,
-    rates::{slow_flows, LEAST_WATCH_MS},
+    rates::{marks_remark, slow_flows, LEAST_WATCH_MS},
     stragglers::straggler,
 };
 
@@ -222,7 +222,12 @@ impl<'a> Verdict<'a> {
         let judged: BTreeSet<&usize> = self.findings.iter().flat_map(|it| &it.attempts).collect();
         let attempts = self.attempts.iter().enumerate();
         let open = attempts.filter(|(place, _)| !judged.contains(place));
-        open.filter_map(|(_, it)| Some(format!("Job {} {}", it.jobs[0], remark_on(it)?)))
+        let open: Vec<&Attempt<'a>> = open.map(|it| it.1).collect();
+        let unknown = open
+            .iter()
+            .filter_map(|it| Some(format!("Job {} {}", it.jobs[0], remark_on(it)?)));
+        unknown
+            .chain(open.iter().filter_map(|it| marks_remark(it)))
             .collect()
     }
 }
