@@ -19,7 +19,8 @@ use crate::{
     },
     rdma::{
         log::Log,
-        restrack::DriverAttrs, //
+        restrack::DriverAttrs,
+        sysfs::ReadBuffer, //
     },
     stats::Stats, //
 };
@@ -49,7 +50,7 @@ impl Jobs {
 
     pub(crate) fn on_card_stopped(&self) {}
 
-    pub(crate) fn read_rings(&self, _: usize, _: &mut [u8]) -> Result<usize> {
+    pub(crate) fn read_rings(&self, _: usize, _: &mut ReadBuffer<'_>) -> Result {
         Err(crate::os::unsupported())
     }
 }

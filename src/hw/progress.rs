@@ -6,10 +6,7 @@
 //! A request of at most [`LONGEST_ANNOUNCEMENT`] bytes is an *announcement*, and a longer one is
 //! *data*. A process can write its rings, so every count wraps and every loop has a bound.
 
-use core::{
-    mem::offset_of,
-    ops::Range, //
-};
+use core::mem::offset_of;
 
 use super::cq_ring::{
     is_written,
@@ -54,36 +51,34 @@ fn field<const N: usize>(ring: &impl Words, slot: u32, offset: usize) -> [u8; N]
     core::array::from_fn(|at| word[offset % 8 + at])
 }
 
-/// The entries that have been written since an earlier position.
-struct NewEntries {
-    /// The ring's position now.
-    position: u32,
-    /// The positions of those that can be read, which are the latest.
-    readable: Range<u32>,
-    /// How many came before them.
-    missed: u32,
-}
-
-impl NewEntries {
-    /// Finds the entries from `last` on. Positions repeat every two laps, so they can be too few.
-    #[inline(always)]
-    fn since(last: u32, depth: u32, color: impl Fn(u32) -> bool) -> Self {
-        let mut end = last;
-        let limit = last + depth.min(MOST_ENTRIES);
-        let is_lapped = !is_written(depth, last.wrapping_sub(1), &color);
-        while !is_lapped && end < limit && is_written(depth, end, &color) {
-            end += 1;
-        }
-        if is_lapped || end == limit {
-            end = last + (position_by_color(depth, color).wrapping_sub(last) & (2 * depth - 1));
-        }
-        let missed = end.saturating_sub(limit);
-        Self {
-            position: end & (2 * depth - 1),
-            readable: last + missed..end,
-            missed,
-        }
+/// Calls `take` with the position of each entry from `last` on, until it returns false. Returns the
+/// position at which to go on, and how many entries were missed.
+///
+/// Positions repeat every two laps, so that number can be too low.
+#[inline(always)]
+fn walk(
+    last: u32,
+    depth: u32,
+    color: impl Fn(u32) -> bool,
+    mut take: impl FnMut(u32) -> bool,
+) -> (u32, u32) {
+    let mask = depth.wrapping_mul(2).wrapping_sub(1);
+    let most = depth.min(MOST_ENTRIES);
+    let written_from = |position| position_by_color(depth, &color).wrapping_sub(position) & mask;
+    let mut missed = 0;
+    if !is_written(depth, last.wrapping_sub(1), &color) {
+        // The writer has gone a whole lap, so only its latest entries are left.
+        missed = written_from(last).saturating_sub(most);
     }
+    let mut position = last.wrapping_add(missed);
+    for _ in 0..most {
+        if !is_written(depth, position, &color) || !take(position) {
+            return (position & mask, missed);
+        }
+        position = position.wrapping_add(1);
+    }
+    let rest = written_from(position);
+    (position.wrapping_add(rest) & mask, missed + rest)
 }
 
 /// What a completion says of its QP's progress.
@@ -145,13 +140,14 @@ pub(crate) fn follow_cq(
     mut take: impl FnMut(u32, Completion),
 ) -> (u32, bool) {
     let depth = ring.depth();
-    let new = NewEntries::since(last, depth, |slot| completion(ring, slot).color());
-    for position in new.readable {
+    let color = |slot| completion(ring, slot).color();
+    let (position, missed) = walk(last, depth, color, |position| {
         if let Some((qp_num, completion)) = Completion::read(ring, position & (depth - 1)) {
             take(qp_num, completion);
         }
-    }
-    (new.position, new.missed != 0)
+        true
+    });
+    (position, missed != 0)
 }
 
 /// What has been posted to a send ring since it was first followed.
@@ -205,26 +201,24 @@ impl Sends {
     #[inline(always)]
     pub(crate) fn follow(&mut self, ring: &impl Words) {
         let depth = ring.depth();
-        let new = NewEntries::since(self.position, depth, |slot| request_color(ring, slot));
-        self.position = new.position;
-        let count = new.readable.len() as u64;
-        if new.missed != 0 {
-            self.forget_data();
-        }
-        let mut bytes = 0;
-        for position in new.readable.clone() {
+        let color = |slot| request_color(ring, slot);
+        let (mut count, mut bytes) = (0_u64, 0_u64);
+        let (position, missed) = walk(self.position, depth, color, |position| {
             let slot = position & (depth - 1);
             // The provider clears a slot, which gives it the colour of every second lap, and writes
             // the slot's number almost last.
             let id = u16::from_le_bytes(field(ring, slot, offset_of!(BaseHdr, wqe_id)));
-            if id != slot as u16 && position + 1 == new.readable.end {
-                self.position = position & (2 * depth - 1);
-                break;
+            if id != slot as u16 && !is_written(depth, position.wrapping_add(1), color) {
+                return false;
             }
-            bytes += u64::from(self.take(ring, slot));
-        }
-        if new.missed != 0 {
-            bytes += bytes * u64::from(new.missed) / count.max(1);
+            count = count.wrapping_add(1);
+            bytes = bytes.wrapping_add(self.take(ring, slot).into());
+            true
+        });
+        self.position = position;
+        if missed != 0 {
+            self.forget_data();
+            bytes += bytes * u64::from(missed) / count.max(1);
         }
         self.bytes = self.bytes.wrapping_add(bytes);
     }

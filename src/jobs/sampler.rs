@@ -41,15 +41,13 @@ use crate::{
     },
     os::{
         self,
-        plain::{
-            plain_struct,
-            AsBytes, //
-        },
+        plain::plain_struct,
         process::ExitWatch, //
     },
     rdma::{
         qp_attr::QpType,
-        restrack, //
+        restrack,
+        sysfs::ReadBuffer, //
     },
 };
 
@@ -247,15 +245,14 @@ impl Monitor {
         Ok(qps)
     }
 
-    /// Samples the QPs whose records are at `offset` of the file, and returns how many bytes of `out`
-    /// they fill. May sleep.
+    /// Samples the QPs whose records are at `offset` of the file, as many as fit `out`. May sleep.
     ///
     /// # Errors
     ///
     /// `EINVAL` for a read that starts within a record or has no room for one, and `ENOMEM`.
-    pub(crate) fn read_rings(&self, offset: usize, out: &mut [u8]) -> Result<usize> {
+    pub(crate) fn read_rings(&self, offset: usize, out: &mut ReadBuffer<'_>) -> Result {
         const SIZE: usize = size_of::<Record>();
-        if offset % SIZE != 0 || out.len() < SIZE {
+        if offset % SIZE != 0 || out.capacity() < SIZE {
             return Err(EINVAL);
         }
         let mut sampler = self.sampler.lock();
@@ -266,18 +263,22 @@ impl Monitor {
 
         let (is_root, user) = (os::is_host_root(), os::current_user());
         let qps = sampler.qps.get(offset / SIZE..).unwrap_or_default();
-        let mut length = 0;
-        for (qp, place) in qps.iter().zip(out.chunks_exact_mut(SIZE)) {
-            let pid = qp.owner.watch.as_ref().map_or(0, ExitWatch::visible_pid);
-            let mut record = Record::default();
-            if restrack::may_know(is_root, user == Some(qp.owner.uid), pid) {
-                record = qp.sample(pid, &sampler.qps);
+        // A process's QPs often follow each other.
+        let (mut owner, mut pid, mut may_know) = (core::ptr::null(), 0, false);
+        for qp in qps.iter().take(out.capacity() / SIZE) {
+            if Arc::as_ptr(&qp.owner) != owner {
+                owner = Arc::as_ptr(&qp.owner);
+                pid = qp.owner.watch.as_ref().map_or(0, ExitWatch::visible_pid);
+                may_know = restrack::may_know(is_root, user == Some(qp.owner.uid), pid);
             }
-            place.copy_from_slice(record.as_bytes());
-            length += SIZE;
+            if may_know {
+                out.put(&qp.sample(pid, &sampler.qps));
+            } else {
+                out.put(&Record::default());
+            }
         }
         drop(sampler);
         os::reschedule();
-        Ok(length)
+        Ok(())
     }
 }

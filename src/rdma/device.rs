@@ -21,6 +21,7 @@ use super::{
         Object, //
     },
     stats,
+    sysfs::ReadBuffer,
     udata, //
 };
 use crate::{
@@ -43,9 +44,9 @@ pub(crate) trait Operations: Sized + Send + Sync + 'static {
     /// Returns the device's identity, capabilities and limits.
     fn query_device(&self) -> DeviceAttr;
 
-    /// Reads the device's binary file `rings` in sysfs from `offset` on, and returns how many bytes
-    /// of `out` it has filled. Any user can call this. May sleep.
-    fn read_rings(&self, _offset: usize, _out: &mut [u8]) -> Result<usize> {
+    /// Reads the device's binary file `rings` in sysfs from `offset` on. Any user can call this.
+    /// May sleep.
+    fn read_rings(&self, _offset: usize, _out: &mut ReadBuffer<'_>) -> Result {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 }

@@ -77,7 +77,7 @@ mod registration;
 pub(crate) mod restrack;
 mod revocable;
 pub(crate) mod stats;
-mod sysfs;
+pub(crate) mod sysfs;
 pub(crate) mod ucontext;
 mod udata;
 pub(crate) mod umem;

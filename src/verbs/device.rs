@@ -36,6 +36,7 @@ use crate::{
             Port,
             PortAttr, //
         },
+        sysfs::ReadBuffer,
     },
     stats::Stats, //
 };
@@ -112,7 +113,7 @@ impl Device {
 impl device::Operations for Device {
     const DRIVER_ID: u32 = abi::DRIVER_ID;
 
-    fn read_rings(&self, offset: usize, out: &mut [u8]) -> Result<usize> {
+    fn read_rings(&self, offset: usize, out: &mut ReadBuffer<'_>) -> Result {
         self.jobs.read_rings(offset, out)
     }
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from harness import kverbs, sh
 from harness.driver import FRESH_SECONDS
 
-from .rig import Binding, call, call_repeatedly, cycles
+from .rig import FIRST_BOUND, Binding, call, call_repeatedly, cycles
 
 ROUNDS = 5
 CALLS, PASSES = 200, 20
-SAMPLED_QPS = 2048
+SAMPLED_QPS = 1024
 # What a probe leaves to workers is done within this many seconds.
 PROBE_SETTLES = 0.2
 
@@ -67,19 +67,29 @@ def probe(bench, monitor, device):
 
 def ring_samples(bench, monitor, rig):
     """A busy QP has one new request and two new completions in its sample."""
-    rig.create(SAMPLED_QPS - 1, is_ready=True)
+
+    def record(kind, passes):
+        # Python's share of one call is not small beside one pass.
+        without, total = (
+            monitor.count(partial(call_repeatedly, work, it, 0)) for it in (0, passes)
+        )
+        bench.record(
+            f"sample of {kind} QP", "instructions", (total - without) / passes / SAMPLED_QPS
+        )
+
+    for index in range(FIRST_BOUND, SAMPLED_QPS):
+        call("add_connection", index)
     with (rig.device.sysfs / "rings").open("rb") as file:
         work = "sample_rings", file.fileno(), SAMPLED_QPS
-        call(*work)
-        total = monitor.count(partial(call_repeatedly, work, PASSES, 0))
-        bench.record("sample of an idle QP", "instructions", total / PASSES / SAMPLED_QPS)
-        for index in range(SAMPLED_QPS):
-            call("send_packet", index)
-            if index % 16 == 0:
-                # The driver drops its list after a pause. A read past the end samples nothing.
-                os.pread(file.fileno(), 32, 32 * SAMPLED_QPS)
-        total = monitor.count(partial(call_repeatedly, work, 1, 0))
-        bench.record("sample of a busy QP", "instructions", total / SAMPLED_QPS)
+        call_repeatedly(work, 1, 0)
+        for _ in range(ROUNDS):
+            record("an idle", PASSES)
+            for index in range(SAMPLED_QPS):
+                call("send_packet", index)
+                if index % 16 == 0:
+                    # The driver drops its list after a pause. A read past the end samples nothing.
+                    os.pread(file.fileno(), 32, 32 * SAMPLED_QPS)
+            record("a busy", 1)
 
 
 def run(bench, rounds):

@@ -136,7 +136,7 @@ def others(results):
         f" {memory('a QP that has totals'):,.0f} once it has totals. It takes"
         f" {memory('a QP without src/jobs'):,.0f} in a build without `src/jobs`, and"
         f" {memory('a QP that runs', 'c'):,.0f} under `ionic_rdma`.",
-        f"A sample of the rings of 2,048 QPs takes {sample('an idle'):.0f} instructions for each"
+        f"A sample of the rings of 1,024 QPs takes {sample('an idle'):.0f} instructions for each"
         f" idle QP, and {sample('a busy'):.0f} for one with a new request and two new completions.",
         f"To post and poll on a kernel QP, `ionic_rdma` runs {figure(min(data_path))} to"
         f" {figure(max(data_path))} times our instructions. Ours makes {allocations} allocations.",

@@ -45,6 +45,16 @@ long add_qp(long index, long ready)
 	return qps[index]->qp_num;
 }
 
+/* Adds an RC QP that has its own CQ, and is its own peer. */
+long add_connection(long index)
+{
+	struct ibv_cq *own = ibv_create_cq(context, 16, NULL, NULL, 0);
+
+	MADE(own);
+	MADE(qps[index] = create_qp(IBV_QPT_RC, own, 1));
+	return start_qp(qps[index], 1);
+}
+
 long remove_qp(long index)
 {
 	long start = now();
@@ -72,7 +82,7 @@ long send_packet(long index)
 	TRY(ibv_post_recv(qps[index], &receive, &bad_receive));
 	TRY(ibv_post_send(qps[index], &send, &bad_send));
 	for (int ended = 0; ended < 2; usleep(100)) {
-		int found = ibv_poll_cq(cq, 1, &wc);
+		int found = ibv_poll_cq(qps[index]->send_cq, 1, &wc);
 
 		if (found < 0 || (found && wc.status != IBV_WC_SUCCESS) || now() > deadline)
 			return -EIO;
