@@ -79,7 +79,6 @@ pub fn descriptors(data: &[u8]) {
             block: &buffer,
             sequence,
             reset_until: 0,
-            time_ms: 0,
         };
         record.add(&fields, &sample, |_| {});
         for (index, total) in totals.iter_mut().enumerate() {
