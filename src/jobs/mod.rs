@@ -28,6 +28,7 @@ mod port;
 mod qp;
 mod records;
 mod report;
+mod rings;
 mod rows;
 mod sampler;
 mod search;

@@ -1,10 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The file `rings` in sysfs, each read of which samples the rings of the QPs that run.
-//!
-//! The first read builds a list of those QPs, and the monitor drops it soon after the last. The list
-//! holds only the rings' pages, so no verb waits for a sample. Its counts only rise, so any number of
-//! readers can share it. `docs/jobs.md` has the format.
+//! What is kept about each QP whose rings are sampled, and how one sample is taken.
 
 use core::{
     cell::Cell,
@@ -17,7 +13,6 @@ use kernel::{
     sync::{
         atomic::{
             Atomic,
-            Full,
             Relaxed, //
         },
         Arc, //
@@ -25,7 +20,6 @@ use kernel::{
 };
 
 use super::{
-    monitor::Monitor,
     owner::Owner,
     qp::Qp, //
 };
@@ -39,22 +33,14 @@ use crate::{
         CqRing,
         RingView, //
     },
-    os::{
-        self,
-        plain::plain_struct,
-        process::ExitWatch, //
-    },
-    rdma::{
-        qp_attr::QpType,
-        restrack,
-        sysfs::ReadBuffer, //
-    },
+    os::plain::plain_struct,
+    rdma::qp_attr::QpType, //
 };
 
 plain_struct! {
     /// One QP's part of the file. It is all zeros if the reader may not know about the QP.
     #[derive(Default)]
-    struct Record {
+    pub(super) struct Record {
         qp_num: u32,
         pid: u32,
         /// The low half of that time.
@@ -67,7 +53,7 @@ plain_struct! {
 }
 
 /// A CQ's ring, which its QPs share. Its counts change only under the sampler's lock.
-struct SampledCq {
+pub(super) struct SampledCq {
     ring: RingView,
     position: Atomic<u32>,
     /// How many samples have missed completions.
@@ -75,11 +61,11 @@ struct SampledCq {
 }
 
 /// The CQs by the addresses of their rings. It holds each ring, so that no other gets its address.
-type Cqs = RBTree<usize, (Arc<SampledCq>, Arc<dyn CqRing>)>;
+pub(super) type Cqs = RBTree<usize, (Arc<SampledCq>, Arc<dyn CqRing>)>;
 
 impl SampledCq {
     /// Returns the entry for `ring` in `cqs`. If there is none, it adds `old` or else a new one.
-    fn of(ring: &Arc<dyn CqRing>, old: Option<&Arc<Self>>, cqs: &mut Cqs) -> Result<Arc<Self>> {
+    pub(super) fn of(ring: &Arc<dyn CqRing>, old: Option<&Arc<Self>>, cqs: &mut Cqs) -> Result<Arc<Self>> {
         let key = Arc::as_ptr(ring).addr();
         if let Some((cq, _)) = cqs.get(&key) {
             return Ok(cq.clone());
@@ -128,11 +114,12 @@ impl SampledCq {
 }
 
 /// One run of a process's QP.
-struct SampledQp {
-    qp_num: u32,
-    run: u32,
+pub(super) struct SampledQp {
+    pub(super) qp_num: u32,
+    /// The number of the run.
+    pub(super) run: u32,
     connected_at: u32,
-    owner: Arc<Owner>,
+    pub(super) owner: Arc<Owner>,
     ring: RingView,
     send_cq: Arc<SampledCq>,
     /// It is `None` if the receives complete to `send_cq` too.
@@ -148,7 +135,7 @@ struct SampledQp {
 
 impl SampledQp {
     /// Starts to follow a QP of firmware of that major `version`. It fails if a ring cannot be read.
-    fn new(qp: &Qp, version: u8, cqs: &mut Cqs) -> Result<Self> {
+    pub(super) fn new(qp: &Qp, version: u8, cqs: &mut Cqs) -> Result<Self> {
         let ring = qp.hardware.send_ring_view()?;
         let [send_cq, recv_cq] = &qp.rings;
         let send_cq = SampledCq::of(send_cq.as_ref().ok_or(EINVAL)?, None, cqs)?;
@@ -169,12 +156,12 @@ impl SampledQp {
         })
     }
 
-    fn cqs(&self) -> impl Iterator<Item = &Arc<SampledCq>> {
+    pub(super) fn cqs(&self) -> impl Iterator<Item = &Arc<SampledCq>> {
         Iterator::chain(core::iter::once(&self.send_cq), &self.recv_cq)
     }
 
     #[inline(always)]
-    fn sample(&self, pid: u32, qps: &[Self]) -> Record {
+    pub(super) fn sample(&self, pid: u32, qps: &[Self]) -> Record {
         // The CQs come first, so that no completion is for a request that has not been seen.
         self.send_cq.follow(self, qps);
         if let Some(cq) = &self.recv_cq {
@@ -203,9 +190,9 @@ impl SampledQp {
 #[derive(Default)]
 pub(super) struct Sampler {
     /// In the order of their numbers.
-    qps: KVVec<SampledQp>,
+    pub(super) qps: KVVec<SampledQp>,
     /// Whether the file has been read since [`Sampler::expire`] was last called.
-    is_in_use: bool,
+    pub(super) is_in_use: bool,
 }
 
 impl Sampler {
@@ -214,71 +201,5 @@ impl Sampler {
         if !mem::take(&mut self.is_in_use) {
             self.qps = KVVec::new();
         }
-    }
-}
-
-impl Monitor {
-    /// Returns a list of the QPs that run, with the counts that `old` has of them.
-    fn list_sampled(&self, mut old: KVVec<SampledQp>) -> Result<KVVec<SampledQp>> {
-        let mut cqs = Cqs::new();
-        old.retain(|qp| {
-            let Some(rings) = self.in_run(qp.qp_num, qp.run, |qp| qp.rings.clone()) else {
-                return false;
-            };
-            let mut pairs = rings.iter().flatten().zip(qp.cqs());
-            pairs.all(|(ring, cq)| SampledCq::of(ring, Some(cq), &mut cqs).is_ok())
-        });
-
-        let version = self.card.identity().version;
-        let mut old = old.into_iter().peekable();
-        let mut qps = KVVec::new();
-        for qp_num in self.qp_numbers() {
-            while old.next_if(|qp| qp.qp_num < qp_num).is_some() {}
-            let new = || {
-                let mut ledger = self.history.ledger.lock();
-                SampledQp::new(ledger.watched(qp_num)?, version, &mut cqs).ok()
-            };
-            if let Some(qp) = old.next_if(|qp| qp.qp_num == qp_num).or_else(new) {
-                qps.push(qp, GFP_KERNEL)?;
-            }
-        }
-        Ok(qps)
-    }
-
-    /// Samples the QPs whose records are at `offset` of the file, as many as fit `out`. May sleep.
-    ///
-    /// # Errors
-    ///
-    /// `EINVAL` for a read that starts within a record or has no room for one, and `ENOMEM`.
-    pub(crate) fn read_rings(&self, offset: usize, out: &mut ReadBuffer<'_>) -> Result {
-        const SIZE: usize = size_of::<Record>();
-        if offset % SIZE != 0 || out.capacity() < SIZE {
-            return Err(EINVAL);
-        }
-        let mut sampler = self.sampler.lock();
-        sampler.is_in_use = true;
-        if offset == 0 && (self.have_runs_changed.xchg(false, Full) || sampler.qps.is_empty()) {
-            sampler.qps = self.list_sampled(mem::take(&mut sampler.qps))?;
-        }
-
-        let (is_root, user) = (os::is_host_root(), os::current_user());
-        let qps = sampler.qps.get(offset / SIZE..).unwrap_or_default();
-        // A process's QPs often follow each other.
-        let (mut owner, mut pid, mut may_know) = (core::ptr::null(), 0, false);
-        for qp in qps.iter().take(out.capacity() / SIZE) {
-            if Arc::as_ptr(&qp.owner) != owner {
-                owner = Arc::as_ptr(&qp.owner);
-                pid = qp.owner.watch.as_ref().map_or(0, ExitWatch::visible_pid);
-                may_know = restrack::may_know(is_root, user == Some(qp.owner.uid), pid);
-            }
-            if may_know {
-                out.put(&qp.sample(pid, &sampler.qps));
-            } else {
-                out.put(&Record::default());
-            }
-        }
-        drop(sampler);
-        os::reschedule();
-        Ok(())
     }
 }
