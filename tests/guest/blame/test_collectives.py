@@ -188,7 +188,8 @@ def test_a_host_that_dies_between_two_steps_is_blamed(rig, start):
         job.hold()
         inject(job, rig.nodes[2], "dead")
         job.resume()
-        (finding, *_) = reversed(judge(rig, job, {"host3": "dead"}).require().verdict["findings"])
+        trial = judge(rig, job, {"host3": "dead"}).require()
+    (finding,) = (it for it in trial.verdict["findings"] if it["time"] >= job.started)
     assert finding["blamed"]["address"] == rig.nodes[2].cards[0].address
 
 
