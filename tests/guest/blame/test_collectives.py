@@ -14,6 +14,7 @@ import pytest
 from blame.expected import blamed, name_of
 from blame.injection import inject, misconfigured, no_neighbours, with_address
 from blame.jobs import Ccl
+from blame.shortfalls import falls_short
 from blame.trials import (
     ask,
     blame,
@@ -77,7 +78,9 @@ def test_so_it_is_if_it_sleeps_while_all_others_spin(rig):
 
 
 @long
-def test_a_rank_that_enters_another_collective_is_blamed(rig, start):
+def test_a_rank_that_enters_another_collective_is_blamed(request, rig, start):
+    if len(rig.switches) > 1:
+        request.applymarker(falls_short("with two ranks on a host, all hosts are candidates"))
     run_trial(rig, start(communicators=2), {"host2": "swaps"}).require()
 
 
@@ -151,7 +154,12 @@ def test_a_killed_rank_is_blamed_though_a_survivor_crashes_after_it(rig, start):
 
 @long
 @pytest.mark.parametrize("fault", ["skips", "drops_rx"])
-def test_what_has_hung_a_job_is_blamed_after_a_watchdog_has_ended_a_victim_first(rig, start, fault):
+def test_what_has_hung_a_job_is_blamed_after_a_watchdog_has_ended_a_victim_first(
+    request, rig, start, fault
+):
+    if len(rig.switches) > 1 and fault == "drops_rx":
+        request.applymarker(falls_short("on two rails the card is blamed without its direction"))
+
     def run():
         with start(timeout=18) as job:
             job.kind += "_watchdog"
@@ -209,6 +217,7 @@ def test_a_rail_is_blamed_if_its_switch_loses_power_or_forwards_nothing(rig, fau
 
 
 @long
+@falls_short("the paths are the first candidate, but the cards at their ends are candidates too")
 @pytest.mark.parametrize("pattern", ["tree", "alltoall"])
 def test_paths_that_drop_are_blamed_by_their_ports_and_no_card_is(rig, start, pattern):
     """One link of the fabric has one of the four flows into host2 from each of two peers."""

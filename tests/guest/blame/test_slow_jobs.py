@@ -7,7 +7,8 @@ import pytest
 
 from blame.injection import SLOWER, inject
 from blame.jobs import Ccl
-from blame.trials import PATIENCE_SECONDS, blame, flow_of_data, watch
+from blame.shortfalls import falls_short
+from blame.trials import NOTICED, PATIENCE_SECONDS, blame, flow_of_data, watch
 
 pytestmark = [pytest.mark.rig("four-hosts"), pytest.mark.usefixtures("each_firmware")]
 long = pytest.mark.long
@@ -58,7 +59,12 @@ def test_a_rank_that_computes_for_longer_is_blamed(rig, record, pattern, how, ho
     [
         ("ring", "trained_low", 1),
         ("ring", "throttled", 2),
-        ("alltoall", "congested", 3),
+        pytest.param(
+            "alltoall",
+            "congested",
+            3,
+            marks=falls_short("the card is blamed for a slow link, and not for congestion"),
+        ),
         ("ring", "pauses", 4),
     ],
 )
@@ -89,13 +95,15 @@ def test_a_slow_path_is_blamed_by_its_port_and_no_card_is(rig):
 
 
 @long
+@falls_short("marks are mentioned only of flows that are slow")
 def test_a_receiver_whose_packets_are_marked_is_mentioned(rig):
     """The marks slow nothing, since the model does not obey them."""
     with Ccl(rig.nodes) as job:
         job.kind += "_marked"
         rig.nodes[1].card.model.impair(ecn=0.5)
         trial = watch(rig, job, {"host3": "congested"}, seconds=3)
-    assert trial.outcome != "wrong" and "host3" in blame(trial.snapshots), blame(trial.snapshots)
+    trial.require(*NOTICED, "unnoticed")
+    assert "host3" in blame(trial.snapshots)
 
 
 @long

@@ -42,6 +42,10 @@ def qps_in(snapshots):
     return [json.loads(fields) for _, _, kind, fields in lines if kind == "qp"]
 
 
+class WrongVerdict(Exception):
+    """`blame` has named an innocent, or candidates among which no culprit is."""
+
+
 @dataclass
 class Trial:
     name: str
@@ -59,6 +63,8 @@ class Trial:
 
     def require(self, *outcomes):
         account = f"{self.name} is {self.outcome} after {self.seconds:.1f} s"
+        if self.outcome == "wrong":
+            raise WrongVerdict(f"{account}:\n{blame(self.snapshots)}")
         assert self.outcome in (outcomes or ["right"]), f"{account}:\n{blame(self.snapshots)}"
         return self
 
