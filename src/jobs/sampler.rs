@@ -65,7 +65,11 @@ pub(super) type Cqs = RBTree<usize, (Arc<SampledCq>, Arc<dyn CqRing>)>;
 
 impl SampledCq {
     /// Returns the entry for `ring` in `cqs`. If there is none, it adds `old` or else a new one.
-    pub(super) fn of(ring: &Arc<dyn CqRing>, old: Option<&Arc<Self>>, cqs: &mut Cqs) -> Result<Arc<Self>> {
+    pub(super) fn of(
+        ring: &Arc<dyn CqRing>,
+        old: Option<&Arc<Self>>,
+        cqs: &mut Cqs,
+    ) -> Result<Arc<Self>> {
         let key = Arc::as_ptr(ring).addr();
         if let Some((cq, _)) = cqs.get(&key) {
             return Ok(cq.clone());

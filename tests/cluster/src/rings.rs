@@ -7,7 +7,7 @@ use std::{fmt::Write, ops::Range, time::Duration};
 use crate::cluster::Cluster;
 
 pub const TICK_MS: u64 = 5;
-const LONGEST_TIMELINE: usize = 4096;
+const LONGEST_TIMELINE: usize = 600;
 
 /// What a QP's rings show.
 #[derive(Clone, Copy, Default, PartialEq)]
