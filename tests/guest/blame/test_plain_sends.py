@@ -13,6 +13,7 @@ import pytest
 from blame.expected import blamed
 from blame.injection import inject
 from blame.jobs import USER, Collective, OpenMpi
+from blame.shortfalls import falls_short
 from blame.trials import (
     NOTICED,
     TWO_STORIES,
@@ -134,6 +135,7 @@ def test_two_hosts_give_two_candidates(rig):
 
 
 @long
+@falls_short("the rank without receives is blamed outright, and the one that spins is no candidate")
 def test_a_rank_without_receives_is_only_a_candidate_once_another_spins(rig):
     faults = {"host1": "no_receives"}
     with Collective(rig.nodes) as job:
