@@ -95,7 +95,6 @@ def test_a_slow_path_is_blamed_by_its_port_and_no_card_is(rig):
 
 
 @long
-@falls_short("marks are mentioned only of flows that are slow")
 def test_a_receiver_whose_packets_are_marked_is_mentioned(rig):
     """The marks slow nothing, since the model does not obey them."""
     with Ccl(rig.nodes) as job:
