@@ -2,11 +2,7 @@
 
 //! The cards, processes and QPs of all snapshots, with the two ends of each connection joined.
 
-use std::{
-    cmp::Reverse,
-    mem::take,
-    ops::{Index, Range},
-};
+use std::{cmp::Reverse, mem::take, ops::Index};
 
 use foldhash::{HashMap, HashMapExt};
 
@@ -36,7 +32,18 @@ macro_rules! id {
 
 id!(PortId, ports, Port<'a>);
 id!(RankId, ranks, Rank<'a>);
-id!(EndId, ends, End);
+
+/// An end, by its card and its place among that card's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EndId(PortId, u32);
+
+impl Index<EndId> for Cluster<'_> {
+    type Output = End;
+
+    fn index(&self, EndId(port, place): EndId) -> &End {
+        &self[port].ends[place as usize]
+    }
+}
 
 /// A host, which can have several snapshots. One that sent none is known only by a card's address,
 /// so each such address is a host of its own.
@@ -50,7 +57,7 @@ pub struct Port<'a> {
     pub seen: Option<(&'a Snapshot, &'a Card)>,
     pub address: Name,
     /// Its QPs, in the order of their numbers and then of their creation.
-    ends: Range<u32>,
+    ends: Vec<End>,
 }
 
 impl Port<'_> {
@@ -86,14 +93,17 @@ impl Rank<'_> {
     }
 }
 
+/// The place of an end that no snapshot has.
+const UNSEEN: u32 = u32::MAX;
+
 /// One end of a connection.
 pub struct End {
     pub qp: Qp,
     pub rank: RankId,
     pub port: PortId,
     pub far_port: PortId,
-    /// The other end, or this one if no snapshot has that.
-    far: EndId,
+    /// The place of the other end among those of `far_port`, or [`UNSEEN`].
+    far: u32,
 }
 
 impl End {
@@ -101,6 +111,10 @@ impl End {
     pub fn stopped_at(&self) -> i64 {
         let times = [self.qp.failed_at, self.qp.ended_at].map(time);
         times.into_iter().find(|&it| it != 0).unwrap_or(NEVER)
+    }
+
+    fn far_id(&self) -> Option<EndId> {
+        (self.far != UNSEEN).then_some(EndId(self.far_port, self.far))
     }
 
     fn numbers(&self) -> (u32, u32) {
@@ -115,13 +129,12 @@ pub fn time(ms: impl Into<u64>) -> i64 {
 
 #[derive(Default)]
 pub struct Cluster<'a> {
-    /// Their QPs are in `ends`.
+    /// Their QPs are in `ports`.
     pub snapshots: &'a [Snapshot],
     pub ports: Vec<Port<'a>>,
     pub ranks: Vec<Rank<'a>>,
-    ends: Vec<End>,
-    /// The number of each of `ends`, side by side, which makes a search among millions fast.
-    qpns: Vec<u32>,
+    /// The numbers of each card's QPs, side by side, which makes a search among millions fast.
+    qpns: Vec<Vec<u32>>,
     /// What each QP that runs has done during its snapshot, by its card and number.
     progress: HashMap<(PortId, u32), &'a Progress>,
     /// The cards that have each address, or have had it. The likeliest owner is first.
@@ -129,11 +142,9 @@ pub struct Cluster<'a> {
 }
 
 impl<'a> Cluster<'a> {
-    /// Takes the QPs out of `snapshots`, so that no memory is needed twice.
+    /// Takes the QPs out of `snapshots`, host by host, so that the next can use their memory.
     pub fn new(snapshots: &'a mut [Snapshot]) -> Self {
         let mut cluster = Self::default();
-        let qps = snapshots.iter().map(|it| it.qps.len()).sum();
-        cluster.ends.reserve_exact(qps);
         let mut qps = snapshots
             .iter_mut()
             .map(|it| take(&mut it.qps))
@@ -149,14 +160,15 @@ impl<'a> Cluster<'a> {
             cluster.add_host(HostId(host), snapshots.iter().zip(&mut qps).collect());
         }
         cluster.add_addresses();
-        cluster.qpns = cluster.ends.iter().map(|it| it.qp.qpn).collect();
+        let qpns = |port: &Port<'a>| port.ends.iter().map(|it| it.qp.qpn).collect();
+        cluster.qpns = cluster.ports.iter().map(qpns).collect();
         cluster.join_ends();
         cluster.qpns = Vec::new();
         cluster
     }
 
     pub fn far(&self, end: &End) -> Option<&End> {
-        Some(&self[end.far]).filter(|far| !std::ptr::eq(*far, end))
+        end.far_id().map(|id| &self[id])
     }
 
     pub fn progress(&self, end: &End) -> Option<&'a Progress> {
@@ -168,12 +180,11 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn far_id(&self, id: EndId) -> Option<EndId> {
-        Some(self[id].far).filter(|&far| far != id)
+        self[id].far_id()
     }
 
     pub fn ends_of(&self, port: PortId) -> &[End] {
-        let Range { start, end } = self[port].ends;
-        &self.ends[start as usize..end as usize]
+        &self[port].ends
     }
 
     /// Returns whether two ends on one host belong to the same job at the same time.
@@ -211,7 +222,6 @@ impl<'a> Cluster<'a> {
     fn add_host(&mut self, host: HostId, mut snapshots: Vec<(&'a Snapshot, Vec<Qp>)>) {
         snapshots.sort_by_key(|it| Reverse(it.0.host.start));
         let first_port = self.ports.len();
-        let first_end = self.ends.len();
         let mut ports = HashMap::new();
         for (snapshot, qps) in snapshots {
             for card in &snapshot.cards {
@@ -229,21 +239,19 @@ impl<'a> Cluster<'a> {
             }
         }
 
-        let key = |end: &End| (end.port, end.numbers(), end.qp.created_at);
-        self.ends[first_end..].sort_unstable_by_key(key);
-        for (id, end) in (first_end as u32..).zip(&mut self.ends[first_end..]) {
-            end.far = EndId(id);
-            let port = &mut self.ports[end.port.0 as usize];
-            if port.ends.is_empty() {
-                port.ends.start = id;
-            }
-            port.ends.end = id + 1;
-            if port.address.is_empty() || !end.qp.state.is_empty() {
-                port.address = end.qp.addr;
-            }
-            self.ranks[end.rank.0 as usize].ends.push(EndId(id));
-        }
         for id in first_port..self.ports.len() {
+            let port = &mut self.ports[id];
+            port.ends.shrink_to_fit();
+            port.ends
+                .sort_unstable_by_key(|end| (end.numbers(), end.qp.created_at));
+            for (place, end) in (0..).zip(&port.ends) {
+                if port.address.is_empty() || !end.qp.state.is_empty() {
+                    port.address = end.qp.addr;
+                }
+                self.ranks[end.rank.0 as usize]
+                    .ends
+                    .push(EndId(end.port, place));
+            }
             if self.ports[id].address.is_empty() {
                 let first = self.addresses_of(PortId(id as u32)).next();
                 self.ports[id].address = first.unwrap_or_default();
@@ -261,7 +269,7 @@ impl<'a> Cluster<'a> {
             host,
             seen,
             address,
-            ends: 0..0,
+            ends: Vec::new(),
         });
         PortId(self.ports.len() as u32 - 1)
     }
@@ -306,12 +314,12 @@ impl<'a> Cluster<'a> {
             let has_ended = qp.state.is_empty();
             let last_seen = time(qp.ended_at.max(qp.failed_at));
             rank.left_at = rank.left_at.max(if has_ended { last_seen } else { NEVER });
-            self.ends.push(End {
+            self.ports[port.0 as usize].ends.push(End {
                 qp,
                 rank: RankId(id as u32),
                 port,
                 far_port: port,
-                far: EndId(0),
+                far: UNSEEN,
             });
         }
         for unconnected in &snapshot.unconnected {
@@ -359,15 +367,21 @@ impl<'a> Cluster<'a> {
     fn find(&self, from: (Name, u32), to: (Name, u32), found: &mut Vec<EndId>) {
         found.clear();
         for &port in self.owners.get(&from.0).into_iter().flatten() {
-            let Range { start, end } = self[port].ends;
-            let qpns = &self.qpns[start as usize..end as usize];
-            let first = start + qpns.partition_point(|&it| it < from.1) as u32;
-            let same = (first..end).take_while(|&id| self.qpns[id as usize] == from.1);
+            // A card without a snapshot is added later, and has no QPs.
+            let qpns = self
+                .qpns
+                .get(port.0 as usize)
+                .map_or(&[][..], Vec::as_slice);
+            let first = qpns.partition_point(|&it| it < from.1);
+            let same = (first..qpns.len()).take_while(|&place| qpns[place] == from.1);
             let leads_there = |id: &EndId| {
                 let qp = &self[*id].qp;
                 (qp.addr, qp.peer, qp.peer_qpn) == (from.0, to.0, to.1)
             };
-            found.extend(same.map(EndId).filter(leads_there));
+            found.extend(
+                same.map(|place| EndId(port, place as u32))
+                    .filter(leads_there),
+            );
         }
         found.sort_by_key(|&id| self[id].qp.created_at);
     }
@@ -375,7 +389,10 @@ impl<'a> Cluster<'a> {
     fn join_ends(&mut self) {
         let mut near = Vec::new();
         let mut far = Vec::new();
-        for id in (0..self.ends.len() as u32).map(EndId) {
+        let counts: Vec<usize> = self.qpns.iter().map(Vec::len).collect();
+        let of_port =
+            |(port, count)| (0..count as u32).map(move |place| EndId(PortId(port), place));
+        for id in (0..).zip(counts).flat_map(of_port) {
             if self.far_id(id).is_some() {
                 continue;
             }
@@ -384,16 +401,19 @@ impl<'a> Cluster<'a> {
             let peer = (qp.peer, qp.peer_qpn);
             self.find(peer, own, &mut far);
             self.find(own, peer, &mut near);
-            match self.choose(id, &near, &far) {
-                Some(other) => {
-                    for (from, to) in [(id, other), (other, id)] {
-                        self.ends[from.0 as usize].far = to;
-                        self.ends[from.0 as usize].far_port = self[to].port;
-                    }
-                }
-                None => self.ends[id.0 as usize].far_port = self.port_with(qp.peer),
+            if let Some(other) = self.choose(id, &near, &far).filter(|&it| it != id) {
+                self.set_far(id, other);
+                self.set_far(other, id);
+            } else {
+                let port = self.port_with(peer.0);
+                self.set_far(id, EndId(port, UNSEEN));
             }
         }
+    }
+
+    fn set_far(&mut self, EndId(port, place): EndId, to: EndId) {
+        let end = &mut self.ports[port.0 as usize].ends[place as usize];
+        EndId(end.far_port, end.far) = to;
     }
 
     /// Chooses the other end of `id`. Each attempt of a job gets the same numbers, so `near` and `far`
