@@ -152,7 +152,8 @@ def test_a_killed_process_has_left_though_its_worker_keeps_the_qps(driver):
         os.close(lets_worker_go)
         os.close(worker_waits)
     wait_until(lambda: not snapshot(AS_NOBODY)["qps"], "the worker to end")
-    assert process_of(pid) | {"number": 0} == process
+    # Only a process whose QPs exist has a timeline.
+    assert process_of(pid) | {"number": 0} == process | {"timeline": ""}
 
 
 def test_the_last_eight_losses_of_the_link_have_their_times(device, model):
@@ -191,7 +192,7 @@ def test_a_timeout_from_before_the_watch_shows_a_stall(verbs, model):
     wait_until(lambda: "sum_timeouts" in sh("rdma -dd resource show qp"), "a timeout")
     (qp,) = qps_of(pair.a)
     assert (qp["stall"], qp["timeouts"], qp["new_timeouts"]) == ("no_answer", 1, 0)
-    assert (qp["posted"], qp["new_tx_packets"]) == (2, 0)
+    assert (qp["posted"], qp["sent"]) == (2, 0)
 
 
 def test_the_longest_entry_fits_a_message(driver, model, cgroups):
