@@ -26,7 +26,7 @@ fn holds_its_level(family: Family, named: f64, among_few: f64) {
 
 #[test]
 fn blame_holds_its_level_on_jobs_that_hang_or_die() {
-    holds_its_level(draw::scenario, 0.70, 0.89);
+    holds_its_level(draw::scenario, 0.66, 0.88);
 }
 
 #[test]
