@@ -35,6 +35,7 @@ from model import StatType, descriptors
 
 pytestmark = pytest.mark.rust_only("it knows no jobs")
 BYTES = "tx_rdma_ucast_bytes"
+TIMES = "created_at", "connected_at", "quiet_since"
 
 
 def in_a_thread(work):
@@ -64,7 +65,11 @@ def test_a_listing_says_what_each_object_is(device, verbs, model):
     expected |= connection | {name: n for name, n in model.counted(pair.a.number).items() if n}
     ours = {key[4:]: value for key, value in qps[pair.a.number].items() if key.startswith("drv_")}
     expected |= {"sum_tx_packets": 3, "sum_rx_packets": 3}
+    expected |= {"mtu": 1024, "posted": 3, "posted_modulus": 128}
     assert ours.pop("udp_sport") >= 0xC000
+    assert int(ours.pop("process_start")) > 0
+    created_at, connected_at, quiet_since = (int(ours.pop(key)) for key in TIMES)
+    assert 0 < created_at <= connected_at <= quiet_since
     assert ours == expected | {"process": "python3"} and ours[SENT] == 3
     assert "drv_peer" not in qps[idle.number] and qps[1]["drv_process"] == "ib_core"
     assert [cq.get("drv_pid") for cq in listed("cq")].count(os.getpid()) == 3

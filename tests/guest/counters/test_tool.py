@@ -113,7 +113,8 @@ def test_it_shows_counters_whose_names_it_does_not_know(driver, model, open_verb
     device = driver.reload({"job_totals": 1})
     model.add(open_verbs(device).ud_pair().a.number, "beta", 7)
     header, first = sh("ionic-rdma-jobs -i 0.1").splitlines()[1:3]
-    assert (header.split()[4:], first.split()[4:]) == (["FAILED", "beta"], ["0", "7"])
+    assert header.split()[4:] == ["~POSTED_B/s", "FAILED", "beta"]
+    assert first.split()[4:] == ["0", "0", "7"]
     assert tool()["jobs"][0]["totals"] == {"alpha": 0, "beta": 7}
 
 
