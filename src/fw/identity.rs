@@ -110,8 +110,8 @@ impl Identity {
 
     /// Checks every field that the driver computes with.
     pub(crate) fn check(&self) -> Result<Limits, Invalid> {
-        /// 4 KiB, 2 MiB and 1 GiB: the page sizes of firmware that is too old to report them. C:
-        /// `IONIC_PAGE_SIZE_SUPPORTED`.
+        /// 4 KiB, 2 MiB and 1 GiB: the page sizes of firmware that is too old to report them.
+        /// C: `IONIC_PAGE_SIZE_SUPPORTED`.
         const OLD_PAGE_SIZES: u64 = 1 << 12 | 1 << 21 | 1 << 30;
 
         require(matches!(self.version, 1 | 2), "version", self.version)?;

@@ -60,6 +60,7 @@ mod queries;
 mod ring;
 mod ring_view;
 mod user_ring;
+mod words;
 
 pub(crate) use admission::Admission;
 pub(crate) use ah::Ah;

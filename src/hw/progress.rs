@@ -8,10 +8,13 @@
 
 use core::mem::offset_of;
 
-use super::cq_ring::{
-    is_written,
-    position_by_color,
-    CqeBytes, //
+use super::{
+    cq_ring::{
+        is_written,
+        position_by_color,
+        CqeBytes, //
+    },
+    words::Words,
 };
 use crate::fw::{
     self,
@@ -34,15 +37,6 @@ use crate::fw::{
 const LONGEST_ANNOUNCEMENT: u32 = 512;
 /// The most entries of one ring that a sample reads.
 const MOST_ENTRIES: u32 = 1024;
-
-/// The slots of a ring.
-pub(crate) trait Words {
-    /// Returns how many slots there are, which is a power of two.
-    fn depth(&self) -> u32;
-
-    /// Copies one of the first four words of a slot.
-    fn word(&self, slot: u32, index: usize) -> [u8; 8];
-}
 
 /// Copies the field of `N` bytes at `offset` of a slot. It lies within one word.
 #[inline(always)]

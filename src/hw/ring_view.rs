@@ -5,7 +5,7 @@
 use kernel::prelude::*;
 
 use super::{
-    progress::Words,
+    words::Words,
     Geometry, //
 };
 use crate::rdma::umem::{

@@ -31,8 +31,8 @@ use crate::{
         process::ExitWatch, //
     },
     rdma::{
+        read_buffer::ReadBuffer, //
         restrack,
-        sysfs::ReadBuffer, //
     },
 };
 

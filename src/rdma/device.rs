@@ -20,8 +20,8 @@ use super::{
         errno,
         Object, //
     },
+    read_buffer::ReadBuffer,
     stats,
-    sysfs::ReadBuffer,
     udata, //
 };
 use crate::{

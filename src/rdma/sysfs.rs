@@ -6,20 +6,21 @@
 
 use core::{
     marker::PhantomData,
-    mem::MaybeUninit,
     ptr, //
 };
 
 use kernel::prelude::*;
 
-use super::device;
+use super::{
+    device,
+    read_buffer::ReadBuffer, //
+};
 use crate::{
     bindings,
     compat::{
         self,
         Show, //
     },
-    os::plain::AsBytes,
 };
 
 const fn read_only(name: &'static CStr, show: Show) -> bindings::device_attribute {
@@ -41,32 +42,6 @@ static mut ATTRIBUTES: [*mut bindings::attribute; 4] = [
     (&raw mut BOARD_ID).cast(),
     ptr::null_mut(),
 ];
-
-/// The buffer of one read of a binary file.
-pub(crate) struct ReadBuffer<'a> {
-    bytes: &'a mut [MaybeUninit<u8>],
-    /// How many of them have been written.
-    length: usize,
-}
-
-impl ReadBuffer<'_> {
-    /// Returns how many bytes it can take in all.
-    pub(crate) fn capacity(&self) -> usize {
-        self.bytes.len()
-    }
-
-    /// Appends `record`, if there is room for it.
-    #[inline(always)]
-    pub(crate) fn put<T: AsBytes>(&mut self, record: &T) {
-        let end = self.length.wrapping_add(size_of::<T>());
-        if let Some(place) = self.bytes.get_mut(self.length..end) {
-            for (to, &byte) in place.iter_mut().zip(record.as_bytes()) {
-                to.write(byte);
-            }
-            self.length = end;
-        }
-    }
-}
 
 /// The files of a device whose driver is `T`.
 struct Files<T>(PhantomData<T>);
@@ -113,10 +88,10 @@ unsafe extern "C" fn rings_callback<T: device::Operations>(
     let device = unsafe { device::Device::<T>::from_raw(bindings::rdma_rs_kobj_to_ibdev(object)) };
     // SAFETY: sysfs lends a buffer of that length.
     let bytes = unsafe { core::slice::from_raw_parts_mut(buffer.cast(), length) };
-    let mut out = ReadBuffer { bytes, length: 0 };
+    let mut out = ReadBuffer::new(bytes);
     kernel::error::from_result(|| {
         device.read_rings(offset.try_into()?, &mut out)?;
-        Ok(out.length as isize)
+        Ok(out.length() as isize)
     })
 }
 

@@ -36,7 +36,7 @@ use crate::{
             Port,
             PortAttr, //
         },
-        sysfs::ReadBuffer,
+        read_buffer::ReadBuffer,
     },
     stats::Stats, //
 };

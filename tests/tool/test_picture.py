@@ -16,21 +16,28 @@ LATE = 2
 
 def records(number, hosts, name, has_rings, moves):
     """A ring whose hosts send 1 MB/s to the next. They wait for `LATE` for 40% of the time."""
-    yield "host", {"name": name, "start": NOW, "end": NOW + 2000, "sampled_ms": 2000 * has_rings}
+    yield (
+        "host",
+        {"name": name, "start": NOW, "end": NOW + 10_000, "sampled_ms": 10_000 * has_rings},
+    )
     yield "card", {"name": "ionic_0", "guid": f"{number}", "has_link": True}
     process = {"pid": 1, "name": name, "manager": "slurm", "job": "<7&>"}
     if has_rings:
         steps = "18i2s" if number == LATE else "10i8w2s"
-        process |= {"timeline": steps * 20 if moves else "400i"}
-        process |= {"waited_ms": 800 * (moves and number != LATE)}
+        process |= {"timeline": steps * 100 if moves else "2000i"}
+        process |= {"waited_ms": 4000 * (moves and number != LATE)}
     yield "process", process
     for qpn, peer in enumerate([(number - 1) % hosts, (number + 1) % hosts]):
         key = {"card": "ionic_0", "qpn": qpn}
         qp = key | {"addr": f"fd00::{number}", "peer": f"fd00::{peer}", "peer_qpn": 1 - qpn}
-        qp |= {"state": "RTS", "sent": 500 * qpn * moves, "quiet_since": NOW - 40_000 * (not moves)}
+        qp |= {
+            "state": "RTS",
+            "sent": 2500 * qpn * moves,
+            "quiet_since": NOW - 40_000 * (not moves),
+        }
         yield "qp", qp | {"tx_packets": 7000, "rx_packets": 7000}
         if has_rings and moves:
-            yield "progress", key | {"bytes": 2_000_000 * qpn, "waited_ms": 800 * (peer == LATE)}
+            yield "progress", key | {"bytes": 10_000_000 * qpn, "waited_ms": 4000 * (peer == LATE)}
 
 
 def ring(hosts, name="node{}", has_rings=True, moves=True):
@@ -101,7 +108,7 @@ def test_without_rings_the_traffic_is_in_packets(draw):
 def test_a_silent_job_is_not_drawn_as_one_in_which_nobody_waits(draw):
     picture = draw(ring(4, moves=False))
     assert "0%" not in picture.texts
-    assert (picture.texts.count("silent for at least 42 s"), picture.texts.count("7000")) == (4, 8)
+    assert (picture.texts.count("silent for at least 50 s"), picture.texts.count("7000")) == (4, 8)
 
 
 def test_a_hung_job_has_its_card_and_its_stalls_marked(draw):

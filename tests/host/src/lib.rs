@@ -37,6 +37,7 @@ mod jobs {
 mod hw {
     mod cq_ring;
     mod progress;
+    mod words;
     pub(crate) use cq_ring::BadCompletion;
     /// The tests follow rings of their own.
     pub(crate) struct RingView;

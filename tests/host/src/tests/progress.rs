@@ -4,7 +4,8 @@
 
 use zerocopy::transmute;
 
-use super::progress::{cq_position, follow_cq, Completion, Sends, Words};
+use super::progress::{cq_position, follow_cq, Completion, Sends};
+use super::words::Words;
 use crate::{
     fw::{
         cqe::{Cqe, CqeType, RecvCqe, RecvOp, SendCqe},

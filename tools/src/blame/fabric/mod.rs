@@ -257,7 +257,8 @@ pub fn dead_host<'a>(attempt: &Attempt<'a>, troubles: &[Trouble<'a>]) -> Option<
     let doubtful = troubles.iter().filter(|it| !leads_there(it));
     let doubtful: BTreeSet<PortId> = doubtful.flat_map(Trouble::ports).collect();
     let is_witness = |it: &&Trouble<'a>| {
-        leads_there(it) && had_answers(it) && !doubtful.contains(&it.witness.port)
+        let is_unanswered = it.kind == Kind::Stopped && had_answers(it);
+        is_unanswered && leads_there(it) && !doubtful.contains(&it.witness.port)
     };
     let witnesses: Vec<Trouble<'a>> = troubles.iter().filter(is_witness).copied().collect();
     (!witnesses.is_empty() && attempt.lacks_one_host()).then(|| {
