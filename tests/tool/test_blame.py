@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from blame.expected import blamed, outcome
+from harness.verdicts import blamed, outcome
 
 RECORDINGS = Path(__file__).with_name("snapshots")
 # The others are right. A fault that ends the traffic hides a second one.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from blame.expected import name_of
+from harness.verdicts import name_of
 
 RECORDINGS = Path(__file__).with_name("older-snapshots")
 CULPRITS = {

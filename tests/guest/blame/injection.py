@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Puts the faults of expected.py on a host: on its last card, or on its last rank."""
+"""Puts the faults of harness/verdicts.py on a host: on its last card, or on its last rank."""
 
 import os
 import signal

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 
 import pytest
 
-from blame.expected import blamed
 from blame.injection import changed, inject, no_neighbours
 from blame.jobs import Ccl, Collective
 from blame.shortfalls import falls_short
 from blame.trials import blame, consider, judge, qps_in
+from harness.verdicts import blamed
 
 pytestmark = [
     pytest.mark.rig("four-hosts"),

@@ -11,7 +11,6 @@ from contextlib import ExitStack
 
 import pytest
 
-from blame.expected import blamed, name_of
 from blame.injection import inject, misconfigured, no_neighbours, with_address
 from blame.jobs import Ccl
 from blame.shortfalls import falls_short
@@ -26,6 +25,7 @@ from blame.trials import (
     until_decided,
 )
 from harness import wait_until
+from harness.verdicts import blamed, name_of
 
 pytestmark = [pytest.mark.rig("four-hosts"), pytest.mark.usefixtures("each_firmware")]
 long = pytest.mark.long

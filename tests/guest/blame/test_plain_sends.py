@@ -10,7 +10,6 @@ from collections import Counter
 
 import pytest
 
-from blame.expected import blamed
 from blame.injection import inject
 from blame.jobs import USER, Collective, OpenMpi
 from blame.shortfalls import falls_short
@@ -26,6 +25,7 @@ from blame.trials import (
     verdict_on,
 )
 from harness import wait_until
+from harness.verdicts import blamed
 
 pytestmark = pytest.mark.rig("four-hosts")
 long = pytest.mark.long

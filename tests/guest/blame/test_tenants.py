@@ -10,13 +10,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from blame.expected import blamed
 from blame.jobs import USER, Ccl, Job
 from blame.trials import consider, qps_in
 from harness import wait_until
 from harness.children import Child, shared_number
 from harness.raw import PAGE, Context, Qp, Verb
 from harness.verbs import Opcode, State, Status, Verbs, poll_status
+from harness.verdicts import blamed
 
 pytestmark = [
     pytest.mark.rig("four-hosts"),

@@ -7,9 +7,9 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from blame.expected import OF_PROCESSES, name_of, outcome
 from blame.injection import inject
 from blame.rig import TOOL
+from harness.verdicts import OF_PROCESSES, name_of, outcome
 
 RECORDINGS = Path("/src/build/blame")
 PATIENCE_SECONDS = 15
