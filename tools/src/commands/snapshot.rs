@@ -95,7 +95,8 @@ fn pause_frames(found: &Found) -> BTreeMap<String, [u64; 2]> {
 fn read_records(root: &Root, functions: Vec<String>) -> Vec<Option<card::Card>> {
     let root = root.clone();
     let read = move |function: String| cards::read_one(&root, &function, &[Source::Failures], &[]);
-    let cards = side_by_side(functions, Instant::now() + cards::PATIENCE, read);
+    let deadline = Instant::now() + cards::PATIENCE;
+    let cards = side_by_side(functions, cards::HEAD_START, deadline, read);
     cards.into_iter().map(|card| card?.ok()).collect()
 }
 

@@ -25,6 +25,8 @@ const FOLDER_PREFIX: &str = "ionic_rdma_rs-";
 
 /// The totals take a command for each QP, which is 10 s for 20,000 on slow firmware.
 pub const PATIENCE: Duration = Duration::from_secs(45);
+/// Without the totals, healthy cards have all been read after this time.
+pub const HEAD_START: Duration = Duration::from_millis(250);
 pub(super) const TOO_SLOW: &str = "the device has not answered in time";
 
 fn gone(error: io::Error) -> anyhow::Error {
@@ -85,7 +87,11 @@ pub fn read_all(
         let (root, sources, wanted) = (root.clone(), sources.to_vec(), wanted.to_vec());
         move |function: String| read_one(&root, &function, &sources, &wanted)
     };
-    let results = side_by_side(present.clone(), Instant::now() + patience, read);
+    let head_start = match sources {
+        [Source::Failures] => HEAD_START,
+        _ => Duration::ZERO,
+    };
+    let results = side_by_side(present.clone(), head_start, Instant::now() + patience, read);
     let mut expected = expected_cards(root, results.iter().flatten().flatten());
 
     let mut readings = BTreeMap::new();

@@ -17,7 +17,7 @@ use std::{
     path::{Path, PathBuf},
     sync::Arc,
     thread,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::{anyhow, ensure, Result};
@@ -122,7 +122,12 @@ pub fn list_qps(devices: &[Arc<Device>]) -> Vec<Result<Vec<ListedQp>>> {
         let qps = device.netlink.qps(device.index);
         qps.map_err(|error| anyhow!("its QPs cannot be listed: {}", cause(&error)))
     };
-    let lists = side_by_side(devices.to_vec(), Instant::now() + PATIENCE, list);
+    let lists = side_by_side(
+        devices.to_vec(),
+        Duration::ZERO,
+        Instant::now() + PATIENCE,
+        list,
+    );
     let in_time = |list: Option<_>| list.unwrap_or_else(|| Err(anyhow!(TOO_SLOW)));
     lists.into_iter().map(in_time).collect()
 }
