@@ -144,7 +144,7 @@ mod tests {
         model::{
             name::Word,
             rings::Record,
-            snapshot::{Card, Process, Qp},
+            snapshot::{Card, Process, QpRecord},
         },
         output::snapshot::to_lines,
     };
@@ -177,12 +177,12 @@ mod tests {
                 recording.advance_to(Duration::from_millis(TICK_MS * tick));
                 recording.add(card, record);
             }
-            snapshot.qps.push(Qp {
+            snapshot.qps.push(QpRecord {
                 card,
                 qpn: record.qpn,
                 process: place / share,
                 state: Word::new("RTS"),
-                ..Qp::default()
+                ..QpRecord::default()
             });
             snapshot
                 .processes

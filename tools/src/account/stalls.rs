@@ -15,7 +15,7 @@ use crate::model::{
     narrow::capped,
     sample::{is_running, ListedQp, Owner, Sample, Sums, Threads},
     snapshot::{
-        Foreign, Process, ProcessState, Progress, Qp, Snapshot, Stall, Unconnected,
+        Foreign, Process, ProcessState, Progress, Qp, QpRecord, Snapshot, Stall, Unconnected,
         GREATEST_MODULUS,
     },
 };
@@ -105,9 +105,9 @@ fn stall_of(history: &[&ListedQp]) -> Stall {
     Stall::None
 }
 
-fn listed_qp(card: &str, last: &ListedQp, history: &[&ListedQp], process: u32) -> Qp {
+fn listed_qp(card: &str, last: &ListedQp, history: &[&ListedQp], process: u32) -> QpRecord {
     let first = history.first().unwrap_or(&last);
-    Qp {
+    QpRecord {
         card: Name::new(card),
         qpn: capped(last.qpn),
         process,
@@ -137,12 +137,12 @@ fn listed_qp(card: &str, last: &ListedQp, history: &[&ListedQp], process: u32) -
         new_tx_sequence_naks: capped(rise(first, last, |it| it.tx_sequence_naks)),
         stall: stall_of(history),
         cause: Word::new(&last.cause),
-        ..Qp::default()
+        ..QpRecord::default()
     }
 }
 
 /// Returns the part of a QP's progress that its counters give, unless that is empty.
-fn congestion(qp: &Qp, history: &[&ListedQp]) -> Option<Progress> {
+fn congestion(qp: &QpRecord, history: &[&ListedQp]) -> Option<Progress> {
     let (first, last) = (history.first()?, history.last()?);
     let progress = Progress {
         card: qp.card,
@@ -154,8 +154,8 @@ fn congestion(qp: &Qp, history: &[&ListedQp]) -> Option<Progress> {
     (progress.ecn_marks != 0 || progress.cnps != 0).then_some(progress)
 }
 
-fn recorded_qp(card: &str, row: &Row, keys: &Keys, process: u32) -> Qp {
-    Qp {
+fn recorded_qp(card: &str, row: &Row, keys: &Keys, process: u32) -> QpRecord {
+    QpRecord {
         card: Name::new(card),
         qpn: capped(row.number("qpn")),
         process,
@@ -174,7 +174,7 @@ fn recorded_qp(card: &str, row: &Row, keys: &Keys, process: u32) -> Qp {
         timeouts: capped(keys.value(&Key::sum("timeouts"), &row.counts)),
         tx_packets: keys.value(&Key::sum("tx_packets"), &row.counts),
         rx_packets: keys.value(&Key::sum("rx_packets"), &row.counts),
-        ..Qp::default()
+        ..QpRecord::default()
     }
 }
 
@@ -221,7 +221,7 @@ pub struct Builder<'a, 'n> {
     /// By pid, start, name and cgroup. A process's number is its place here.
     processes: IndexMap<(u64, u64, String, String), Process>,
     /// By card, number, and the times of its creation and connection.
-    qps: IndexMap<(Name, u64, u64, u64), Qp>,
+    qps: IndexMap<(Name, u64, u64, u64), QpRecord>,
     /// How many there are, by card and process.
     unconnected: IndexMap<(Name, u32), u64>,
     foreign: Vec<Foreign>,
@@ -335,7 +335,7 @@ impl<'a, 'n> Builder<'a, 'n> {
         let new = || recorded_qp(card, row, keys, number);
         let qp = self.qps.entry(key).or_insert_with(new);
         // The record is newer than the last sample, and the rest of the snapshot.
-        if qp.is_running() {
+        if Qp::from(&*qp).is_running() {
             return;
         }
         if row.kind == "failure" {
@@ -500,7 +500,7 @@ mod tests {
              process_start=1 process_ended_at=15 signal=9"
         );
         let found = snapshot(&[sample(listed, Threads::default())], &failures);
-        let state = |qp: &Qp| found.processes[qp.process as usize].state;
+        let state = |qp: &QpRecord| found.processes[qp.process as usize].state;
         let qps: Vec<_> = found
             .qps
             .iter()

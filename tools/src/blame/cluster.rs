@@ -2,7 +2,12 @@
 
 //! The cards, processes and QPs of all snapshots, with the two ends of each connection joined.
 
-use std::{cmp::Reverse, mem::take, ops::Index};
+use std::{
+    cmp::Reverse,
+    iter::repeat_n,
+    mem::take,
+    ops::{Index, Range},
+};
 
 use foldhash::{HashMap, HashMapExt};
 
@@ -12,7 +17,7 @@ use super::{
 };
 use crate::model::{
     name::Name,
-    snapshot::{Card, Process, ProcessState, Progress, Qp, Snapshot},
+    snapshot::{Card, Process, ProcessState, Progress, Qp, QpRecord, Snapshot},
 };
 
 macro_rules! id {
@@ -33,15 +38,18 @@ macro_rules! id {
 id!(PortId, ports, Port<'a>);
 id!(RankId, ranks, Rank<'a>);
 
-/// An end, by its card and its place among that card's.
+/// An end. Each card has whole blocks of ids, which its ends take in their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct EndId(PortId, u32);
+pub struct EndId(u32);
+
+const IDS_IN_BLOCK: usize = 64;
 
 impl Index<EndId> for Cluster<'_> {
     type Output = End;
 
-    fn index(&self, EndId(port, place): EndId) -> &End {
-        &self[port].ends[place as usize]
+    fn index(&self, id: EndId) -> &End {
+        let (port, place) = self.locate(id);
+        &self.ports[port].ends[place]
     }
 }
 
@@ -58,11 +66,18 @@ pub struct Port<'a> {
     pub address: Name,
     /// Its QPs, in the order of their numbers and then of their creation.
     ends: Vec<End>,
+    first_id: u32,
+    /// What each QP that runs has done during its snapshot, by its number.
+    progress: HashMap<u32, &'a Progress>,
 }
 
 impl Port<'_> {
     pub fn is_missing(&self) -> bool {
         self.seen.is_none()
+    }
+
+    fn ids(&self) -> Range<usize> {
+        self.first_id as usize..self.first_id as usize + self.ends.len()
     }
 }
 
@@ -93,8 +108,8 @@ impl Rank<'_> {
     }
 }
 
-/// The place of an end that no snapshot has.
-const UNSEEN: u32 = u32::MAX;
+/// An end that no snapshot has.
+const UNSEEN: EndId = EndId(u32::MAX);
 
 /// One end of a connection.
 pub struct End {
@@ -102,8 +117,8 @@ pub struct End {
     pub rank: RankId,
     pub port: PortId,
     pub far_port: PortId,
-    /// The place of the other end among those of `far_port`, or [`UNSEEN`].
-    far: u32,
+    /// The other end, or [`UNSEEN`].
+    far: EndId,
 }
 
 impl End {
@@ -114,7 +129,7 @@ impl End {
     }
 
     fn far_id(&self) -> Option<EndId> {
-        (self.far != UNSEEN).then_some(EndId(self.far_port, self.far))
+        (self.far != UNSEEN).then_some(self.far)
     }
 
     fn numbers(&self) -> (u32, u32) {
@@ -133,10 +148,8 @@ pub struct Cluster<'a> {
     pub snapshots: &'a [Snapshot],
     pub ports: Vec<Port<'a>>,
     pub ranks: Vec<Rank<'a>>,
-    /// The numbers of each card's QPs, side by side, which makes a search among millions fast.
-    qpns: Vec<Vec<u32>>,
-    /// What each QP that runs has done during its snapshot, by its card and number.
-    progress: HashMap<(PortId, u32), &'a Progress>,
+    /// The card that has each block of ids.
+    blocks: Vec<PortId>,
     /// The cards that have each address, or have had it. The likeliest owner is first.
     owners: HashMap<Name, Vec<PortId>>,
 }
@@ -160,11 +173,14 @@ impl<'a> Cluster<'a> {
             cluster.add_host(HostId(host), snapshots.iter().zip(&mut qps).collect());
         }
         cluster.add_addresses();
-        let qpns = |port: &Port<'a>| port.ends.iter().map(|it| it.qp.qpn).collect();
-        cluster.qpns = cluster.ports.iter().map(qpns).collect();
         cluster.join_ends();
-        cluster.qpns = Vec::new();
         cluster
+    }
+
+    /// Returns the places of an end's card among all, and of the end among that card's.
+    fn locate(&self, id: EndId) -> (usize, usize) {
+        let port = self.blocks[id.0 as usize / IDS_IN_BLOCK];
+        (port.0 as usize, (id.0 - self[port].first_id) as usize)
     }
 
     pub fn far(&self, end: &End) -> Option<&End> {
@@ -173,10 +189,8 @@ impl<'a> Cluster<'a> {
 
     pub fn progress(&self, end: &End) -> Option<&'a Progress> {
         let exists = !end.qp.state.is_empty();
-        self.progress
-            .get(&(end.port, end.qp.qpn))
-            .copied()
-            .filter(|_| exists)
+        let progress = self[end.port].progress.get(&end.qp.qpn);
+        progress.copied().filter(|_| exists)
     }
 
     pub fn far_id(&self, id: EndId) -> Option<EndId> {
@@ -219,7 +233,7 @@ impl<'a> Cluster<'a> {
         })
     }
 
-    fn add_host(&mut self, host: HostId, mut snapshots: Vec<(&'a Snapshot, Vec<Qp>)>) {
+    fn add_host(&mut self, host: HostId, mut snapshots: Vec<(&'a Snapshot, Vec<QpRecord>)>) {
         snapshots.sort_by_key(|it| Reverse(it.0.host.start));
         let first_port = self.ports.len();
         let mut ports = HashMap::new();
@@ -232,9 +246,8 @@ impl<'a> Cluster<'a> {
             self.add_processes(host, snapshot, qps, &ports);
             for progress in &snapshot.progress {
                 if let Some(&port) = ports.get(&progress.card) {
-                    self.progress
-                        .entry((port, progress.qpn))
-                        .or_insert(progress);
+                    let known = &mut self.ports[port.0 as usize].progress;
+                    known.entry(progress.qpn).or_insert(progress);
                 }
             }
         }
@@ -244,13 +257,14 @@ impl<'a> Cluster<'a> {
             port.ends.shrink_to_fit();
             port.ends
                 .sort_unstable_by_key(|end| (end.numbers(), end.qp.created_at));
-            for (place, end) in (0..).zip(&port.ends) {
+            port.first_id = (self.blocks.len() * IDS_IN_BLOCK) as u32;
+            let blocks = port.ends.len().div_ceil(IDS_IN_BLOCK);
+            self.blocks.extend(repeat_n(PortId(id as u32), blocks));
+            for (end_id, end) in (port.first_id..).map(EndId).zip(&port.ends) {
                 if port.address.is_empty() || !end.qp.state.is_empty() {
                     port.address = end.qp.addr;
                 }
-                self.ranks[end.rank.0 as usize]
-                    .ends
-                    .push(EndId(end.port, place));
+                self.ranks[end.rank.0 as usize].ends.push(end_id);
             }
             if self.ports[id].address.is_empty() {
                 let first = self.addresses_of(PortId(id as u32)).next();
@@ -270,6 +284,8 @@ impl<'a> Cluster<'a> {
             seen,
             address,
             ends: Vec::new(),
+            first_id: 0,
+            progress: HashMap::new(),
         });
         PortId(self.ports.len() as u32 - 1)
     }
@@ -279,7 +295,7 @@ impl<'a> Cluster<'a> {
         &mut self,
         host: HostId,
         snapshot: &'a Snapshot,
-        qps: Vec<Qp>,
+        qps: Vec<QpRecord>,
         ports: &HashMap<Name, PortId>,
     ) {
         let processes = snapshot.processes.iter();
@@ -315,7 +331,7 @@ impl<'a> Cluster<'a> {
             let last_seen = time(qp.ended_at.max(qp.failed_at));
             rank.left_at = rank.left_at.max(if has_ended { last_seen } else { NEVER });
             self.ports[port.0 as usize].ends.push(End {
-                qp,
+                qp: Qp::from(&qp),
                 rank: RankId(id as u32),
                 port,
                 far_port: port,
@@ -364,24 +380,17 @@ impl<'a> Cluster<'a> {
     }
 
     /// Returns the ends that lead from one address and number to another, oldest first.
-    fn find(&self, from: (Name, u32), to: (Name, u32), found: &mut Vec<EndId>) {
+    fn find(&self, qpns: &[u32], from: (Name, u32), to: (Name, u32), found: &mut Vec<EndId>) {
         found.clear();
         for &port in self.owners.get(&from.0).into_iter().flatten() {
-            // A card without a snapshot is added later, and has no QPs.
-            let qpns = self
-                .qpns
-                .get(port.0 as usize)
-                .map_or(&[][..], Vec::as_slice);
-            let first = qpns.partition_point(|&it| it < from.1);
-            let same = (first..qpns.len()).take_while(|&place| qpns[place] == from.1);
+            let ids = self[port].ids();
+            let first = ids.start + qpns[ids.clone()].partition_point(|&it| it < from.1);
+            let same = (first..ids.end).take_while(|&id| qpns[id] == from.1);
             let leads_there = |id: &EndId| {
                 let qp = &self[*id].qp;
                 (qp.addr, qp.peer, qp.peer_qpn) == (from.0, to.0, to.1)
             };
-            found.extend(
-                same.map(|place| EndId(port, place as u32))
-                    .filter(leads_there),
-            );
+            found.extend(same.map(|id| EndId(id as u32)).filter(leads_there));
         }
         found.sort_by_key(|&id| self[id].qp.created_at);
     }
@@ -389,31 +398,38 @@ impl<'a> Cluster<'a> {
     fn join_ends(&mut self) {
         let mut near = Vec::new();
         let mut far = Vec::new();
-        let counts: Vec<usize> = self.qpns.iter().map(Vec::len).collect();
-        let of_port =
-            |(port, count)| (0..count as u32).map(move |place| EndId(PortId(port), place));
-        for id in (0..).zip(counts).flat_map(of_port) {
+        // With the QPs' numbers side by side, by their ids, a search among millions is fast.
+        let mut qpns = vec![0; self.blocks.len() * IDS_IN_BLOCK];
+        for port in &self.ports {
+            for (id, end) in port.ids().zip(&port.ends) {
+                qpns[id] = end.qp.qpn;
+            }
+        }
+        let ids: Vec<Range<usize>> = self.ports.iter().map(Port::ids).collect();
+        for id in ids.into_iter().flatten().map(|id| EndId(id as u32)) {
             if self.far_id(id).is_some() {
                 continue;
             }
             let qp = &self[id].qp;
             let own = (qp.addr, qp.qpn);
             let peer = (qp.peer, qp.peer_qpn);
-            self.find(peer, own, &mut far);
-            self.find(own, peer, &mut near);
+            self.find(&qpns, peer, own, &mut far);
+            self.find(&qpns, own, peer, &mut near);
             if let Some(other) = self.choose(id, &near, &far).filter(|&it| it != id) {
-                self.set_far(id, other);
-                self.set_far(other, id);
+                self.set_far(id, self[other].port, other);
+                self.set_far(other, self[id].port, id);
             } else {
                 let port = self.port_with(peer.0);
-                self.set_far(id, EndId(port, UNSEEN));
+                self.set_far(id, port, UNSEEN);
             }
         }
     }
 
-    fn set_far(&mut self, EndId(port, place): EndId, to: EndId) {
-        let end = &mut self.ports[port.0 as usize].ends[place as usize];
-        EndId(end.far_port, end.far) = to;
+    fn set_far(&mut self, id: EndId, far_port: PortId, far: EndId) {
+        let (port, place) = self.locate(id);
+        let end = &mut self.ports[port].ends[place];
+        end.far_port = far_port;
+        end.far = far;
     }
 
     /// Chooses the other end of `id`. Each attempt of a job gets the same numbers, so `near` and `far`

@@ -28,6 +28,8 @@ use crate::{
 
 /// Enough for 16,000 hosts of 2,048 QPs.
 const MOST_BYTES: u64 = 4 << 30;
+/// How much input is read between two looks at the memory.
+const MOST_UNCHECKED_BYTES: usize = 512 << 10;
 
 pub struct Input {
     /// By their host's name. With a `job`, a host can have several, which share no process.
@@ -42,6 +44,17 @@ struct Reader<'a> {
     problems: IndexSet<String>,
 }
 
+fn check_memory(allowance: &Allowance) -> Result<()> {
+    if let Some(limit) = allowance.passed() {
+        bail!(
+            "the snapshots need more than the {} MiB of memory that blame may use here; give \
+             it only the hosts of one job",
+            limit >> 20
+        );
+    }
+    Ok(())
+}
+
 impl Reader<'_> {
     fn read(&mut self, path: &Path) -> Result<()> {
         let source = match path == Path::new(STANDARD_INPUT) {
@@ -52,20 +65,20 @@ impl Reader<'_> {
         let outcome = match input::open(path) {
             Ok(file) => {
                 let mut blocks = Blocks::new(file);
+                let mut unchecked_bytes = 0;
                 while let Some(block) = blocks.next() {
                     lines::find(block, &mut |line| {
                         self.hosts.count(&line);
                         gatherer.take(line);
                     });
                     self.hosts.check()?;
-                    if let Some(limit) = self.allowance.passed() {
-                        bail!(
-                            "the snapshots need more than the {} MiB of memory that blame may use \
-                             here; give it only the hosts of one job",
-                            limit >> 20
-                        );
+                    unchecked_bytes += block.len();
+                    if unchecked_bytes >= MOST_UNCHECKED_BYTES {
+                        unchecked_bytes = 0;
+                        check_memory(&self.allowance)?;
                     }
                 }
+                check_memory(&self.allowance)?;
                 blocks.finish()
             }
             Err(error) => Err(error),

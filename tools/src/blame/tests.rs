@@ -10,7 +10,9 @@ use super::{cluster::Cluster, verdict::Verdict};
 use crate::{
     model::{
         name::{Name, Word},
-        snapshot::{Address, Card, Foreign, Host, Process, ProcessState, Qp, Snapshot, Stall},
+        snapshot::{
+            Address, Card, Foreign, Host, Process, ProcessState, QpRecord, Snapshot, Stall,
+        },
     },
     output::verdict::Writer,
 };
@@ -63,7 +65,7 @@ impl Job {
         };
         let mut job = Self((0..hosts).map(host).collect());
         for (own, far) in pairs.iter().flat_map(|&(a, b)| [(a, b), (b, a)]) {
-            job.0[own as usize].qps.push(Qp {
+            job.0[own as usize].qps.push(QpRecord {
                 card,
                 qpn: 10 + far,
                 addr: address(own),
@@ -80,7 +82,7 @@ impl Job {
                 state: Word::new("RTS"),
                 tx_packets: 500,
                 rx_packets: 500,
-                ..Qp::default()
+                ..QpRecord::default()
             });
         }
         job
@@ -91,7 +93,7 @@ impl Job {
         Self::of(4, &[(0, 1), (0, 2), (0, 3), (1, 2), (1, 3), (2, 3)])
     }
 
-    fn qp(&mut self, own: u32, far: u32) -> &mut Qp {
+    fn qp(&mut self, own: u32, far: u32) -> &mut QpRecord {
         let mut qps = self.0[own as usize].qps.iter_mut();
         qps.find(|it| it.peer == address(far)).unwrap()
     }

@@ -12,7 +12,7 @@ use crate::{
     host::state,
     model::{
         job::NamedJob,
-        snapshot::{Process, ProcessState, Qp, Snapshot, Stall},
+        snapshot::{Process, ProcessState, QpRecord, Snapshot, Stall},
     },
     output::{
         json::{object, Object},
@@ -39,7 +39,7 @@ const PROCESS_LABELS: [&str; 4] = ["job", "process", "pid", "state"];
 type FirstSeen = BTreeMap<String, u64>;
 
 /// A QP whose PSN is the same in a later run has been stalled all the while.
-fn stall_key(qp: &Qp) -> String {
+fn stall_key(qp: &QpRecord) -> String {
     format!(
         "{} {} {} {} {}",
         qp.card, qp.qpn, qp.peer, qp.peer_qpn, qp.sq_psn
@@ -83,7 +83,7 @@ pub struct Stalls {
 }
 
 impl Stalls {
-    fn note(&mut self, context: &Context, snapshot: &Snapshot, stalled: &[&Qp]) {
+    fn note(&mut self, context: &Context, snapshot: &Snapshot, stalled: &[&QpRecord]) {
         let options = &context.options;
         let is_whole_host =
             options.job.is_none() && options.device.is_empty() && !context.has_failed;
@@ -102,7 +102,7 @@ impl Stalls {
         });
     }
 
-    fn qp_fields(&self, qp: &Qp, process: &Process, now_ms: u64) -> Object {
+    fn qp_fields(&self, qp: &QpRecord, process: &Process, now_ms: u64) -> Object {
         let seconds = now_ms.saturating_sub(self.first_seen[&stall_key(qp)]) / 1000;
         let mut fields = object([("device", json!(qp.card)), ("qpn", json!(qp.qpn))]);
         fields.extend(owner_fields(process));
@@ -121,7 +121,7 @@ impl View for Stalls {
     fn report(&mut self, context: &mut Context) -> Result<Report> {
         let snapshot = watch(context, false)?;
         let stalled = snapshot.qps.iter().filter(|qp| qp.stall != Stall::None);
-        let stalled: Vec<&Qp> = stalled.collect();
+        let stalled: Vec<&QpRecord> = stalled.collect();
         self.note(context, &snapshot, &stalled);
 
         let mut qps = Vec::new();

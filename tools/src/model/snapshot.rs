@@ -47,7 +47,7 @@ pub struct Snapshot {
     pub cards: Vec<Card>,
     pub addresses: Vec<Address>,
     pub processes: Vec<Process>,
-    pub qps: Vec<Qp>,
+    pub qps: Vec<QpRecord>,
     pub foreign: Vec<Foreign>,
     pub unconnected: Vec<Unconnected>,
     pub progress: Vec<Progress>,
@@ -139,60 +139,84 @@ pub enum Stall {
     NoBuffer,
 }
 
-/// A counter that is narrower than 64 bits stays at its greatest value.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
-#[serde(default)]
-pub struct Qp {
-    pub card: Name,
-    pub qpn: u32,
-    pub process: u32,
-    pub addr: Name,
-    pub peer: Name,
-    pub peer_qpn: u32,
-    pub udp_sport: u16,
-    pub timeout: u8,
-    pub retry_cnt: u8,
+/// Defines [`QpRecord`] and [`Qp`], which have these fields in common.
+macro_rules! qp_types {
+    ($($(#[doc = $doc:literal])* $(#[serde($serde:meta)])? $field:ident: $type:ty,)*) => {
+        /// A QP's line. A counter that is narrower than 64 bits stays at its greatest value.
+        #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+        #[serde(default)]
+        pub struct QpRecord {
+            pub card: Name,
+            pub qpn: u32,
+            pub process: u32,
+            $($(#[doc = $doc])* $(#[serde($serde)])? pub $field: $type,)*
+        }
+
+        /// A [`QpRecord`] without its card and process, which `blame` knows by ids of its own.
+        pub struct Qp {
+            pub qpn: u32,
+            $($(#[doc = $doc])* pub $field: $type,)*
+        }
+
+        impl From<&QpRecord> for Qp {
+            fn from(record: &QpRecord) -> Self {
+                Self {
+                    qpn: record.qpn,
+                    $($field: record.$field,)*
+                }
+            }
+        }
+    };
+}
+
+qp_types! {
+    addr: Name,
+    peer: Name,
+    peer_qpn: u32,
+    udp_sport: u16,
+    timeout: u8,
+    retry_cnt: u8,
     /// The path MTU in bytes.
-    pub mtu: u16,
-    pub created_at: Time,
+    mtu: u16,
+    created_at: Time,
     /// When it moved to RTR.
-    pub connected_at: Time,
+    connected_at: Time,
     /// How many requests its owner has posted since then, modulo `posted_modulus`.
-    pub posted: u16,
+    posted: u16,
     /// A power of two up to [`GREATEST_MODULUS`]. It is 0 if the send queue cannot be read.
-    pub posted_modulus: u16,
+    posted_modulus: u16,
     /// A time since which its owner has posted nothing.
-    pub quiet_since: Time,
+    quiet_since: Time,
     /// As `rdma` has it. A QP that is gone has no state and no PSNs.
-    pub state: Word,
-    pub sq_psn: u32,
-    pub rq_psn: u32,
+    state: Word,
+    sq_psn: u32,
+    rq_psn: u32,
     /// The packets since its creation, with acknowledgements. Both are 0 if they are not known.
-    pub tx_packets: u64,
-    pub rx_packets: u64,
+    tx_packets: u64,
+    rx_packets: u64,
     #[serde(deserialize_with = "read_capped")]
-    pub timeouts: u16,
+    timeouts: u16,
     /// How far the PSNs and the counters rose from the first sample to the last.
-    pub sent: u32,
-    pub received: u32,
+    sent: u32,
+    received: u32,
     #[serde(deserialize_with = "read_capped")]
-    pub new_rx_packets: u32,
+    new_rx_packets: u32,
     #[serde(deserialize_with = "read_capped")]
-    pub new_timeouts: u16,
+    new_timeouts: u16,
     #[serde(deserialize_with = "read_capped")]
-    pub new_rx_rnr_naks: u16,
+    new_rx_rnr_naks: u16,
     #[serde(deserialize_with = "read_capped")]
-    pub new_tx_sequence_naks: u16,
-    pub stall: Stall,
+    new_tx_sequence_naks: u16,
+    stall: Stall,
     /// Why and when it failed, and when it was destroyed.
-    pub cause: Word,
-    pub failed_at: Time,
-    pub failed_without_link: bool,
-    pub ended_at: Time,
+    cause: Word,
+    failed_at: Time,
+    failed_without_link: bool,
+    ended_at: Time,
 }
 
 // 1,024 hosts of 2,048 QPs must fit in 300 MiB, together with their verdict.
-const _: () = assert!(size_of::<Qp>() <= 112);
+const _: () = assert!(size_of::<Qp>() <= 104);
 
 impl Qp {
     pub fn is_running(&self) -> bool {

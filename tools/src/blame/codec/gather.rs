@@ -17,7 +17,7 @@ use super::{
 use crate::{
     model::{
         name::Name,
-        snapshot::{End, Qp, Snapshot},
+        snapshot::{End, QpRecord, Snapshot},
     },
     output::snapshot::{distinct_sum, end_of, VERSION},
 };
@@ -54,7 +54,7 @@ fn tidy(snapshot: &mut Snapshot) {
     progress.dedup_by_key(|it| (it.card, it.qpn));
 
     // The listed QPs come first. Those that are gone follow in the order of their first records.
-    let first_record = |qp: &Qp| {
+    let first_record = |qp: &QpRecord| {
         let times = [qp.failed_at, qp.ended_at].map(u64::from);
         let first = times.into_iter().find(|&time| time != 0);
         first.filter(|_| qp.state.is_empty())

@@ -76,7 +76,7 @@ impl<'a> Latest<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::snapshot::{Card, Process, Qp};
+    use crate::model::snapshot::{Card, Process, QpRecord};
 
     /// Each letter of `jobs` is a job that has one process with one QP.
     fn snapshot(start: u64, jobs: &str) -> Snapshot {
@@ -88,9 +88,9 @@ mod tests {
                 job: job.into(),
                 ..Process::default()
             });
-            snapshot.qps.push(Qp {
+            snapshot.qps.push(QpRecord {
                 process: number,
-                ..Qp::default()
+                ..QpRecord::default()
             });
         }
         snapshot
@@ -102,7 +102,8 @@ mod tests {
         log.iter().for_each(|it| latest.add(it.clone()));
         let describe = |snapshot: &Snapshot| {
             assert_eq!(snapshot.qps.len(), snapshot.processes.len());
-            let owner = |qp: &Qp| snapshot.processes.iter().find(|it| it.number == qp.process);
+            let owner =
+                |qp: &QpRecord| snapshot.processes.iter().find(|it| it.number == qp.process);
             let jobs: String = snapshot
                 .qps
                 .iter()

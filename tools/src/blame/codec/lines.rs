@@ -14,12 +14,16 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Deserializer;
 
 use crate::{
-    model::snapshot::{Address, Card, End, Foreign, Host, Process, Progress, Qp, Unconnected},
+    model::snapshot::{
+        Address, Card, End, Foreign, Host, Process, Progress, QpRecord, Unconnected,
+    },
     output::snapshot::{MARK, VERSION},
 };
 
+/// A larger block would push the tables of names and hosts out of the processor's cache.
+const BLOCK_BYTES: u64 = 64 << 10;
 /// A longer line may be cut in two.
-const BLOCK_BYTES: u64 = 512 << 10;
+const LONGEST_LINE: usize = 512 << 10;
 
 /// Cuts a file into blocks of ASCII, between the lines of its snapshots.
 pub struct Blocks<R> {
@@ -74,7 +78,7 @@ fn last_boundary(text: &[u8]) -> usize {
     }
     // `ansible` puts all of a host's lines on one.
     match memmem::rfind(text, MARK.as_bytes()) {
-        Some(mark) if text.len() - mark <= BLOCK_BYTES as usize => mark,
+        Some(mark) if text.len() - mark <= LONGEST_LINE => mark,
         _ => text.len().saturating_sub(MARK.len()),
     }
 }
@@ -84,7 +88,7 @@ pub enum Record {
     Card(Card),
     Address(Address),
     Process(Box<Process>),
-    Qp(Qp),
+    Qp(QpRecord),
     Foreign(Foreign),
     Unconnected(Unconnected),
     Progress(Progress),
