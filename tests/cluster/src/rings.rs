@@ -136,15 +136,22 @@ fn append(runs: &mut Vec<Run>, (ticks, letter): Run) {
     }
 }
 
-/// Gives each `grain` ticks the letter that most of them have.
+/// Gives each `grain` ticks the letter that has had the least of its due, so each keeps its share.
 fn coarser(runs: &[Run], grain: usize) -> Vec<Run> {
     let letters = |&(ticks, letter): &Run| std::iter::repeat_n(letter, ticks as usize);
     let letters: Vec<char> = runs.iter().flat_map(letters).collect();
+    let mut due = [('i', 0), ('w', 0), ('s', 0)];
     let mut coarse = Vec::new();
     for chunk in letters.chunks(grain) {
-        let count = |letter: &char| chunk.iter().filter(|&it| it == letter).count();
-        let commonest = ['i', 'w', 's'].into_iter().max_by_key(count);
-        append(&mut coarse, (chunk.len() as u64, commonest.unwrap_or('i')));
+        for (letter, ticks) in &mut due {
+            *ticks += chunk.iter().filter(|&it| it == letter).count() as i64;
+        }
+        let (letter, ticks) = due
+            .iter_mut()
+            .max_by_key(|it| it.1)
+            .expect("there are three");
+        *ticks -= chunk.len() as i64;
+        append(&mut coarse, (chunk.len() as u64, *letter));
     }
     coarse
 }

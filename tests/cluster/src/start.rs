@@ -181,7 +181,12 @@ impl<'a> Cluster<'a> {
         for (near, far) in [(0, 1), (1, 0)] {
             let job = self.ranks[ranks[near]].job;
             let place = (ranks[near] - self.ranks[ranks[near]].all.start) / job.ranks;
-            let created_at = self.now + self.some_ms(0, 200);
+            // A rank makes its QPs one after another.
+            let last = self.ranks[ranks[near]]
+                .qps
+                .last()
+                .map(|&it| self.qps[it].created_at);
+            let created_at = (self.now + self.some_ms(0, 200)).max(last.unwrap_or_default());
             let connected_at = self.now + self.some_ms(200, 400);
             let is_misdirected = has_one_address || self.misses(cards[near], cards[far]);
             let card = &mut self.cards[cards[near]];

@@ -9,7 +9,6 @@ import pytest
 
 from blame.injection import changed, inject, no_neighbours
 from blame.jobs import Ccl, Collective
-from blame.shortfalls import falls_short
 from blame.trials import blame, consider, judge, qps_in
 from harness.verdicts import blamed
 
@@ -20,7 +19,6 @@ pytestmark = [
 ]
 
 
-@falls_short("the rank that crashed the earlier attempt is its only candidate, but is not blamed")
 def test_the_crash_of_an_earlier_attempt_does_not_hide_the_fault_of_this_one(rig):
     """As under `torchrun --max-restarts`, or with a second `srun` in one allocation."""
     with Collective(rig.nodes) as job:

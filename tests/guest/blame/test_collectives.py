@@ -217,7 +217,6 @@ def test_a_rail_is_blamed_if_its_switch_loses_power_or_forwards_nothing(rig, fau
 
 
 @long
-@falls_short("the paths are the first candidate, but the cards at their ends are candidates too")
 @pytest.mark.parametrize("pattern", ["tree", "alltoall"])
 def test_paths_that_drop_are_blamed_by_their_ports_and_no_card_is(rig, start, pattern):
     """One link of the fabric has one of the four flows into host2 from each of two peers."""
@@ -232,6 +231,20 @@ def test_paths_that_drop_are_blamed_by_their_ports_and_no_card_is(rig, start, pa
     ports = set(finding["blamed"]["udp_sports"])
     # The tree hangs on the flow from host4, and so never uses the other.
     assert ports == {flow["udp_sport"] for flow in (flows[1:] if pattern == "tree" else flows)}
+
+
+@long
+def test_a_path_with_the_last_part_of_a_message_may_be_a_card_that_failed_just_then(rig):
+    sender, receiver = rig.nodes[:2]
+    with Ccl(rig.nodes, qps=4, timeout=18) as job:
+        job.kind += "_last"
+        flow = flow_of_data(rig, job, sender, receiver, place=3)
+        job.hold()
+        receiver.card.switch.request("path", flows=[flow], loss=1.0)
+        job.resume()
+        trial = judge(rig, job, {"paths": "dead"}, enough=["undecided"]).require("undecided")
+    (finding,) = trial.verdict["findings"]
+    assert finding["candidates"][0]["udp_sports"] == [flow["udp_sport"]]
 
 
 @long

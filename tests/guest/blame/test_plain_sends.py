@@ -12,7 +12,6 @@ import pytest
 
 from blame.injection import inject
 from blame.jobs import USER, Collective, OpenMpi
-from blame.shortfalls import falls_short
 from blame.trials import (
     NOTICED,
     TWO_STORIES,
@@ -135,8 +134,8 @@ def test_two_hosts_give_two_candidates(rig):
 
 
 @long
-@falls_short("the rank without receives is blamed outright, and the one that spins is no candidate")
-def test_a_rank_without_receives_is_only_a_candidate_once_another_spins(rig):
+def test_a_rank_that_spins_after_it_has_sent_does_not_excuse_one_without_receives(rig):
+    """host4 has sent its message of this round, so host1 cannot be waiting for it."""
     faults = {"host1": "no_receives"}
     with Collective(rig.nodes) as job:
         job.kind = "user"
@@ -144,8 +143,7 @@ def test_a_rank_without_receives_is_only_a_candidate_once_another_spins(rig):
         judge(rig, job, faults, uid=USER).require()
         job.kind = "spinning"
         os.kill(job.pids["host4"], signal.SIGUSR2)
-        (finding,) = ask(rig, job, faults, USER).keep().verdict["findings"]
-    assert [it["host"] for it in finding["candidates"]] == ["host1", "host4"]
+        ask(rig, job, faults, USER).keep().require()
 
 
 @long

@@ -5,6 +5,7 @@ import json
 import subprocess
 import time
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 
 from blame.injection import inject
@@ -150,13 +151,16 @@ def watch(rig, job, faults, seconds=WATCH_SECONDS):
     return trial.keep()
 
 
-def flow_of_data(rig, job, sender, receiver):
-    """One of the flows from a host to another, as the switch names it."""
+def flow_of_data(rig, job, sender, receiver, place=1):
+    """One of the flows over which a host sends a message to another, as the switch names it.
+
+    `place` counts in the order in which they carry it. The first also has the clear-to-sends.
+    """
     qps = qps_in(rig.tool(f"snapshot -i 0.1 --job {job.pattern}", [sender]))
     own = [it for it in qps if it["peer"] == receiver.card.address and it.get("sq_psn")]
-    # The QP with the clear-to-sends is the first of its connection, so it is not the last.
-    last = max(own, key=lambda it: (it.get("rq_psn", 0) == 0, it["qpn"]))
-    return {"from": sender.number, "to": receiver.number, "udp_sport": last["udp_sport"]}
+    of_data_alone = sorted((it for it in own if not it.get("rq_psn")), key=itemgetter("created_at"))
+    port = of_data_alone[place - 1]["udp_sport"]
+    return {"from": sender.number, "to": receiver.number, "udp_sport": port}
 
 
 def first_timeout(job):

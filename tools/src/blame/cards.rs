@@ -324,7 +324,12 @@ impl<'a> Cards<'a, '_> {
         let cluster = self.attempt.cluster;
         let mut odd = ByPort::new();
         let mut mtus = BTreeMap::new();
-        for &end in &self.troubled {
+        let is_troubled = |end: &&End| {
+            !end.qp.cause.is_empty()
+                || end.qp.state.is_empty() && end.qp.timeouts != 0
+                || cluster.is_unanswered(end)
+        };
+        for end in some_of_each_card(self.attempt, |end| Some(end).filter(is_troubled)) {
             let Some(far) = cluster.far(end) else {
                 continue;
             };

@@ -88,6 +88,7 @@ pub struct Rank<'a> {
     pub process: &'a Process,
     /// One of its cards.
     pub port: PortId,
+    /// Card by card, in the order of their creation.
     pub ends: Vec<EndId>,
     /// Each card on which it has QPs without a peer, and their number.
     pub unconnected: Vec<(PortId, u64)>,
@@ -126,6 +127,11 @@ impl End {
     pub fn stopped_at(&self) -> i64 {
         let times = [self.qp.failed_at, self.qp.ended_at].map(time);
         times.into_iter().find(|&it| it != 0).unwrap_or(NEVER)
+    }
+
+    /// Returns what orders a rank's QPs by their creation. Their numbers alone do not.
+    pub fn order(&self) -> (i64, u32) {
+        (time(self.qp.created_at), self.qp.qpn)
     }
 
     fn far_id(&self) -> Option<EndId> {
@@ -260,7 +266,9 @@ impl<'a> Cluster<'a> {
             port.first_id = (self.blocks.len() * IDS_IN_BLOCK) as u32;
             let blocks = port.ends.len().div_ceil(IDS_IN_BLOCK);
             self.blocks.extend(repeat_n(PortId(id as u32), blocks));
-            for (end_id, end) in (port.first_id..).map(EndId).zip(&port.ends) {
+            let mut by_age: Vec<_> = (port.first_id..).map(EndId).zip(&port.ends).collect();
+            by_age.sort_by_key(|it| it.1.order());
+            for (end_id, end) in by_age {
                 if port.address.is_empty() || !end.qp.state.is_empty() {
                     port.address = end.qp.addr;
                 }
@@ -476,22 +484,21 @@ impl<'a> Cluster<'a> {
             .or_else(|| nearest().copied().filter(fits))
     }
 
-    /// Clocks can differ by any amount, so two ends that seem to have had no moment in common are
-    /// kept apart only if their jobs or their counts disagree too.
+    /// Clocks can differ by any amount, two jobs can be connected, and a count can be incomplete.
+    /// So two ends are kept apart only if two of these disagree.
     fn can_be_one_connection(&self, a: &End, b: &End) -> bool {
         let ends_before =
             |a: &End, b: &End| a.stopped_at() + DEFAULT_OFFSET_MS < time(b.qp.created_at);
-        if !ends_before(a, b) && !ends_before(b, a) {
-            return true;
-        }
         let [first, second] = [a, b].map(|it| self[it.rank].process);
         let are_both_batch = [first, second].into_iter().all(has_one_id_everywhere);
         let never_sent = |from: &Qp, to: &Qp| {
             from.state.is_empty() && from.tx_packets != 0 && to.rx_packets > from.tx_packets
         };
-        (!are_both_batch || first.job == second.job)
-            && !never_sent(&a.qp, &b.qp)
-            && !never_sent(&b.qp, &a.qp)
+        let do_times_agree = !ends_before(a, b) && !ends_before(b, a);
+        let do_jobs_agree = !are_both_batch || first.job == second.job;
+        let do_counts_agree = !never_sent(&a.qp, &b.qp) && !never_sent(&b.qp, &a.qp);
+        let agreements = [do_times_agree, do_jobs_agree, do_counts_agree];
+        agreements.into_iter().filter(|&it| it).count() >= 2
     }
 
     /// Returns the card that has `address` now, which may be one without a snapshot.

@@ -13,6 +13,9 @@ use super::{
 /// A shell, and many a handler, exits with this plus the number of the signal that has ended it.
 const SIGNAL_EXIT: u64 = 128;
 
+/// A process that destroys its QPs on its way out ends within this time.
+const LONGEST_EXIT_MS: i64 = 5000;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ending {
     /// It exited with 0, or has destroyed its QPs and lives.
@@ -34,6 +37,11 @@ fn signal_of(rank: &Rank<'_>) -> Option<Signal> {
     Signal::try_from(i32::try_from(number).ok()?).ok()
 }
 
+/// Returns whether a rank destroyed its QPs long before it ended.
+fn has_lived_on(rank: &Rank<'_>) -> bool {
+    time(rank.process.ended_at) > rank.left_at + LONGEST_EXIT_MS
+}
+
 /// Returns `None` for a rank that lives.
 pub fn ending_of(rank: &Rank<'_>) -> Option<Ending> {
     use Signal::*;
@@ -41,6 +49,7 @@ pub fn ending_of(rank: &Rank<'_>) -> Option<Ending> {
         return None;
     }
     Some(match signal_of(rank) {
+        _ if has_lived_on(rank) => Ending::Left,
         Some(SIGHUP | SIGINT | SIGPIPE | SIGTERM) => Ending::Asked,
         Some(SIGBUS | SIGFPE | SIGILL | SIGSEGV) => Ending::Crashed,
         Some(SIGABRT) => Ending::GaveUp,
@@ -53,7 +62,9 @@ pub fn ending_of(rank: &Rank<'_>) -> Option<Ending> {
 pub fn ending_text(rank: &Rank<'_>) -> String {
     let process = rank.process;
     match (process.signal, signal_of(rank)) {
-        (0, _) if process.ended_at == 0 && process.exit_code == 0 => {
+        _ if has_lived_on(rank)
+            || (process.ended_at, process.signal, process.exit_code) == (0, 0, 0) =>
+        {
             "has destroyed its QPs".to_owned()
         }
         (0, _) => format!("exited with {}", process.exit_code),
@@ -75,8 +86,12 @@ pub struct First {
     pub ranks: Vec<RankId>,
     /// For how long some rank of another host is sure to have gone on after them, in milliseconds.
     pub outlived_by: i64,
+    /// The same for most of those ranks. One that is stuck outlives any request to end.
+    pub mostly_outlived_by: i64,
     /// How much later the first rank was asked to end, by the best guess at the clocks.
     pub asked_after: i64,
+    /// How far apart all others have ended, if there are enough to tell and all were asked to.
+    pub asked_within: Option<i64>,
 }
 
 impl First {
@@ -112,15 +127,26 @@ impl First {
         };
         let first: Vec<RankId> = ended().filter(|it| is_first(it.1)).map(|it| it.0).collect();
         let asked = ended().filter(|it| ending_of(it.1) == Some(Ending::Asked));
-        let asked_at = asked
+        let mut asked_at: Vec<i64> = asked
             .map(|(_, it)| it.left_at - offset(it.host).middle())
-            .min();
+            .collect();
+        asked_at.sort_unstable();
+        let asked_within = match asked_at[..] {
+            [first, _, .., last] if asked_at.len() + 1 == attempt.ranks.len() => Some(last - first),
+            _ => None,
+        };
         let others = ranks().filter(|it| it.1.host != origin.host);
-        let last_seen = others.map(|it| at_the_earliest(it.1)).max();
+        let mut outlived: Vec<i64> = others.map(|it| at_the_earliest(it.1) - first_end).collect();
+        outlived.sort_unstable();
         Self {
             ranks: first,
-            asked_after: asked_at.unwrap_or(NEVER) - origin.left_at,
-            outlived_by: last_seen.map_or(0, |it| it - first_end),
+            asked_after: asked_at.first().unwrap_or(&NEVER) - origin.left_at,
+            asked_within,
+            outlived_by: outlived.last().copied().unwrap_or(0),
+            mostly_outlived_by: outlived
+                .get(outlived.len().saturating_sub(1) / 2)
+                .copied()
+                .unwrap_or(0),
         }
     }
 }

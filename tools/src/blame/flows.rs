@@ -78,7 +78,7 @@ impl Trouble<'_> {
     /// Returns among how many packets the connection has had its losses.
     pub fn packets(&self) -> u64 {
         let qp = &self.witness.qp;
-        u64::from(qp.received) + u64::from(qp.sent) * u64::from(self.way == Way::Either)
+        u64::from(new_requests(qp)) + u64::from(qp.sent) * u64::from(self.way == Way::Either)
     }
 
     /// Returns the card that faces `port`.
@@ -98,6 +98,16 @@ impl Trouble<'_> {
             (Way::In, true) | (Way::Out, false) => Some(Direction::Rx),
             (Way::Either, _) => None,
         }
+    }
+}
+
+/// Returns how many packets of requests a QP has received during its snapshot. On a fast link the PSN
+/// wraps within seconds.
+pub fn new_requests(qp: &Qp) -> u32 {
+    if qp.new_rx_packets > PSN_MASK {
+        qp.new_rx_packets
+    } else {
+        qp.received
     }
 }
 
@@ -263,8 +273,8 @@ impl<'a> Cluster<'a> {
         let (Some(far), Some(stuck_far)) = (self.far(other), self.far(stuck.witness)) else {
             return false;
         };
-        let is_whole = other.qp.stall == Stall::None && other.qp.cause.is_empty();
-        if !is_whole || self.is_under_way(other) {
+        let is_whole = |end: &End| end.qp.stall == Stall::None && end.qp.cause.is_empty();
+        if !is_whole(other) || !is_whole(far) || self.is_under_way(other) {
             return false;
         }
         // The end that the lost packets were for has the count of the moment of the break.

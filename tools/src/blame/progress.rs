@@ -10,13 +10,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::{HashMap, HashMapExt};
 
 use super::{
-    cluster::{Cluster, End, HostId, RankId},
+    cluster::{time, Cluster, End, HostId, RankId},
     sets::Sets,
 };
 use crate::model::snapshot::{Qp, Stall};
 
 /// NCCL announces at most eight receives ahead.
 const LONGEST_LEAD: u16 = 8;
+/// The driver dates a request by its next look at the ring, which comes within this time.
+const LOOK_MS: i64 = 2500;
 /// A host's connections fall into this many parts at most, or they are not those of a collective.
 const MOST_PARTS: usize = 128;
 
@@ -35,10 +37,29 @@ pub fn lead(a: &Qp, b: &Qp) -> Option<i32> {
     }
 }
 
+/// Returns whether a QP's owner is known to have posted nothing. The count alone may have wrapped.
+pub fn has_never_posted(qp: &Qp) -> bool {
+    let is_quiet = time(qp.quiet_since) <= time(qp.connected_at) + LOOK_MS;
+    qp.posted_modulus != 0 && qp.posted == 0 && is_quiet
+}
+
+/// Returns whether `end` sends data to a far end that posts nothing, so that their counts say nothing
+/// of who waits. A first announcement has no reply either, but is one packet.
+pub fn only_sends(end: &End, far: &End) -> bool {
+    let are_announcements = far.qp.rx_packets == u64::from(end.qp.posted) && end.qp.posted != 0;
+    has_never_posted(&far.qp) && !has_never_posted(&end.qp) && !are_announcements
+}
+
+pub fn is_one_way(end: &End, far: &End) -> bool {
+    only_sends(end, far) || only_sends(far, end)
+}
+
 /// Returns whether `end` only announces receives, since it sends far less than it gets.
 pub fn announces(end: &End, far: &End) -> bool {
     let [own, other] = [far, end].map(|it| it.qp.rx_packets);
-    own != 0 && own < other - other / 8
+    // Data follows its announcement, so an end that has posted less is only behind.
+    let is_behind = lead(&end.qp, &far.qp).is_some_and(|it| it < 0) && !has_never_posted(&end.qp);
+    own != 0 && own < other - other / 8 && !is_behind
 }
 
 /// One direction of a connection. Each host keeps one for each part, to compare its others with.
@@ -51,6 +72,7 @@ struct Sample<'a> {
     retries: bool,
     /// Its place among those between the same two ranks. Each communicator makes its own in turn.
     ordinal: u32,
+    is_one_way: bool,
     /// Its number among the sets that are the parts.
     member: u32,
 }
@@ -61,7 +83,9 @@ impl Sample<'_> {
         let distance = self.packets.abs_diff(other.packets);
         let longest = u64::from(LONGEST_LEAD);
         let is_alike = distance <= self.packets.max(other.packets) / 8 + longest;
-        if self.ordinal != other.ordinal || !(is_alike || self.retries || other.retries) {
+        if (self.ordinal, self.is_one_way) != (other.ordinal, other.is_one_way)
+            || !(is_alike || self.retries || other.retries)
+        {
             return None;
         }
         if (self.qp.posted_modulus, other.qp.posted_modulus) != (0, 0) {
@@ -110,6 +134,9 @@ impl Progress {
         let mut placed = Vec::new();
         let mut rank = None;
         for (end, far) in flows {
+            if has_never_posted(&end.qp) {
+                continue;
+            }
             if rank.replace(end.rank) != Some(end.rank) {
                 ordinals.clear();
             }
@@ -120,6 +147,7 @@ impl Progress {
                 packets: far.qp.rx_packets,
                 retries: [end, far].iter().any(|it| it.qp.stall != Stall::None),
                 ordinal: *ordinal,
+                is_one_way: is_one_way(end, far),
                 member: 0,
             };
             let hosts = [end, far].map(|it| cluster[it.port].host);

@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashMapExt};
 
 use super::{
     attempt::{Attempt, State},
-    cluster::{Cluster, End, PortId},
+    cluster::{Cluster, End, PortId, RankId},
     flows::{Kind, Trouble, Way},
 };
 use crate::model::snapshot::{runs_of, timer_ms};
@@ -40,6 +40,18 @@ impl<'a> Cluster<'a> {
             .progress(end)
             .filter(|it| it.busy_ms >= LEAST_BUSY_MS)?;
         Some(progress.bytes as f64 / f64::from(progress.busy_ms))
+    }
+
+    /// Returns what the QPs have in common over which a rank spreads its messages: both ranks, and
+    /// the leading bits of their bytes. They send at the same times.
+    fn messages_of(&self, end: &End) -> (RankId, Option<RankId>, u64) {
+        let bytes = self.progress(end).map_or(0, |it| it.bytes);
+        let unit = 1 << (bytes / 16).max(1).ilog2();
+        (
+            end.rank,
+            self.far(end).map(|it| it.rank),
+            bytes - bytes % unit,
+        )
     }
 
     /// Returns for which share of its snapshot's time a QP has had data under way.
@@ -169,6 +181,11 @@ pub fn slow_flows<'a>(attempt: &Attempt<'a>) -> Vec<Trouble<'a>> {
     let at_least =
         |&(end, rate): &(&End, f64)| rate * flows.sharing(end).into_iter().fold(f64::MAX, f64::min);
     let usual_of_link = quantile(flows.all.iter().map(at_least).collect(), USUAL);
+    let mut fastest: HashMap<_, f64> = HashMap::new();
+    for &(end, rate) in &flows.all {
+        let of_twins = fastest.entry(cluster.messages_of(end)).or_default();
+        *of_twins = of_twins.max(rate);
+    }
     let is_slow = |&&(end, rate): &&(&End, f64)| {
         let speed = cluster[end.port].seen.map_or(0, |it| it.1.speed_mbps) as f64;
         let most = if speed == 0.0 {
@@ -177,8 +194,9 @@ pub fn slow_flows<'a>(attempt: &Attempt<'a>) -> Vec<Trouble<'a>> {
             speed * BYTES_IN_A_MS_FOR_MBPS
         };
         let of_link = rate * flows.sharing(end).into_iter().fold(1.0, f64::max);
-        rate * SLOWER < flows.usual_rate
-            && of_link * SLOWER < usual_of_link.min(most)
+        let is_below_usual =
+            rate * SLOWER < flows.usual_rate && of_link * SLOWER < usual_of_link.min(most);
+        (is_below_usual || rate * SLOWER < fastest[&cluster.messages_of(end)])
             && cluster.busy_share(end) >= Some(LEAST_BUSY_SHARE)
             && cluster[end.rank].snapshot.host.sampled_ms >= LEAST_WATCH_MS
     };

@@ -2,7 +2,7 @@
 
 //! Finds the rank that the others of a moving job wait for, round after round.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
 
@@ -12,49 +12,73 @@ use super::{
     finding::{Fault, Finding, Suspect},
     rates::{has_very_slow_flow, quantile, LEAST_WATCH_MS},
 };
-use crate::model::snapshot::runs_of;
+use crate::model::snapshot::{runs_of, TICK_MS};
 
 /// Ranks of a healthy job wait for each other too. This share of the time is more than jitter.
 const LEAST_COST: f64 = 0.08;
-const ENOUGH_ROUNDS: f64 = 5.0;
-/// Only a part of the wait for a straggler need be that of its own peers.
-const AWAITED_FACTOR: f64 = 2.0;
+/// A wait that began before the snapshot, or ends after it, looks idle. That adds up to half a round.
+const ROUNDS_UNSEEN: f64 = 0.5;
+/// Chance does not put a rank so many standard deviations above the others.
+const DEVIATIONS: f64 = 5.0;
+/// A job has paused, as for a checkpoint, if so much of its time has not repeated.
+const PAUSE_SHARE: f64 = 0.05;
 /// With more hosts than this holding the others up, the job's work is uneven.
 const MOST_HOSTS: usize = 3;
+/// A rank that waits for another of its host is idle too, but its own work is not in that time.
+const NEARLY_AS_LONG: f64 = 0.93;
 
 /// How a rank has spent its snapshot's time, in shares of it.
-#[derive(Default)]
 struct Shares {
     /// It neither sent nor showed a wait, as while it computes.
     idle: f64,
+    /// The same without what has not repeated.
+    often_idle: f64,
+    /// The time of any kind that has not repeated.
+    paused: f64,
     waits: f64,
     /// The most that one peer has waited for it.
     awaited: f64,
-    /// How many of its idle times are at least half as long as the longest.
+    /// For how long it was idle without a break, three times at least.
+    step_ms: u64,
+    /// How often it was idle for at least half as long.
     rounds: usize,
+    /// By how much `idle` may vary, as those times do.
+    jitter: f64,
+    /// Whether its timeline has each tick, so that the lengths of its runs are true.
+    is_exact: bool,
+}
+
+/// Returns the length that three of `runs` have at least, and by how much the longer ones exceed it.
+fn repeated(mut runs: Vec<u64>) -> (u64, u64) {
+    runs.sort_unstable_by(|a, b| b.cmp(a));
+    let length = runs.get(2).copied().unwrap_or(0);
+    (length, runs.iter().take(2).map(|it| it - length).sum())
 }
 
 impl Shares {
-    /// The rank's longest run is left out, since one checkpoint makes that.
     fn of(rank: &Rank<'_>) -> Option<Self> {
         let runs = || runs_of(&rank.process.timeline);
-        let (letter, longest_ms) = runs().max_by_key(|it| it.1)?;
-        let all_ms: u64 = runs().map(|it| it.1).sum();
         let idle = || runs().filter(|it| it.0 == 'i').map(|it| it.1);
-        let longest_idle_ms = idle().max()?;
-        let share = |of: char, ms: u64| {
-            let rest_ms = if letter == of {
-                ms.saturating_sub(longest_ms)
-            } else {
-                ms
-            };
-            (rest_ms as f64 / (all_ms - longest_ms).max(1) as f64).min(1.0)
-        };
+        let all_ms = runs().map(|it| it.1).reduce(|a, b| a + b)?;
+        let share = |ms: u64| (ms as f64 / all_ms.max(1) as f64).min(1.0);
+        let (step_ms, once_idle_ms) = repeated(idle().collect());
+        let (_, paused_ms) = repeated(runs().map(|it| it.1).collect());
+        let steps: Vec<f64> = idle()
+            .filter(|&ms| 2 * ms >= step_ms)
+            .map(|it| it.min(step_ms) as f64)
+            .collect();
+        let mean = steps.iter().sum::<f64>() / steps.len().max(1) as f64;
+        let squares: f64 = steps.iter().map(|it| (it - mean).powi(2)).sum();
         Some(Self {
-            idle: share('i', idle().sum()),
-            waits: share('w', rank.process.waited_ms),
+            idle: share(idle().sum()),
+            often_idle: share(idle().sum::<u64>() - once_idle_ms),
+            paused: share(paused_ms),
+            waits: share(rank.process.waited_ms),
             awaited: 0.0,
-            rounds: idle().filter(|&ms| 2 * ms >= longest_idle_ms).count(),
+            step_ms,
+            rounds: steps.len(),
+            jitter: share(squares.sqrt() as u64),
+            is_exact: runs().filter(|it| it.1 / TICK_MS % 2 == 1).count() > 1,
         })
     }
 }
@@ -80,45 +104,67 @@ fn shares_of(attempt: &Attempt<'_>) -> BTreeMap<RankId, Shares> {
     all
 }
 
-/// A straggler is idle for longer than the others. So is a sender that waits for an announcement, but
-/// nobody waits for that one longer than it waits itself.
-pub fn straggler(attempt: &Attempt<'_>) -> Option<Finding> {
-    let cluster = attempt.cluster;
-    let shares = shares_of(attempt);
-    let usual = quantile(shares.values().map(|it| it.idle).collect(), 0.25);
-    let cost = |(&rank, it): (&RankId, &Shares)| {
-        (
-            rank,
-            (it.idle - usual).min(AWAITED_FACTOR * (it.awaited - it.waits)),
-        )
-    };
-    let mut costs: Vec<(RankId, f64)> = shares.iter().map(cost).collect();
-    costs.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let &(worst, cost) = costs.first()?;
-    // Jitter evens out only over many rounds.
-    let rounds = shares[&worst].rounds;
-    let least_cost = LEAST_COST * (ENOUGH_ROUNDS / rounds as f64).sqrt().max(1.0);
-    if rounds < 2 || cost < least_cost || cluster[worst].snapshot.host.sampled_ms < LEAST_WATCH_MS {
+/// Returns the ranks that can be holding the others up, and the share of the time that this costs.
+fn slowest(attempt: &Attempt<'_>, shares: &BTreeMap<RankId, Shares>) -> Option<(Vec<RankId>, f64)> {
+    let all = |figure: fn(&Shares) -> f64| shares.values().map(figure).collect::<Vec<f64>>();
+    let usual = quantile(all(|it| it.often_idle), 0.25);
+    let cost = all(|it| it.often_idle).into_iter().reduce(f64::max)? - usual;
+    let rounds = quantile(all(|it| it.rounds as f64), 0.5).max(1.0);
+    let by_chance = DEVIATIONS * quantile(all(|it| it.jitter), 0.5);
+    let has_paused = quantile(all(|it| it.paused), 0.5) > PAUSE_SHARE;
+    if cost < by_chance.max(LEAST_COST + ROUNDS_UNSEEN / rounds) || has_paused {
         return None;
     }
 
+    let mut ranks: Vec<RankId> = shares.keys().copied().collect();
+    ranks.retain(|it| shares[it].idle - usual > cost / 2.0);
+    let is_one_host = |ranks: &[RankId]| {
+        let hosts: BTreeSet<HostId> = ranks.iter().map(|&it| attempt.cluster[it].host).collect();
+        hosts.len() == 1
+    };
+    if !is_one_host(&ranks) {
+        // A sender that waits for an announcement is idle too, but it also waits in the open.
+        let holds_up = |rank: &RankId| shares[rank].awaited - shares[rank].waits;
+        let most = ranks
+            .iter()
+            .map(holds_up)
+            .reduce(f64::max)
+            .filter(|&it| it > cost / 4.0)?;
+        ranks.retain(|it| holds_up(it) > most - cost / 2.0);
+        let least = ranks.iter().map(|it| shares[it].waits).reduce(f64::min)?;
+        ranks.retain(|it| shares[it].waits <= 3.0 * least + LEAST_COST / 4.0);
+    }
+    ranks.retain(|it| shares[it].awaited > cost / 2.0);
+    if is_one_host(&ranks) && ranks.iter().all(|it| shares[it].is_exact) {
+        let longest = ranks.iter().map(|it| shares[it].step_ms).max()?;
+        ranks.retain(|it| shares[it].step_ms as f64 > NEARLY_AS_LONG * longest as f64);
+    }
+    let most_idle = all(|it| it.idle).into_iter().reduce(f64::max)?;
+    let has_most_idle = ranks
+        .iter()
+        .any(|it| shares[it].idle > most_idle - cost / 4.0);
+    has_most_idle.then_some((ranks, cost))
+}
+
+/// A straggler is idle for longer than the others, and they wait for it.
+pub fn straggler(attempt: &Attempt<'_>) -> Option<Finding> {
+    let cluster = attempt.cluster;
+    let shares = shares_of(attempt);
+    let (ranks, cost) = slowest(attempt, &shares)?;
+    let watch = &cluster[*ranks.first()?].snapshot.host;
     let mut by_host: IndexMap<HostId, Vec<RankId>> = IndexMap::new();
-    for &(rank, _) in costs.iter().take_while(|it| it.1 > cost / 2.0) {
-        // A rank that itself waits much longer than the worst is not the slowest.
-        if shares[&rank].waits > 3.0 * shares[&worst].waits + LEAST_COST / 4.0 {
-            continue;
-        }
+    for rank in ranks {
         by_host.entry(cluster[rank].host).or_default().push(rank);
     }
     let by_host: Vec<Vec<RankId>> = by_host.into_values().collect();
-    if by_host.len() > MOST_HOSTS {
+    if by_host.len() > MOST_HOSTS || watch.sampled_ms < LEAST_WATCH_MS {
         return None;
     }
     let suspect = |ranks: &Vec<RankId>| match ranks[..] {
         [rank] => Suspect::Process(rank),
         _ => Suspect::host_of(ranks.iter().map(|&it| cluster[it].port)),
     };
-    let seen_at = time(cluster[worst].snapshot.host.end);
+    let seen_at = time(watch.end);
     let percent = 100.0 * cost;
     let mut finding = match &by_host[..] {
         [ranks] => Finding::new(

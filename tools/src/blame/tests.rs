@@ -283,7 +283,10 @@ fn the_only_host_with_a_snapshot_is_not_blamed_for_the_silence_of_the_others() {
     let mut job = Job::new();
     job.0.truncate(1);
     (1..4).for_each(|far| job.lose(0, far));
-    assert_eq!(job.says(), "drops? 10.0.0.1 10.0.0.2 10.0.0.3 h0 paths");
+    assert_eq!(
+        job.says(),
+        "drops? 10.0.0.1 10.0.0.2 10.0.0.3 h0 paths rail"
+    );
 }
 
 #[test]
@@ -364,7 +367,9 @@ fn a_rank_that_gave_up_is_not_blamed_for_the_timeouts_that_follow() {
 fn a_signal_out_of_the_blue_names_a_rank() {
     for (signal, ago_ms, expected) in [
         (SIGKILL, 5000, "killed h2"),
-        (SIGSEGV, 0, "killed h2"),
+        (SIGSEGV, 5000, "killed h2"),
+        // The others may be about to end too, as the job is cancelled.
+        (SIGSEGV, 0, "ended? h2"),
         // It may have given up on another.
         (SIGABRT, 5000, "ended? h2"),
     ] {
@@ -431,11 +436,101 @@ fn a_job_that_is_suspended_or_goes_on_without_a_process_blames_nobody() {
 }
 
 #[test]
-fn the_rank_that_others_wait_for_is_named_unless_it_may_be_writing_a_checkpoint() {
+fn the_rank_that_others_wait_for_is_named_though_it_may_be_writing_a_checkpoint() {
     let mut job = late_rank();
     assert_eq!(job.says(), "waited_for h2");
     job.process(2).state = ProcessState::Blocked;
-    assert_eq!(job.says(), "blocked? h2");
+    assert_eq!(job.says(), "waited_for h2");
+    let evidence = job.verdict()["findings"][0]["evidence"].to_string();
+    assert!(evidence.contains("checkpoint"), "{evidence}");
+
+    let mut idle = Job::new();
+    idle.process(2).state = ProcessState::Blocked;
+    assert_eq!(idle.says(), "blocked? h2");
+}
+
+#[test]
+fn a_count_that_has_wrapped_is_no_wait_for_a_peer_that_never_posts() {
+    let mut job = Job::of(4, &RING);
+    for (own, far) in RING {
+        job.qp(own, far).posted = 2;
+        job.qp(far, own).posted = 0;
+    }
+    assert_eq!(job.says(), "");
+    // Each rank passes on what it gets, so those after h2 are one message further each.
+    for (own, far, posted) in [(3, 0, 3), (0, 1, 4), (1, 2, 5)] {
+        job.qp(own, far).posted = posted;
+    }
+    assert_eq!(job.says(), "waited_for h2");
+}
+
+#[test]
+fn the_last_card_to_speak_may_have_met_a_failed_rail() {
+    let mut job = Job::new();
+    for (own, far) in [(0, 1), (0, 2), (1, 2)] {
+        job.send(own, far);
+        job.send(far, own);
+    }
+    (0..3).for_each(|far| job.lose(3, far));
+    assert_eq!(job.says(), "drops? h3 paths rail");
+}
+
+#[test]
+fn two_dead_hosts_are_no_failed_rail() {
+    let mut job = Job::new();
+    for (own, far) in [(0, 2), (0, 3), (1, 2), (1, 3)] {
+        job.lose(own, far);
+    }
+    job.0.truncate(2);
+    assert_eq!(job.says(), "drops? 10.0.0.2 10.0.0.3 paths rail");
+}
+
+#[test]
+fn a_qp_is_overtaken_by_one_that_was_made_later_whatever_its_number() {
+    for (created_at, expected) in [
+        (BEGAN + 1, "drops paths"),
+        (BEGAN - 1, "drops? h0 h1 paths"),
+    ] {
+        for qpn in [2, 20] {
+            let mut job = Job::new();
+            job.send(0, 1);
+            let [mut sender, mut receiver] = [(0, 1), (1, 0)].map(|it| job.qp(it.0, it.1).clone());
+            (sender.qpn, sender.peer_qpn, sender.created_at) = (qpn, qpn, created_at.into());
+            (receiver.qpn, receiver.peer_qpn, receiver.posted) = (qpn, qpn, 0);
+            job.lose(0, 1);
+            job.qp(0, 1).posted -= 1;
+            job.0[0].qps.push(sender);
+            job.0[1].qps.push(receiver);
+            assert_eq!(job.says(), expected, "{qpn}");
+        }
+    }
+}
+
+#[test]
+fn a_psn_that_wraps_during_the_snapshot_clears_no_card() {
+    let mut job = Job::new();
+    job.qp(1, 0).new_tx_sequence_naks = 11_000;
+    for (own, far, packets) in [(1, 0, 2 << 24), (0, 1, 900), (1, 2, 900), (2, 0, 900)] {
+        job.qp(own, far).new_rx_packets = packets;
+        job.qp(own, far).received = packets % (1 << 24);
+    }
+    assert_eq!(job.says(), "loss? h0 h1 paths");
+}
+
+#[test]
+fn a_crash_is_blamed_if_it_came_too_early_to_be_a_part_of_a_cancel() {
+    for (asked_ago_ms, expected) in [
+        ([8000, 8010, 8020], "killed h2"),
+        // The ranks take their time to end, so h2 may have been asked too.
+        ([8000, 7500, 7600], "ended? h2"),
+    ] {
+        let mut job = Job::new();
+        job.end(2, 9000, SIGSEGV, 0);
+        for (host, ago_ms) in [0, 1, 3].into_iter().zip(asked_ago_ms) {
+            job.end(host, ago_ms, SIGTERM, 0);
+        }
+        assert_eq!(job.says(), expected);
+    }
 }
 
 #[test]

@@ -70,9 +70,9 @@ fn network<'a>(attempt: &Attempt<'a>) -> Judged<'a> {
         judged.explain(&attempt.missing);
     }
     let mut blamed = BTreeSet::new();
-    for (_, troubles) in by_rail(attempt, &mut judged.open) {
+    for (rail, troubles) in by_rail(attempt, &mut judged.open) {
         let fabric = Fabric::new(cluster, troubles);
-        for port in fabric.common_ends() {
+        for port in fabric.common_ends(&rail) {
             judged.findings.push(fabric.card_finding(port));
             blamed.insert(port);
         }

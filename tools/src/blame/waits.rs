@@ -10,9 +10,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     attempt::Attempt,
-    cluster::{Cluster, End, EndId, PortId, RankId},
+    cluster::{Cluster, End, EndId, HostId, PortId, RankId},
+    endings::{ending_of, Ending},
     finding::counted,
-    progress::{announces, lead, Progress},
+    progress::{announces, has_never_posted, is_one_way, lead, only_sends, Progress},
 };
 
 /// This share of the connections must have had about as many requests each way. Otherwise the job is
@@ -55,16 +56,20 @@ struct Edges {
 pub struct Waits<'a, 'b> {
     attempt: &'b Attempt<'a>,
     edges: BTreeMap<RankId, Edges>,
+    /// As [`data_lanes`] gives them.
+    data_lanes: Vec<EndId>,
     pub progress: Progress,
     /// Whether the job's counts say who waits.
     pub is_in_step: bool,
+    /// Whether the rings show a connection on which both ends have posted.
+    has_two_way_counts: bool,
 }
 
 /// Where data is spread over several QPs, only one of them has the announcements. This returns both
 /// ends of each of the others, in order.
-fn one_way_ends(attempt: &Attempt<'_>) -> Vec<EndId> {
+fn data_lanes(attempt: &Attempt<'_>) -> Vec<EndId> {
     let cluster = attempt.cluster;
-    let mut one_way = Vec::new();
+    let mut lanes = Vec::new();
     for rank in attempt.ranks.iter().map(|&it| &cluster[it]) {
         let joined = rank
             .ends
@@ -76,7 +81,7 @@ fn one_way_ends(attempt: &Attempt<'_>) -> Vec<EndId> {
         if !silent.is_empty() {
             let key = |&[id, far]: &[EndId; 2]| (cluster[far].rank, cluster[id].qp.posted);
             let answered: BTreeSet<_> = answered.iter().map(key).collect();
-            one_way.extend(
+            lanes.extend(
                 silent
                     .iter()
                     .filter(|it| answered.contains(&key(it)))
@@ -84,17 +89,17 @@ fn one_way_ends(attempt: &Attempt<'_>) -> Vec<EndId> {
             );
         }
     }
-    one_way.sort_unstable();
-    one_way
+    lanes.sort_unstable();
+    lanes
 }
 
 impl<'a, 'b> Waits<'a, 'b> {
     pub fn new(attempt: &'b Attempt<'a>) -> Self {
         let cluster = attempt.cluster;
-        let one_way = one_way_ends(attempt);
-        let is_two_way = |id: &EndId| one_way.binary_search(id).is_err();
+        let data_lanes = data_lanes(attempt);
+        let is_counted = |id: &EndId| data_lanes.binary_search(id).is_err();
         let pairs = || {
-            let ends = attempt.end_ids().filter(is_two_way).map(|id| &cluster[id]);
+            let ends = attempt.end_ids().filter(is_counted).map(|id| &cluster[id]);
             let pairs = ends.filter_map(|end| Some((end, cluster.far(end)?)));
             pairs.filter(|(end, far)| cluster[end.port].host != cluster[far.port].host)
         };
@@ -102,7 +107,7 @@ impl<'a, 'b> Waits<'a, 'b> {
         let mut in_step = 0.0;
         for (end, far) in pairs().filter(|it| it.0.qp.posted_modulus != 0) {
             counted += 1.0;
-            in_step += f64::from(lead(&end.qp, &far.qp).is_some());
+            in_step += f64::from(lead(&end.qp, &far.qp).is_some() || is_one_way(end, far));
         }
         // Among packets, only announcements can be told from acknowledgements.
         let comparable =
@@ -110,13 +115,19 @@ impl<'a, 'b> Waits<'a, 'b> {
         let mut waits = Self {
             attempt,
             edges: BTreeMap::new(),
+            data_lanes: Vec::new(),
+            has_two_way_counts: pairs().any(|(end, far)| {
+                [end, far]
+                    .iter()
+                    .all(|it| it.qp.posted_modulus != 0 && !has_never_posted(&it.qp))
+            }),
             progress: Progress::new(cluster, comparable),
             is_in_step: in_step > 0.0 && in_step >= IN_STEP_SHARE * counted,
         };
         for &rank in &attempt.ranks {
             let mut edges = Edges::default();
             for &id in &cluster[rank].ends {
-                if is_two_way(&id) || cluster.is_refused(&cluster[id]) {
+                if is_counted(&id) || cluster.is_refused(&cluster[id]) {
                     waits.add_edge(&mut edges, id);
                 }
             }
@@ -124,6 +135,7 @@ impl<'a, 'b> Waits<'a, 'b> {
             edges.partners.dedup();
             waits.edges.insert(rank, edges);
         }
+        waits.data_lanes = data_lanes;
         waits
     }
 
@@ -140,7 +152,8 @@ impl<'a, 'b> Waits<'a, 'b> {
         if far.rank == end.rank || cluster.is_refused(far) {
             return;
         }
-        let Some(lead) = lead(&end.qp, &far.qp).filter(|_| self.is_in_step) else {
+        let do_counts_tell = self.is_in_step && !is_one_way(end, far);
+        let Some(lead) = lead(&end.qp, &far.qp).filter(|_| do_counts_tell) else {
             return edges.possible.push(awaited);
         };
         edges.leads |= lead > 0;
@@ -168,7 +181,9 @@ impl<'a, 'b> Waits<'a, 'b> {
     /// Returns whether the counts show that some rank has gone on without another.
     pub fn has_waiters(&self) -> bool {
         let shows_it = |it: &Edges| it.leads || !it.sure.is_empty();
-        !self.progress.ahead.is_empty() || self.edges.values().any(shows_it)
+        // Where both ends post, one that has gone on has posted more than its own peer too.
+        let is_ahead = !self.has_two_way_counts && !self.progress.ahead.is_empty();
+        is_ahead || self.edges.values().any(shows_it)
     }
 
     /// Returns all that `from` may be waiting for, at any remove.
@@ -248,13 +263,53 @@ impl<'a, 'b> Waits<'a, 'b> {
             suspects.extend(reached);
         }
 
-        narrow(&mut suspects, |rank| self.progress.ahead.contains(&rank));
+        // Connections only seem alike, so how far a rank has got weighs less than a wait for it.
+        let is_ahead = |rank: &RankId| self.progress.ahead.contains(rank);
+        let awaited = self.waiting_for(&suspects).filter_map(|it| cluster.far(it));
+        let awaited: BTreeSet<RankId> = awaited
+            .map(|it| it.rank)
+            .filter(|&it| !self.is_sure_to_wait(it))
+            .collect();
+        let behind = suspects
+            .iter()
+            .filter_map(|it| it.rank())
+            .filter(|it| !is_ahead(it));
+        let hosts_behind: BTreeSet<HostId> = behind.map(|it| cluster[it].host).collect();
+        narrow(&mut suspects, |rank| {
+            is_ahead(&rank)
+                && (!awaited.contains(&rank) || hosts_behind.contains(&cluster[rank].host))
+        });
         let shown = waiters.iter().chain(&self.progress.ahead);
         let mut signs = shown.filter_map(|&it| sign(it)).peekable();
         if signs.peek().is_some() && signs.all(|it| it) {
             narrow(&mut suspects, |rank| sign(rank) == Some(true));
         }
+        let receivers: BTreeSet<Awaited> = self.may_have_refused(&suspects).collect();
+        let receivers: Vec<Awaited> = receivers
+            .into_iter()
+            .filter(|it| !suspects.contains(it))
+            .collect();
+        suspects.extend(receivers);
         suspects
+    }
+
+    /// Returns the ranks that `senders` have sent to without an announcement, on QPs that are gone.
+    /// No record shows whether they had posted the receives for that.
+    fn may_have_refused<'s>(
+        &'s self,
+        senders: &'s [Awaited],
+    ) -> impl Iterator<Item = Awaited> + 's {
+        let cluster = self.attempt.cluster;
+        let senders = senders.iter().filter_map(|it| it.rank());
+        let ends = senders
+            .filter(|&it| ending_of(&cluster[it]) != Some(Ending::Left))
+            .flat_map(|it| &cluster[it].ends);
+        let ends = ends.filter(|it| self.data_lanes.binary_search(it).is_err());
+        let gone = ends
+            .map(|&it| &cluster[it])
+            .filter(|it| it.qp.state.is_empty());
+        gone.filter(|end| cluster.far(end).is_some_and(|far| only_sends(end, far)))
+            .map(|end| Awaited::by(cluster, end))
     }
 
     /// Returns the far ends that no snapshot has.

@@ -2,6 +2,7 @@
 
 //! Finds the card, host, rail or paths that lose packets, by ruling the others out.
 
+mod rest;
 mod words;
 mod working;
 
@@ -13,8 +14,8 @@ use std::{
 use super::{
     attempt::Attempt,
     cluster::{Cluster, PortId},
-    finding::{Direction, Finding, Suspect, MOST_EXAMPLES},
-    flows::{Kind, Trouble, Way},
+    finding::{Direction, Finding, Suspect},
+    flows::{Kind, Trouble},
 };
 
 /// Two cards that fail in the same round are as good a story as the one card between them. Three are
@@ -79,7 +80,7 @@ impl<'a, 't> Fabric<'a, 't> {
         let is_missing = self.cluster[port].is_missing() && trouble.kind == Kind::Stopped;
         match self.cluster.far(trouble.witness) {
             _ if trouble.kind == Kind::Stopped && trouble.witness.qp.tx_packets == 0 => false,
-            Some(far) => had_answers(trouble) || far.qp.tx_packets != 0 || far.qp.is_running(),
+            Some(_) => true,
             None => is_missing && had_answers(trouble),
         }
     }
@@ -95,25 +96,26 @@ impl<'a, 't> Fabric<'a, 't> {
         let witnesses = self.with_each_peer(port).filter(is_witness).take(COMPARED);
         let witnesses = witnesses.filter(|it| !self.is_partial(it));
         let peers: Vec<PortId> = witnesses.map(|it| it.peer_of(port)).collect();
-        let troubles = self.at(port).filter(|it| peers.contains(&it.peer_of(port)));
-        let mut troubles = troubles.take(COMPARED);
-        let is_own_stop = |it: &Trouble<'a>| {
-            it.kind == Kind::Stopped && it.witness.port == port && !self.is_one_way(it)
+        let is_slow = self.at(port).any(|it| it.kind == Kind::Slow);
+        let is_both_ways = self.direction(port) == Some(Direction::Both);
+        // A slow link is slow both ways, and a congested one has marks. Slow paths need neither.
+        if is_slow && !is_both_ways && !self.has_marks_from_several(port) {
+            return false;
+        }
+        let are_paths_out = || match is_slow {
+            true => is_both_ways && !self.is_held_up_later(port),
+            false => self.at(port).any(|it| it.losses() != 0) || self.has_stopped_most(port),
+        };
+        let are_peers_out = || {
+            let troubles = self.at(port).filter(|it| peers.contains(&it.peer_of(port)));
+            troubles
+                .take(COMPARED)
+                .any(|it| self.peer_has_worked(port, it))
         };
         let is_sure = match peers.len() {
             0 | 1 => false,
-            // If no other card has sent anything, the whole rail may have failed as this one began to.
-            SURE_WITNESSES.. if is_one_round && self.at(port).all(is_own_stop) => {
-                troubles.any(|it| self.peer_has_worked(port, it))
-            }
             SURE_WITNESSES.. => true,
-            // A slow link is slow both ways, and two slow paths need not be.
-            _ if self.at(port).any(|it| it.kind == Kind::Slow)
-                && self.direction(port) != Some(Direction::Both) =>
-            {
-                false
-            }
-            _ => is_one_round && troubles.any(|it| self.peer_has_worked(port, it)),
+            _ => is_one_round && are_paths_out() && are_peers_out(),
         };
         is_sure && !self.is_cleared(port)
     }
@@ -128,7 +130,7 @@ impl<'a, 't> Fabric<'a, 't> {
 
     /// Returns the one or two cards that explain all troubles of a rail. One fault of the rail or of
     /// some paths would be a simpler story than more cards.
-    pub fn common_ends(&self) -> Vec<PortId> {
+    pub fn common_ends(&self, rail: &[PortId]) -> Vec<PortId> {
         let mut ports: Vec<PortId> = self.by_port.keys().copied().collect();
         ports.sort_by_key(|port| Reverse(self.peer_counts[port]));
         ports.truncate(2);
@@ -153,99 +155,30 @@ impl<'a, 't> Fabric<'a, 't> {
         if ports.len() == 2 && explain_all(&ports[..1]) {
             ports.pop();
         }
-        if !explain_all(&ports) || ports.len() == 2 && !ports.iter().all(has_many_witnesses) {
+        let is_rail_out =
+            matches!(ports[..], [port] if self.has_rail_worked(port)) || !self.fits_rail(rail);
+        if !explain_all(&ports)
+            || !is_rail_out
+            || ports.len() == 2 && !ports.iter().all(has_many_witnesses)
+        {
             ports.clear();
         }
         ports
     }
 
-    /// Returns whether most cards of `rail` have trouble, and none has worked since.
+    /// Returns whether nothing has worked on `rail` since its troubles began, and each card that had
+    /// something to send can have had trouble: most cards, or the one that all others wait for.
     fn fits_rail(&self, rail: &[PortId]) -> bool {
         let works = |port: &PortId| self.is_cleared(*port);
-        self.by_port.len() * 2 > rail.len()
-            && self.troubles.iter().all(|it| it.kind == Kind::Stopped)
+        let is_of_first = |it: &Trouble<'a>| it.witness.port == self.troubles[0].witness.port;
+        (self.by_port.len() * 2 > rail.len() || self.troubles.iter().all(is_of_first))
+            && self.are_all(Kind::Stopped)
             && !self.by_port.keys().take(COMPARED).any(works)
             && !self.troubles.iter().any(|it| self.is_one_way(it))
     }
 
-    /// Judges troubles that have no common end.
-    pub fn rest(&self, rail: &[PortId]) -> Finding {
-        let sample = || self.troubles.iter().take(COMPARED * COMPARED);
-        let partial = sample().filter(|it| self.is_partial(it));
-        let partial: BTreeSet<[PortId; 2]> = partial.map(sorted_ports).collect();
-        let mut ports: Vec<PortId> = self.by_port.keys().copied().collect();
-        ports.sort_by_key(|port| Reverse(self.by_port[port].len()));
-        ports.truncate(MOST_EXAMPLES);
-        ports.retain(|&port| !self.is_cleared(port));
-        let explains_all = |port: &&PortId| self.by_port[port].len() == self.troubles.len();
-        let is_one_card_enough = ports.iter().any(|it| explains_all(&it));
-        let fits_rail = !is_one_card_enough && self.fits_rail(rail);
-
-        // Between two cards alone, old losses can make a fault of one direction look like one of both.
-        let is_lone_stop = self.by_port.len() == 2
-            && partial.is_empty()
-            && sample().all(|it| it.kind == Kind::Stopped);
-        // A card that fails stops all its connections, unless it does so in the middle of a message.
-        let are_cards_out = ports.is_empty() && !is_lone_stop
-            || partial.len() > 1 && !is_one_card_enough && !fits_rail;
-        if are_cards_out && sample().any(|it| it.is_lasting() || it.kind != Kind::Stopped) {
-            return self.paths_finding();
-        }
-        if fits_rail && self.has_stopped_all(rail) {
-            return self.finding(
-                "no card of the rail gets through",
-                Suspect::Rail(rail.to_vec()),
-            );
-        }
-        if let (&[port], true) = (&ports[..], is_one_card_enough) {
-            let is_congested =
-                self.has_marks_from_several(port) && sample().all(|it| it.kind == Kind::Slow);
-            if partial.is_empty() && (is_congested || self.has_many_paths()) {
-                return self.card_finding(port);
-            }
-        }
-        let card = |port: &PortId| Suspect::Card(*port, self.direction(*port));
-        let mut suspects = vec![self.paths()];
-        if fits_rail {
-            suspects.insert(0, Suspect::Rail(rail.to_vec()));
-        } else if is_one_card_enough && !partial.is_empty() {
-            suspects.extend(ports.iter().filter(explains_all).map(card));
-        } else {
-            // The cards that face a common end can all have failed.
-            suspects.extend(ports.iter().map(card));
-            suspects.rotate_left(usize::from(is_one_card_enough));
-        }
-        self.undecided(suspects)
-    }
-
-    /// Returns whether so many connections have trouble that chance has not put them all on bad paths.
-    fn has_many_paths(&self) -> bool {
-        let ports = self.troubles.iter().map(|it| it.witness.qp.udp_sport);
-        BTreeSet::from_iter(ports).len() > SURE_WITNESSES
-    }
-
-    /// Returns whether each card of `rail` has trouble, and no connection has got past that.
-    fn has_stopped_all(&self, rail: &[PortId]) -> bool {
-        let ends = || rail.iter().flat_map(|&port| self.cluster.ends_of(port));
-        let is_passed =
-            |trouble: &Trouble<'a>| ends().any(|it| self.cluster.has_got_as_far(it, trouble));
-        self.by_port.len() == rail.len()
-            && rail.len() > SURE_WITNESSES
-            && !self.troubles.iter().take(COMPARED).all(is_passed)
-    }
-
-    fn paths(&self) -> Suspect {
-        let mut ports = BTreeSet::new();
-        for trouble in self.troubles {
-            let far = self.cluster.far(trouble.witness);
-            if trouble.way != Way::In {
-                ports.insert(trouble.witness.qp.udp_sport);
-            }
-            if trouble.way != Way::Out {
-                ports.extend(far.map(|it| it.qp.udp_sport));
-            }
-        }
-        Suspect::Paths(ports.into_iter().collect())
+    fn are_all(&self, kind: Kind) -> bool {
+        self.troubles.iter().all(|it| it.kind == kind)
     }
 }
 
@@ -271,9 +204,4 @@ pub fn dead_host<'a>(attempt: &Attempt<'a>, troubles: &[Trouble<'a>]) -> Option<
 /// A QP that has never had an answer may have been aimed at anything.
 fn had_answers(trouble: &Trouble<'_>) -> bool {
     trouble.witness.qp.rx_packets != 0
-}
-
-fn sorted_ports(trouble: &Trouble<'_>) -> [PortId; 2] {
-    let [a, b] = trouble.ports();
-    [a.min(b), a.max(b)]
 }

@@ -45,7 +45,7 @@ fn fault_of<'a: 't, 't>(mut troubles: impl Iterator<Item = &'t Trouble<'a>>) -> 
 
 impl<'a, 't> Fabric<'a, 't> {
     /// Returns whether `port` has sent, and no packet has ever passed between it and a peer.
-    fn has_never_passed(&self, port: PortId) -> bool {
+    pub(super) fn has_never_passed(&self, port: PortId) -> bool {
         let cluster = self.cluster;
         let Some(witness) = self.at(port).next().map(|it| it.witness) else {
             return false;

@@ -2,17 +2,25 @@
 
 //! The evidence against a cause: what has worked that the cause would have broken.
 
+use std::{collections::BTreeSet, ptr};
+
 use super::{Fabric, COMPARED};
-use crate::blame::{
-    clocks::Offset,
-    cluster::{time, End, PortId},
-    finding::Direction,
-    flows::{Kind, Trouble},
-    rates::SLOWER,
+use crate::{
+    blame::{
+        clocks::Offset,
+        cluster::{time, End, PortId},
+        finding::Direction,
+        flows::{new_requests, Kind, Trouble},
+        progress::{announces, has_never_posted, is_one_way, lead, only_sends},
+        rates::SLOWER,
+    },
+    model::snapshot::Stall,
 };
 
 /// A card is out if its losses are this unlikely to have spared its other connections: 1 in 1,000.
 const UNLIKELY: f64 = 7.0;
+/// So many slow flows of a card are taken to run at the same time.
+const SHARING: usize = 4;
 /// Snapshots that begin this close together are taken to show the same moment.
 const SAME_MOMENT_MS: i64 = 500;
 
@@ -20,13 +28,7 @@ impl<'a> Fabric<'a, '_> {
     /// Returns whether `port` has carried packets that a fault behind its troubles would have harmed.
     pub(super) fn is_cleared(&self, port: PortId) -> bool {
         if self.at(port).any(|it| it.kind == Kind::Slow) {
-            // Packets are marked in a queue of the fabric, which a slow sender does not fill.
-            let is_held_up_later = self
-                .at(port)
-                .any(|it| it.witness.port == port && self.cluster.is_marked(it.witness));
-            // The acknowledgements for a congested card wait in its queue too, and slow all that it sends.
-            return !self.has_marks_from_several(port)
-                && (is_held_up_later || self.has_fast_flow(port));
+            return self.has_fast_flow(port);
         }
         if self.at(port).any(|it| it.losses() != 0) {
             return self.spares_too_much(port);
@@ -37,23 +39,39 @@ impl<'a> Fabric<'a, '_> {
         {
             return true;
         }
-        if self.at(port).take(COMPARED).any(|it| self.is_overtaken(it)) {
+        if self.at(port).take(COMPARED).any(|it| self.is_overtaken(it))
+            && !self.has_got_over_losses(port)
+        {
             return true;
         }
         let mut lasting = self.at(port).filter(|it| it.is_lasting()).take(COMPARED);
         lasting.any(|trouble| self.has_worked_since(port, trouble))
     }
 
-    /// A rank spreads a message over its QPs in their order. Returns whether a later one has got through.
+    /// Returns whether a peer has lost a request to `port` that it sent unasked. It has then sent such
+    /// requests to its other peers too, and those were answered. If all that is lost came from `port` or
+    /// was a reply to it, the other cards may have had nothing left to say when the whole rail failed.
+    pub(super) fn has_rail_worked(&self, port: PortId) -> bool {
+        let is_unasked = |end: &End| {
+            self.cluster.far(end).is_some_and(|far| {
+                announces(end, far) || lead(&end.qp, &far.qp) > Some(0) && !only_sends(end, far)
+            })
+        };
+        let is_of_peer = |it: &Trouble<'a>| it.witness.port != port;
+        self.at(port).all(is_of_peer)
+            || self
+                .at(port)
+                .any(|it| is_of_peer(it) && is_unasked(it.witness))
+            || self.has_never_passed(port)
+    }
+
+    /// A rank spreads a message over its QPs in the order of their creation.
+    /// Returns whether a later one has got through.
     fn is_overtaken(&self, trouble: &Trouble<'a>) -> bool {
         let witness = trouble.witness;
-        let ends = self.cluster.ends_of(witness.port).iter();
-        let far_rank = |end: &End| self.cluster.far(end).map(|it| it.rank);
-        let is_parallel =
-            |end: &&End| end.rank == witness.rank && far_rank(end) == far_rank(witness);
-        let mut later = ends
-            .filter(is_parallel)
-            .filter(|it| it.qp.qpn > witness.qp.qpn);
+        let mut later = self
+            .parallel(witness)
+            .filter(|it| it.order() > witness.order());
         trouble.is_lasting()
             && later.any(|it| {
                 it.qp.posted == witness.qp.posted
@@ -61,6 +79,52 @@ impl<'a> Fabric<'a, '_> {
                     && self.cluster.far(it).is_some_and(|far| far.qp.posted == 0)
                     && self.cluster.is_spared(it, trouble)
             })
+    }
+
+    /// Returns whether most connections on which `port` takes part in a round have stopped. Among many,
+    /// chance soon puts two on bad paths. A QP that carries only data sends nothing unannounced.
+    pub(super) fn has_stopped_most(&self, port: PortId) -> bool {
+        let cluster = self.cluster;
+        let own_end = |it: &Trouble<'a>| match it.witness.port == port {
+            true => Some(it.witness),
+            false => cluster.far(it.witness),
+        };
+        let stopped: Vec<&End> = self.at(port).filter_map(own_end).collect();
+        let Some(&first) = stopped.first().filter(|_| !self.has_never_passed(port)) else {
+            return true;
+        };
+        let is_stopped = |end: &End| stopped.iter().any(|&it| ptr::eq(it, end));
+        let kind_of = |end: &End| {
+            let far = cluster.far(end)?;
+            let is_used = !has_never_posted(&end.qp) || !has_never_posted(&far.qp);
+            is_used.then(|| is_one_way(end, far))
+        };
+        let kinds: BTreeSet<bool> = stopped.iter().filter_map(|it| kind_of(it)).collect();
+        let is_in_use = |end: &&End| {
+            let is_alike = kind_of(end).is_some_and(|it| kinds.contains(&it));
+            is_alike && end.far_port != port && cluster.run_together(end, first) || is_stopped(end)
+        };
+        let in_use = cluster.ends_of(port).iter().filter(is_in_use);
+        2 * in_use.clone().filter(|it| is_stopped(it)).count() > in_use.count()
+    }
+
+    /// Returns the ends that join the same two ranks as `end`, on its card.
+    fn parallel<'s>(&'s self, end: &'s End) -> impl Iterator<Item = &'a End> + 's {
+        let far_rank = |end: &End| self.cluster.far(end).map(|it| it.rank);
+        let ends = self.cluster.ends_of(end.port).iter();
+        ends.filter(move |it| it.rank == end.rank && far_rank(it) == far_rank(end))
+    }
+
+    /// Returns whether some connection of `port` has lost packets and got over that. A card that
+    /// loses a few can stall one QP and spare the next.
+    fn has_got_over_losses(&self, port: PortId) -> bool {
+        self.flows(port, Direction::Both).any(|[sender, receiver]| {
+            let runs = |end: &End| end.qp.is_running() && end.qp.stall == Stall::None;
+            runs(sender)
+                && runs(receiver)
+                && !self.cluster.is_under_way(sender)
+                && sender.qp.tx_packets > receiver.qp.rx_packets
+        })
     }
 
     pub(super) fn is_one_way(&self, trouble: &Trouble<'a>) -> bool {
@@ -116,7 +180,7 @@ impl<'a> Fabric<'a, '_> {
         if has_losses {
             0.0
         } else {
-            receiver.qp.received.into()
+            new_requests(&receiver.qp).into()
         }
     }
 
@@ -145,19 +209,40 @@ impl<'a> Fabric<'a, '_> {
         rates.is_some_and(|(rate, slow)| rate > SLOWER * slow)
     }
 
-    /// Returns whether a flow through `port` is much faster than all its slow ones in that direction.
+    /// Returns whether a flow through `port` is much faster than its slow ones in that direction.
     fn has_fast_flow(&self, port: PortId) -> bool {
-        [Direction::Tx, Direction::Rx].into_iter().any(|direction| {
+        // The acknowledgements for a congested card wait in its queue too, and slow some of what it sends.
+        let directions: &[Direction] = match self.has_marks_from_several(port) {
+            true => &[Direction::Rx],
+            false => &[Direction::Tx, Direction::Rx],
+        };
+        directions.iter().any(|&direction| {
             let slow = self
                 .at(port)
                 .filter(|it| it.direction_at(port) == Some(direction));
-            let rate = |it: &Trouble<'a>| self.cluster.rate(it.witness).unwrap_or(f64::MAX);
-            let fastest = slow.max_by(|a, b| rate(a).total_cmp(&rate(b)));
-            fastest.is_some_and(|slow| {
-                self.flows(port, direction)
-                    .any(|it| self.is_faster(it[0], slow.witness))
-            })
+            let mut rates: Vec<f64> = slow
+                .filter_map(|it| self.cluster.rate(it.witness))
+                .collect();
+            rates.sort_by(|a, b| b.total_cmp(a));
+            // Flows that run at once share the link, and one that runs alone has all of it.
+            let of_link: f64 = rates.iter().take(SHARING).sum();
+            let is_fast =
+                |[sender, _]: [&End; 2]| self.cluster.rate(sender) > Some(SLOWER * of_link);
+            !rates.is_empty() && self.flows(port, direction).any(is_fast)
         })
+    }
+
+    /// Returns whether a slow flow from `port` is marked or paused. That happens in a queue of the
+    /// fabric, which a slow sender does not fill, unless others send to the same card.
+    pub(super) fn is_held_up_later(&self, port: PortId) -> bool {
+        let is_paused = self.cluster[port]
+            .seen
+            .is_some_and(|it| it.1.new_rx_pauses != 0);
+        let mut slow = self
+            .at(port)
+            .filter(|it| it.kind == Kind::Slow && it.witness.port == port)
+            .peekable();
+        slow.peek().is_some() && slow.all(|it| is_paused || self.cluster.is_marked(it.witness))
     }
 
     /// Returns whether packets of several cards arrive at `port` with marks of congestion.

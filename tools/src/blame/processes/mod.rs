@@ -20,6 +20,8 @@ const SETTLED_MS: i64 = 1000;
 const LEAST_WATCHDOG_MS: i64 = 2000;
 /// The ranks of a job that is cancelled may end this far apart.
 const SHUTDOWN_MS: i64 = 2000;
+/// A launcher's signal reaches all hosts within this time.
+const SIGNAL_MS: i64 = 300;
 /// A job that had been quiet for this long when it was ended hung.
 const HUNG_MS: i64 = 10_000;
 
@@ -210,9 +212,8 @@ impl<'a, 'b> Processes<'a, 'b> {
                 .is_some_and(|it| it < LEAST_WATCHDOG_MS);
             let has_waited =
                 waits.progress.ahead.contains(&rank) && !is_awaited(&rank) && !was_at_work;
-            // A program that is asked to end can crash on its way out, before the others are done.
             let is_outlived = match self.ending(rank) {
-                Some(Ending::Crashed) => self.first.asked_after >= SHUTDOWN_MS,
+                Some(Ending::Crashed) => self.has_crashed_unasked(),
                 _ => self.first.outlived_by > 0 && self.first.asked_after >= 0,
             };
             if is_outlived && !has_waited {
@@ -231,6 +232,19 @@ impl<'a, 'b> Processes<'a, 'b> {
         }
         self.among(&candidates, Fault::Ended, PART_ENDED)
             .because(self.ended_lines(&first))
+    }
+
+    /// A program that is asked to end can crash on its way out, before the others are done. Returns
+    /// whether the first crash came too early for that.
+    fn has_crashed_unasked(&self) -> bool {
+        let First {
+            asked_after,
+            asked_within,
+            mostly_outlived_by,
+            ..
+        } = self.first;
+        let is_apart = asked_within.is_some_and(|it| asked_after > 2 * it + SIGNAL_MS);
+        is_apart || asked_after >= 0 && mostly_outlived_by >= SHUTDOWN_MS
     }
 
     /// Judges an attempt whose counts show no wait. It may be idle, or its rings cannot be read.
@@ -282,9 +296,13 @@ impl<'a, 'b> Processes<'a, 'b> {
 
     /// Returns whether a rank shows what one that waits may show: it spins, or its watchdog has fired.
     fn seems_to_wait(&self, rank: RankId) -> Option<bool> {
+        let own = &self.attempt.cluster[rank];
+        let has_tidied_up = own.left_at < time(own.process.ended_at);
         match self.ending(rank) {
-            None => Some(self.attempt.cluster[rank].process.spins),
-            Some(Ending::GaveUp | Ending::Crashed) if self.hung_before => Some(true),
+            None => Some(own.process.spins),
+            Some(Ending::GaveUp) if self.hung_before => Some(true),
+            // A watchdog destroys its rank's QPs, and then anything can end the rank.
+            Some(_) if self.hung_before && has_tidied_up => Some(true),
             Some(_) => (self.attempt.state == State::Ended).then_some(false),
         }
     }

@@ -109,14 +109,13 @@ impl<'a, 'b> Processes<'a, 'b> {
         };
         if !is_refusing && has_stayed && ends.any(may_wait) {
             finding.doubt = Some(MAY_BE_LOSS);
-        } else if ranks
-            .iter()
-            .any(|&it| cluster[it].process.state == ProcessState::Blocked)
-        {
-            finding.fault = Fault::Blocked;
-            finding.summary += ", and a thread is blocked in the kernel";
-            finding.doubt = Some(MAY_BE_DISK);
         } else if cluster[ranks[0]].is_live() && !is_refusing {
+            if ranks
+                .iter()
+                .any(|&it| cluster[it].process.state == ProcessState::Blocked)
+            {
+                finding.summary += ", and a thread is blocked in the kernel";
+            }
             let note = "It has not entered their collective, as during a long computation or a checkpoint too.";
             finding.evidence.insert(0, note.to_owned());
         }
