@@ -21,7 +21,7 @@ use serde::Deserialize;
 use crate::{
     cluster::Cluster,
     pattern::{Program, Step},
-    scenario::{Job, Launcher, Library, OnError, Pattern, Scenario},
+    scenario::{Job, Library, Pattern, Scenario},
     start::CONNECTING,
     watch,
 };
@@ -189,32 +189,21 @@ impl Trace {
     fn job(&self) -> Job {
         let ranks = || self.places.values().map(|it| it.0);
         let host_of = |rank| ranks().filter(|&other| other < rank).count();
+        let replicas = self.replicas;
         Job {
-            id: 4711,
-            hosts: ranks().map(host_of).collect(),
-            cards: 0..1,
-            ranks: 1,
-            qps: 1,
-            pattern: Pattern::Pipeline {
-                replicas: self.replicas,
-            },
             microbatches: 0,
             library: Library::Nccl,
             slices: 2,
-            meets_first: false,
-            has_second_ring: false,
             bytes: MTU,
             mtu: MTU,
             compute: Duration::ZERO,
             timeout: 20,
             posted_modulus: 1024,
             spins: true,
-            on_error: OnError::Stays,
-            survivors_crash: false,
-            workers: None,
-            launcher: Launcher::Srun,
-            watchdog: None,
-            is_bystander: false,
+            ..Job::plain(
+                ranks().map(host_of).collect(),
+                Pattern::Pipeline { replicas },
+            )
         }
     }
 

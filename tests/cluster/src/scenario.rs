@@ -271,6 +271,35 @@ impl Scenario {
 }
 
 impl Job {
+    /// Returns a job of one rank on each host, which sends without notices and stays on any error.
+    pub fn plain(hosts: Vec<usize>, pattern: Pattern) -> Self {
+        Self {
+            id: 4711,
+            hosts,
+            cards: 0..1,
+            ranks: 1,
+            qps: 1,
+            pattern,
+            microbatches: 3,
+            library: Library::Plain,
+            slices: 1,
+            meets_first: false,
+            has_second_ring: false,
+            bytes: 32 * 1024,
+            mtu: 1024,
+            compute: Duration::from_millis(20),
+            timeout: 17,
+            posted_modulus: 0,
+            spins: false,
+            on_error: OnError::Stays,
+            survivors_crash: false,
+            workers: None,
+            launcher: Launcher::Srun,
+            watchdog: None,
+            is_bystander: false,
+        }
+    }
+
     /// Returns how long its QPs wait for an answer.
     pub fn timer(&self, factor: f64) -> Duration {
         Duration::from_nanos(4096 << self.timeout).mul_f64(factor)

@@ -102,31 +102,7 @@ fn facts(lines: &[Line], counts: &[&[&str]]) -> Vec<String> {
 
 /// Returns the job of tests/guest/blame/rank.c on the rig.
 fn plain_job(pattern: Pattern) -> Job {
-    Job {
-        id: 4711,
-        hosts: vec![0, 1, 2, 3],
-        cards: 0..1,
-        ranks: 1,
-        qps: 1,
-        pattern,
-        microbatches: 3,
-        library: Library::Plain,
-        slices: 1,
-        meets_first: false,
-        has_second_ring: false,
-        bytes: 32 * 1024,
-        mtu: 1024,
-        compute: Duration::from_millis(20),
-        timeout: 17,
-        posted_modulus: 0,
-        spins: false,
-        on_error: OnError::Stays,
-        survivors_crash: false,
-        workers: None,
-        launcher: Launcher::Srun,
-        watchdog: None,
-        is_bystander: false,
-    }
+    Job::plain(vec![0, 1, 2, 3], pattern)
 }
 
 fn job_with_notices(packets: u64, timeout: u32) -> Job {

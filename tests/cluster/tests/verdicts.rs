@@ -17,21 +17,25 @@ fn trials_of(family: Family) -> Trials {
 }
 
 /// The targets below are not met. This keeps `blame` from falling behind what it reaches today.
-fn holds_its_level(family: Family, named: f64, among_few: f64) {
-    let trials = trials_of(family);
-    assert!(trials.innocents() * 100 <= trials.0.len());
-    assert!(trials.share(Outcome::Partly) >= named);
-    assert!(trials.share(Outcome::Few) >= among_few);
-}
-
 #[test]
 fn blame_holds_its_level_on_jobs_that_hang_or_die() {
-    holds_its_level(draw::scenario, 0.66, 0.88);
+    let trials = trials_of(draw::scenario);
+    assert!(trials.innocents() <= trials.0.len().div_ceil(1000));
+    let mut healthy = trials
+        .0
+        .iter()
+        .filter(|it| it.kind.fault.starts_with("none"));
+    assert!(healthy.all(|it| it.outcome != Outcome::Innocent));
+    assert!(trials.share(Outcome::Right) >= 0.66);
+    assert!(trials.share(Outcome::Few) >= 0.91);
 }
 
 #[test]
-fn blame_holds_its_level_on_slow_jobs() {
-    holds_its_level(draw::slow::scenario, 0.80, 0.89);
+fn blame_names_no_innocent_in_a_slow_job_and_holds_its_level() {
+    let trials = trials_of(draw::slow::scenario);
+    assert_eq!(trials.innocents(), 0);
+    assert!(trials.share(Outcome::Right) >= 0.83);
+    assert!(trials.share(Outcome::Few) >= 0.96);
 }
 
 #[test]
@@ -45,8 +49,6 @@ fn blame_names_most_culprits_and_never_an_innocent() {
 
 #[test]
 #[ignore = "blame does not meet these targets yet: see docs/blame.md"]
-fn blame_names_what_slows_a_job_and_never_an_innocent() {
-    let trials = trials_of(draw::slow::scenario);
-    assert_eq!(trials.innocents(), 0);
-    assert!(trials.share(Outcome::Right) >= 0.95);
+fn blame_names_what_slows_a_job() {
+    assert!(trials_of(draw::slow::scenario).share(Outcome::Right) >= 0.95);
 }

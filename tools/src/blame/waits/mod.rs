@@ -6,14 +6,15 @@
 //! connection that has posted more waits for the other. A sender that waits for an announcement leaves
 //! no trace, and neither do ranks of one host that wait for each other. Those may wait.
 
+mod suspects;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     attempt::Attempt,
-    cluster::{Cluster, End, EndId, HostId, PortId, RankId},
-    endings::{ending_of, Ending},
+    cluster::{Cluster, End, EndId, PortId, RankId},
     finding::counted,
-    progress::{announces, has_never_posted, is_one_way, lead, only_sends, Progress},
+    progress::{announces, has_never_posted, is_one_way, lead, Progress},
 };
 
 /// This share of the connections must have had about as many requests each way. Otherwise the job is
@@ -186,150 +187,25 @@ impl<'a, 'b> Waits<'a, 'b> {
         is_ahead || self.edges.values().any(shows_it)
     }
 
-    /// Returns all that `from` may be waiting for, at any remove.
-    fn reach(&self, from: impl IntoIterator<Item = Awaited>) -> BTreeSet<Awaited> {
-        let cluster = self.attempt.cluster;
-        let ranks = &self.attempt.ranks;
-        let mut found = BTreeSet::new();
-        let mut hosts = BTreeSet::new();
-        let mut next: Vec<Awaited> = from.into_iter().collect();
-        while let Some(awaited) = next.pop() {
-            let (true, Awaited::Rank(rank)) = (found.insert(awaited), awaited) else {
-                continue;
-            };
-            let edges = &self.edges[&rank];
-            next.extend(
-                edges
-                    .sure
-                    .iter()
-                    .map(|&it| Awaited::by(cluster, &cluster[it])),
-            );
-            if edges.sure.is_empty() {
-                next.extend(&edges.possible);
-            }
-            let host = cluster[rank].host;
-            if hosts.insert(host) {
-                let first = ranks.partition_point(|&it| cluster[it].host < host);
-                let siblings = ranks[first..]
-                    .iter()
-                    .take_while(|&&it| cluster[it].host == host);
-                next.extend(siblings.map(|&it| Awaited::Rank(it)));
-            }
-        }
-        found
-    }
-
-    /// Returns all that can be holding the others up.
-    ///
-    /// A rank that waits is out, unless it has `ended` or gone astray and the others can be waiting for
-    /// it. Then a rank is out that is ahead of its like, or shows the `sign` that all who wait show.
-    pub fn suspects(
-        &self,
-        ended: &[RankId],
-        sign: impl Fn(RankId) -> Option<bool>,
-    ) -> Vec<Awaited> {
-        let cluster = self.attempt.cluster;
-        let ranks = || self.attempt.ranks.iter().copied();
-        let waiters: Vec<RankId> = ranks().filter(|&it| self.is_sure_to_wait(it)).collect();
-        let mut reached = match waiters.is_empty() {
-            true => self.reach(ranks().map(Awaited::Rank)),
-            false => self.reach(waiters.iter().copied().map(Awaited::Rank)),
-        };
-        reached.extend(self.unseen());
-        let waits = |it: &Awaited| it.rank().is_some_and(|it| self.is_sure_to_wait(it));
-        let mut suspects: Vec<Awaited> = reached.iter().filter(|it| !waits(it)).copied().collect();
-        if !suspects.is_empty() {
-            reached = self.reach(suspects.iter().copied());
-        }
-        // Where two ranks wait for each other, either can be the one that has gone wrong.
-        let ranks = suspects.iter().filter_map(|it| it.rank());
-        let partners = ranks.flat_map(|it| &self.edges[&it].partners);
-        // A rank that refuses messages has gone wrong more plainly than any of those.
-        let is_refusal = self
-            .edges
-            .values()
-            .flat_map(|it| &it.sure)
-            .any(|&end| cluster.is_refused(&cluster[end]));
-        let astray = self
-            .progress
-            .astray
-            .iter()
-            .chain(partners)
-            .filter(|_| !is_refusal);
-        let odd = ended.iter().chain(astray).map(|&it| Awaited::Rank(it));
-        let odd: BTreeSet<Awaited> = odd.filter(|it| waits(it) && reached.contains(it)).collect();
-        suspects.extend(odd);
-        if suspects.is_empty() {
-            suspects.extend(reached);
-        }
-
-        // Connections only seem alike, so how far a rank has got weighs less than a wait for it.
-        let is_ahead = |rank: &RankId| self.progress.ahead.contains(rank);
-        let awaited = self.waiting_for(&suspects).filter_map(|it| cluster.far(it));
-        let awaited: BTreeSet<RankId> = awaited
-            .map(|it| it.rank)
-            .filter(|&it| !self.is_sure_to_wait(it))
-            .collect();
-        let behind = suspects
-            .iter()
-            .filter_map(|it| it.rank())
-            .filter(|it| !is_ahead(it));
-        let hosts_behind: BTreeSet<HostId> = behind.map(|it| cluster[it].host).collect();
-        narrow(&mut suspects, |rank| {
-            is_ahead(&rank)
-                && (!awaited.contains(&rank) || hosts_behind.contains(&cluster[rank].host))
-        });
-        let shown = waiters.iter().chain(&self.progress.ahead);
-        let mut signs = shown.filter_map(|&it| sign(it)).peekable();
-        if signs.peek().is_some() && signs.all(|it| it) {
-            narrow(&mut suspects, |rank| sign(rank) == Some(true));
-        }
-        let receivers: BTreeSet<Awaited> = self.may_have_refused(&suspects).collect();
-        let receivers: Vec<Awaited> = receivers
-            .into_iter()
-            .filter(|it| !suspects.contains(it))
-            .collect();
-        suspects.extend(receivers);
-        suspects
-    }
-
-    /// Returns the ranks that `senders` have sent to without an announcement, on QPs that are gone.
-    /// No record shows whether they had posted the receives for that.
-    fn may_have_refused<'s>(
-        &'s self,
-        senders: &'s [Awaited],
-    ) -> impl Iterator<Item = Awaited> + 's {
-        let cluster = self.attempt.cluster;
-        let senders = senders.iter().filter_map(|it| it.rank());
-        let ends = senders
-            .filter(|&it| ending_of(&cluster[it]) != Some(Ending::Left))
-            .flat_map(|it| &cluster[it].ends);
-        let ends = ends.filter(|it| self.data_lanes.binary_search(it).is_err());
-        let gone = ends
-            .map(|&it| &cluster[it])
-            .filter(|it| it.qp.state.is_empty());
-        gone.filter(|end| cluster.far(end).is_some_and(|far| only_sends(end, far)))
-            .map(|end| Awaited::by(cluster, end))
-    }
-
     /// Returns the far ends that no snapshot has.
     pub fn unseen(&self) -> BTreeSet<Awaited> {
         let possible = self.edges.values().flat_map(|it| &it.possible);
         possible.filter(|it| it.rank().is_none()).copied().collect()
     }
 
-    /// Returns the ends that are sure to wait for one of `suspects`.
+    fn sure_ends(&self) -> impl Iterator<Item = &'a End> + '_ {
+        let sure = self.edges.values().flat_map(|it| &it.sure);
+        sure.map(|&id| &self.attempt.cluster[id])
+    }
+
+    /// Returns the ends that are sure to wait for one of `suspects`, which are few.
     pub fn waiting_for<'s>(
         &'s self,
         suspects: &'s [Awaited],
     ) -> impl Iterator<Item = &'a End> + 's {
         let cluster = self.attempt.cluster;
-        let sure = self
-            .edges
-            .values()
-            .flat_map(|it| &it.sure)
-            .map(|&id| &cluster[id]);
-        sure.filter(|end| suspects.contains(&Awaited::by(cluster, end)))
+        self.sure_ends()
+            .filter(|end| suspects.contains(&Awaited::by(cluster, end)))
     }
 }
 
@@ -342,13 +218,5 @@ impl<'a> Cluster<'a> {
             }
             _ => self.trouble_text(end),
         }
-    }
-}
-
-/// Drops the ranks that are out, unless that leaves nothing.
-fn narrow(suspects: &mut Vec<Awaited>, is_out: impl Fn(RankId) -> bool) {
-    let stays = |it: &Awaited| !it.rank().is_some_and(&is_out);
-    if suspects.iter().any(stays) {
-        suspects.retain(stays);
     }
 }
