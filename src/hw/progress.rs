@@ -135,12 +135,18 @@ pub(crate) fn follow_cq(
 ) -> (u32, bool) {
     let depth = ring.depth();
     let color = |slot| completion(ring, slot).color();
-    let (position, missed) = walk(last, depth, color, |position| {
-        if let Some((qp_num, completion)) = Completion::read(ring, position & (depth - 1)) {
-            take(qp_num, completion);
-        }
-        true
-    });
+    let (position, missed) = walk(
+        last,
+        depth,
+        color,
+        #[inline(always)]
+        |position| {
+            if let Some((qp_num, completion)) = Completion::read(ring, position & (depth - 1)) {
+                take(qp_num, completion);
+            }
+            true
+        },
+    );
     (position, missed != 0)
 }
 

@@ -4,19 +4,17 @@
 
 use core::{
     cell::Cell,
-    mem, //
+    mem,
+    sync::atomic::{
+        AtomicU32,
+        Ordering::Relaxed, //
+    },
 };
 
 use kernel::{
     prelude::*,
     rbtree::RBTree,
-    sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        Arc, //
-    },
+    sync::Arc, //
 };
 
 use super::{
@@ -53,11 +51,13 @@ plain_struct! {
 }
 
 /// A CQ's ring, which its QPs share. Its counts change only under the sampler's lock.
+///
+/// They are the atomics of `core`, because each use of the `kernel` crate's is a call.
 pub(super) struct SampledCq {
     ring: RingView,
-    position: Atomic<u32>,
+    position: AtomicU32,
     /// How many samples have missed completions.
-    misses: Atomic<u32>,
+    misses: AtomicU32,
 }
 
 /// The CQs by the addresses of their rings. It holds each ring, so that no other gets its address.
@@ -79,8 +79,8 @@ impl SampledCq {
             None => {
                 let ring = ring.view()?;
                 let cq = Self {
-                    position: Atomic::new(progress::cq_position(&ring)),
-                    misses: Atomic::new(0),
+                    position: AtomicU32::new(progress::cq_position(&ring)),
+                    misses: AtomicU32::new(0),
                     ring,
                 };
                 Arc::new(cq, GFP_KERNEL)?
@@ -93,27 +93,32 @@ impl SampledCq {
     /// Gives each new completion to its QP, which is `likely` or another of `qps`.
     #[inline(always)]
     fn follow(&self, likely: &SampledQp, qps: &[SampledQp]) {
-        let take = |qp_num, completion| {
-            let mut qp = likely;
-            if qp.qp_num != qp_num {
-                let place = qps.binary_search_by_key(&qp_num, |qp| qp.qp_num);
-                match place.ok().and_then(|place| qps.get(place)) {
-                    // A process can write any QP's number to its own CQ.
-                    Some(other) if other.cqs().any(|cq| core::ptr::eq(&**cq, self)) => qp = other,
-                    _ => return,
+        let last = self.position.load(Relaxed);
+        let (position, has_missed) = progress::follow_cq(
+            &self.ring,
+            last,
+            #[inline(always)]
+            |qp_num, completion| {
+                if likely.qp_num == qp_num {
+                    likely.take(completion);
+                } else if let Some(qp) = self.find(qp_num, qps) {
+                    qp.take(completion);
                 }
-            }
-            match completion {
-                Completion::Sent(msn) => qp.completed.set(msn),
-                Completion::ReceivedData => qp.received.set(qp.received.get().wrapping_add(1)),
-            }
-        };
-        let (position, has_missed) =
-            progress::follow_cq(&self.ring, self.position.load(Relaxed), take);
+            },
+        );
         self.position.store(position, Relaxed);
         if has_missed {
-            self.misses.add(1, Relaxed);
+            self.misses.fetch_add(1, Relaxed);
         }
+    }
+
+    /// Returns the QP with that number, if it uses this CQ. A process can write any QP's number to
+    /// its own CQ.
+    #[inline(never)]
+    fn find<'a>(&self, qp_num: u32, qps: &'a [SampledQp]) -> Option<&'a SampledQp> {
+        let place = qps.binary_search_by_key(&qp_num, |qp| qp.qp_num).ok()?;
+        let is_user = |qp: &&SampledQp| qp.cqs().any(|cq| core::ptr::eq(&**cq, self));
+        qps.get(place).filter(is_user)
     }
 }
 
@@ -162,6 +167,14 @@ impl SampledQp {
 
     pub(super) fn cqs(&self) -> impl Iterator<Item = &Arc<SampledCq>> {
         Iterator::chain(core::iter::once(&self.send_cq), &self.recv_cq)
+    }
+
+    #[inline(always)]
+    fn take(&self, completion: Completion) {
+        match completion {
+            Completion::Sent(msn) => self.completed.set(msn),
+            Completion::ReceivedData => self.received.set(self.received.get().wrapping_add(1)),
+        }
     }
 
     #[inline(always)]
