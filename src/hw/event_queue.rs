@@ -77,10 +77,11 @@ impl EventQueue {
     /// it can overwrite events.
     fn pop(&self) -> Option<Eqe> {
         let mut eqes = self.eqes.lock();
-        if eqes.skip_lost_lap() {
+        if eqes.is_lapped() {
+            eqes.skip_lost_laps();
             self.overrun.store(true, Relaxed);
         }
-        eqes.pop()
+        eqes.pop().inspect(|_| eqes.mark_previous())
     }
 
     /// Serves a budget of events, and returns whether there may be more.
@@ -189,7 +190,8 @@ impl EventQueues {
     fn add(&mut self, lif: &Arc<Lif>, id: u32, entries: u32) -> Result {
         let parent = &lif.parent;
         let interrupt = Interrupt::new(parent)?;
-        let eqes = CompletionRing::new(parent, entries)?;
+        let mut eqes = CompletionRing::new(parent, entries)?;
+        eqes.mark_previous();
         let index = interrupt.index();
         let ring = eqes.ring().base();
         self.rings.push(eqes.ring().memory(), GFP_KERNEL)?;

@@ -25,6 +25,9 @@ use crate::os::{
     },
 };
 
+/// No event starts with this byte, which is the highest of its queue's id.
+const MARK: u8 = u8::MAX;
+
 /// The slots of a ring.
 pub(crate) struct Ring {
     buffer: Buffer,
@@ -166,22 +169,30 @@ impl<T: AsBytes + FromBytes + Default> CompletionRing<T> {
         self.is_written(self.index, self.color)
     }
 
-    /// Returns whether the card has gone a whole lap past the next entry. That entry then looks
-    /// unwritten, and the slot before it has changed its colour since it was consumed.
-    pub(crate) fn is_lapped(&self) -> bool {
-        let previous = self.index.wrapping_sub(1) & self.ring.geometry.mask();
-        let consumed_color = self.color ^ (self.index == 0);
-        let is_overwritten = self.is_written(previous, !consumed_color);
-        // The card may be filling the ring now, and writes the next entry before the previous slot.
-        dma::read_barrier();
-        is_overwritten && !self.has_entry()
+    /// Returns where the entry before the next one starts.
+    fn previous_offset(&self) -> usize {
+        self.ring
+            .offset(self.index.wrapping_sub(1) & self.ring.geometry.mask())
     }
 
-    /// Skips a lap that the card has overwritten. Returns whether there was such a lap.
-    pub(crate) fn skip_lost_lap(&mut self) -> bool {
-        let is_lapped = self.is_lapped();
-        self.color ^= is_lapped;
-        is_lapped
+    /// Marks the slot before the next entry, for [`Self::is_lapped`]. The colour stays as it is.
+    pub(crate) fn mark_previous(&mut self) {
+        if let Ok(byte) = self.ring.buffer.bytes_mut(self.previous_offset(), 1) {
+            byte.fill(MARK);
+        }
+    }
+
+    /// Returns whether the card has overwritten the mark, and so has gone a whole lap or more. The
+    /// colours alone would not show an even number of laps.
+    pub(crate) fn is_lapped(&self) -> bool {
+        self.ring.buffer.peek(self.previous_offset()) != Ok(MARK)
+    }
+
+    /// Goes on with the card's latest lap, once the ring is lapped.
+    pub(crate) fn skip_lost_laps(&mut self) {
+        // The card writes the next entry before it overwrites the mark.
+        dma::read_barrier();
+        self.color ^= !self.has_entry();
     }
 
     /// Takes a copy of the next entry.

@@ -26,7 +26,8 @@ def test_more_events_at_once_than_the_c_driver_has_room_for(device, context, mod
     assert device_counter(device, "eq_overruns") == 0
 
 
-def test_an_overrun_is_noticed_and_made_up_for(driver, model, kernel_log):
+@pytest.mark.parametrize("events", [SMALL_RING + 100, 2 * SMALL_RING - 1, 2 * SMALL_RING + 100])
+def test_an_overrun_is_noticed_and_made_up_for(driver, model, kernel_log, events):
     """On a card that takes only small rings, one process's events overwrite another's."""
     kernel_log.expect("IONIC_CMD_RDMA_CREATE_EQ", "has overrun")
     device = driver.reload(max_eq_depth_log2=10)
@@ -35,7 +36,7 @@ def test_an_overrun_is_noticed_and_made_up_for(driver, model, kernel_log):
         _, others_ring = other.new_cq_with_channel()
         model.configure(lose_interrupts=1)
         model.raise_event("cq_notify", ring)
-        model.raise_event("cq_notify", others_ring, SMALL_RING + 100)
+        model.raise_event("cq_notify", others_ring, events)
         assert count_notifications(channel, 1) == 1
         assert device_counter(device, "eq_overruns") == len(kernel_log.lines("has overrun")) == 1
 
