@@ -21,7 +21,10 @@ mod sets;
 mod sum;
 mod window;
 
-use core::time::Duration;
+use core::{
+    ops::Range,
+    time::Duration, //
+};
 
 use kernel::{
     prelude::*,
@@ -118,6 +121,8 @@ pub(crate) struct Engine<F> {
     sleepers: usize,
     /// When the firmware's lag ends for the QP that was reset last.
     resets_shown_at: Duration,
+    /// When the last teardown began, and when it is over unless another QP joins it.
+    teardown: Range<Duration>,
     view: View,
     commands: StatsReads<F>,
     window: Window,
@@ -155,6 +160,7 @@ impl<F: Firmware> Engine<F> {
             keeps_totals: false,
             sleepers: 0,
             resets_shown_at: Duration::ZERO,
+            teardown: Range::default(),
             view,
             commands: StatsReads::new(firmware)?,
             window: Window::default(),

@@ -119,7 +119,7 @@ impl<F: Firmware> Engine<F> {
 
     /// Returns when the firmware's lag ends for a QP, which is never while the QP runs.
     pub(super) fn complete_at(&self, number: u32) -> Duration {
-        match self.sets.qps.get(&number) {
+        match self.sets.qps.get(&number).filter(|qp| qp.is_present()) {
             Some(qp) if qp.is_running() => Duration::MAX,
             Some(qp) if qp.has_run() => self.resets_shown_at,
             _ => Duration::ZERO,

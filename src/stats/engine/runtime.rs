@@ -23,6 +23,9 @@ use super::{
 /// How long the firmware may take to show an event in its counters. Users report 11 ms.
 pub(crate) const LAG: Duration = Duration::from_millis(15);
 
+/// Destroys and resets with less than this between them are one *teardown*, which waits for the lag
+/// only once.
+const TEARDOWN_GAP: Duration = Duration::from_millis(100);
 /// How long the reset of a failed card waits for the last values, while the firmware answers.
 const BEFORE_RESET: Duration = Duration::from_secs(10);
 
@@ -239,6 +242,27 @@ pub(crate) trait Runtime {
         self.sleep_until(complete_at.min(self.now() + LAG));
     }
 
+    /// Waits out the lag before the card loses the counters of `qps`, if any of them are wanted.
+    ///
+    /// A job stops its traffic and then destroys thousands of QPs, and a wait for each would take
+    /// minutes. So the lag counts from the start of the teardown.
+    fn wait_before_teardown(&self, qps: &[u32]) {
+        let mut engine = self.lock();
+        let wanted = qps.iter().filter(|&&qp| engine.is_wanted(qp));
+        let complete_at = wanted.map(|&qp| engine.complete_at(qp)).max();
+        let now = self.now();
+        let Some(complete_at) = complete_at.filter(|&it| it > now) else {
+            return;
+        };
+        if now >= engine.teardown.end {
+            engine.teardown.start = now;
+        }
+        engine.teardown.end = now + TEARDOWN_GAP;
+        let shown_at = engine.teardown.start + LAG;
+        drop(engine);
+        self.sleep_until(complete_at.min(shown_at));
+    }
+
     /// Reads a QP before its peer changes, so that the old peer gets all its counts.
     fn leave_peer(&self, qp: u32) {
         let engine = self.lock();
@@ -272,6 +296,7 @@ pub(crate) trait Runtime {
         let is_wanted = self.lock().is_wanted(qp);
         self.lock().forget_empty_samples(qp);
         if is_wanted {
+            self.wait_before_teardown(&[qp]);
             let sequence = self.read_qp(qp);
             self.lock().check_read_after(qp, sequence);
         }
@@ -290,7 +315,6 @@ pub(crate) trait Runtime {
     /// thread is reading is read too, or its destroy could overtake that thread's command.
     fn read_last(&self, qps: &[u32]) {
         let mut engine = self.lock();
-        let sequence = engine.commands.sequence;
         let mut needs_read = false;
         for &qp in qps {
             if engine.is_wanted(qp) || engine.commands.find(Target::Qp(qp)).is_some() {
@@ -301,6 +325,8 @@ pub(crate) trait Runtime {
         }
         if needs_read {
             drop(engine);
+            self.wait_before_teardown(qps);
+            let sequence = self.lock().commands.sequence;
             self.read_qps(qps, Engine::is_present, Some(Presence::InLastRead));
             engine = self.lock();
             for &qp in qps {

@@ -14,6 +14,8 @@ pytestmark = pytest.mark.rust_only("its sets count from a QP's creation")
 SENT = "sq_req_tx_num_packet"
 # A guest that is held up can miss the 11 ms, so each test has several tries at them.
 ROUNDS = 5
+# After this many seconds without a destroy, the next one waits for the lag again.
+TEARDOWN_GAP = 0.1
 
 
 @pytest.fixture
@@ -77,6 +79,21 @@ def test_a_peer_gets_nothing_that_was_sent_to_the_one_before(lagging, open_verbs
         pair.a.connect(pair.b.number)
     peers = {row["peer"]: row["counts"][SENT] for row in rows(lagging, "totals", "peer")}
     assert peers == {"": 0, lagging.address: ROUNDS, lagging.address6: 0}
+
+
+@pytest.mark.parametrize("is_reset", [False, True])
+def test_a_job_that_ends_right_after_its_traffic_lacks_nothing(lagging, open_verbs, is_reset):
+    verbs = open_verbs(lagging)
+    for _ in range(ROUNDS):
+        ends = [verbs.ud_pair().a for _ in range(2)]
+        time.sleep(TEARDOWN_GAP)
+        for end in ends:
+            send_one(end)
+        for end in ends:
+            if is_reset:
+                end.move_to(State.IBV_QPS_RESET)
+            end.close()
+    assert sum(row["counts"][SENT] for row in rows(lagging, "totals", "job")) == 2 * ROUNDS
 
 
 def test_an_ended_qp_lacks_no_more_than_its_last_moment(

@@ -84,7 +84,7 @@ fn the_last_reads_of_many_qps_overlap_and_one_that_fails_spoils_no_other() {
     host.card().overlaps = true;
     host.card().fates = [Fate::Answered, Fate::Refused].into();
     let again = qps.clone();
-    assert_eq!(host.call(move |it| it.read_last(&qps)), ms(20));
+    assert_eq!(host.call(move |it| it.read_last(&qps)), LAG + ms(20));
     host.call(move |thread| thread.read_last(&again));
     assert_eq!(host.card().qp_commands, 11);
     assert_eq!(host.card().deepest_queue, 7);
@@ -123,6 +123,7 @@ fn a_dump_waits_for_a_last_read_and_then_goes_on_without_its_reader() {
     let (mut host, set) = with_set(3, ms(10), WIDE);
     count_on_all(&host, 1);
     host.spawn(|thread| thread.read_last(&[0]));
+    host.pass(LAG);
     host.world.is_killed.set(true);
     host.read(Target::Set(set), NONE);
     host.pass(ms(31));
@@ -322,6 +323,30 @@ fn an_unbind_waits_until_the_card_shows_all_traffic() {
     let (mut host, _) = with_set(1, ms(1), WIDE);
     count_on_all(&host, 5);
     assert_eq!(host.call(|thread| drop(thread.unbind(0))), LAG + ms(1));
+}
+
+#[test]
+fn a_teardown_waits_once_until_the_card_shows_all_traffic() {
+    let (mut host, _) = with_set(5, ms(1), WIDE);
+    count_on_all(&host, 5);
+    let mut destroy_after = |pause, qp| {
+        host.pass(pause);
+        host.call(move |thread| thread.read_last(&[qp]))
+    };
+    assert_eq!(destroy_after(NONE, 0), LAG + ms(1));
+    assert_eq!(destroy_after(NONE, 1), ms(1));
+    assert_eq!(destroy_after(ms(98), 2), ms(1));
+    assert_eq!(destroy_after(ms(99), 3), LAG + ms(1));
+}
+
+#[test]
+fn a_reset_waits_for_the_lag_and_the_destroy_after_it_does_not() {
+    let (mut host, _) = with_set(1, ms(1), WIDE);
+    count_on_all(&host, 5);
+    let time = host.call(|thread| thread.reset(0, || Ok(())).unwrap());
+    assert_eq!(time, LAG + ms(2));
+    host.pass(LAG);
+    assert_eq!(host.call(|thread| thread.read_last(&[0])), ms(1));
 }
 
 #[test]
