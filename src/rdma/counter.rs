@@ -9,11 +9,6 @@
 //!
 //! C header: [`include/rdma/rdma_counter.h`](srctree/include/rdma/rdma_counter.h)
 
-use core::{
-    num::NonZeroU32,
-    time::Duration, //
-};
-
 use kernel::{
     error::VTABLE_DEFAULT_ERROR,
     prelude::*, //
@@ -36,7 +31,8 @@ use super::{
             Counter, //
         },
         IbQp,
-        Scope, //
+        Scope,
+        Sets, //
     },
 };
 use crate::{
@@ -49,23 +45,8 @@ use crate::{
 /// A QP that is destroyed is not unbound. It must leave its set in `pre_destroy_qp`.
 #[vtable]
 pub(crate) trait Operations: qp::Operations {
-    /// Makes an empty set, and returns its id, which is unique on the device.
-    fn create_set(&self) -> Result<NonZeroU32> {
-        build_error!(VTABLE_DEFAULT_ERROR)
-    }
-
-    /// Forgets a set. The set may still have unlisted members, which leave later.
-    fn destroy_set(&self, _set: u32) {
-        build_error!(VTABLE_DEFAULT_ERROR)
-    }
-
-    /// Returns how many QPs netlink can list in a set, with or without the optional counters.
-    fn listable_qps(&self, _optional: bool) -> usize {
-        build_error!(VTABLE_DEFAULT_ERROR)
-    }
-
-    /// Counts a bind by hand that was refused because the set's list was full.
-    fn count_refused_bind(&self) {
+    /// Returns the device's sets.
+    fn sets(&self) -> &dyn Sets {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
@@ -76,21 +57,6 @@ pub(crate) trait Operations: qp::Operations {
 
     /// Takes a QP out of its set, if it is in one.
     fn unbind_qp(&self, _qp: &Self::Qp, _ib_qp: &IbQp) {
-        build_error!(VTABLE_DEFAULT_ERROR)
-    }
-
-    /// Returns the lowest number of a member of `set`, from `first` on.
-    fn next_member(&self, _set: u32, _first: u32) -> Option<u32> {
-        build_error!(VTABLE_DEFAULT_ERROR)
-    }
-
-    /// Brings a set's values up to date, however long the device takes.
-    fn refresh_set(&self, _set: u32, _lifespan: Duration) {
-        build_error!(VTABLE_DEFAULT_ERROR)
-    }
-
-    /// Fills in the value of each counter of `Scope::Set`, and does not wait for the device.
-    fn read_set(&self, _set: u32, _values: &mut [u64]) {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 }
@@ -137,15 +103,16 @@ unsafe extern "C" fn bind_qp_callback<T: Operations>(
     // SAFETY: By the core's contract the QP is ours, and outlives this call.
     let (device, qp, ib_qp) = unsafe { parts::<T>(qp) };
     let state = &device.state.stats;
+    let sets = device.sets();
     errno(|| {
         let is_new = counter.id() == 0;
         if is_new {
-            let id = device.create_set()?;
+            let id = sets.create_set()?;
             // SAFETY: A counter that has no id is in its first bind.
             unsafe { state.init_counter(counter, id.get()) };
         }
         let set = counter.id();
-        let capacity = device.listable_qps(counter.has_optional());
+        let capacity = sets.listable_qps(counter.has_optional());
         let join = || device.bind_qp(set, qp, ib_qp);
         // SAFETY: The counter and the QP are this callback's.
         let Err(error) =
@@ -154,14 +121,14 @@ unsafe extern "C" fn bind_qp_callback<T: Operations>(
             return Ok(());
         };
         if is_new {
-            device.destroy_set(set);
+            sets.destroy_set(set);
         }
         match error {
             BindError::IsBound => Err(device
                 .log()
                 .invalid(debug_fmt!("QP {} is already in a set", ib_qp.qp_num()))),
             BindError::IsFull => {
-                device.count_refused_bind();
+                sets.count_refused_bind();
                 Err(ENOSPC)
             }
             BindError::Other(error) => Err(error),
@@ -180,9 +147,9 @@ unsafe extern "C" fn unbind_qp_callback<T: Operations>(
     let (device, qp, ib_qp) = unsafe { parts::<T>(qp) };
     let state = &device.state.stats;
     let leave = || device.unbind_qp(qp, ib_qp);
-    let next_member = |set, first| device.next_member(set, first);
+
     // SAFETY: The QP is this callback's.
-    if unsafe { state.unbind(ib_qp, &qp.state.changing, leave, next_member) } {
+    if unsafe { state.unbind(ib_qp, &qp.state.changing, leave, device.sets()) } {
         return 0;
     }
     let log = device.log();
@@ -199,10 +166,9 @@ unsafe extern "C" fn update_stats_callback<T: Operations>(
     let device = unsafe { Device::<T>::from_raw((*raw).device) };
     // SAFETY: The core keeps the counter, which has the size that we asked for.
     let counter = unsafe { Counter::from_raw(raw) };
-    let refresh = |lifespan| device.refresh_set(counter.id(), lifespan);
-    let read = |values: &mut [u64]| device.read_set(counter.id(), values);
+
     // SAFETY: The counter is this callback's.
-    unsafe { device.state.stats.update(counter, refresh, read) };
+    unsafe { device.state.stats.update(counter, device.sets()) };
     0
 }
 
@@ -214,7 +180,9 @@ unsafe extern "C" fn dealloc_callback<T: Operations>(raw: *mut bindings::rdma_co
     unsafe {
         // Restrack finds a set by its id, which the next set may take as soon as it is free.
         Hidden::new(&raw mut (*raw).res);
-        Device::<T>::from_raw((*raw).device).destroy_set((*raw).id);
+        Device::<T>::from_raw((*raw).device)
+            .sets()
+            .destroy_set((*raw).id);
     }
     0
 }

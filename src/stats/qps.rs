@@ -113,7 +113,7 @@ impl Stats {
 
     /// Returns the lowest number of a QP, from `first` on.
     pub(crate) fn next_qp(&self, first: u32) -> Option<u32> {
-        self.next_member(EVERY_QP, first)
+        self.reader.lock().sets.next_member(EVERY_QP, first)
     }
 
     /// Reads those of `qps` that may have counted something since their last read.

@@ -2,7 +2,10 @@
 
 //! The counters of sets of QPs, which the RDMA core calls counters. Every method may sleep.
 
-use core::time::Duration;
+use core::{
+    num::NonZeroU32,
+    time::Duration, //
+};
 
 use kernel::prelude::*;
 
@@ -15,41 +18,35 @@ use super::{
     },
     layout::Source, //
 };
+use crate::rdma::stats::Sets;
 
-impl Stats {
-    /// Makes an empty set, and returns its id.
-    pub(crate) fn create_set(&self) -> Result<u32> {
+impl Sets for Stats {
+    fn create_set(&self) -> Result<NonZeroU32> {
         let refresh = Refresh::new(self.reader.now());
-        self.reader.lock().sets.create(refresh)
+        Ok(self.reader.lock().sets.create(refresh)?.try_into()?)
     }
 
-    /// Forgets a set.
-    pub(crate) fn destroy_set(&self, set: u32) {
+    fn destroy_set(&self, set: u32) {
         self.reader.lock().sets.destroy(set);
     }
 
-    /// Returns the lowest number of a member of `set`, from `first` on.
-    pub(crate) fn next_member(&self, set: u32, first: u32) -> Option<u32> {
+    fn next_member(&self, set: u32, first: u32) -> Option<u32> {
         self.reader.lock().sets.next_member(set, first)
     }
 
-    /// Returns how many QPs netlink can list in a set, with or without the optional counters.
-    pub(crate) fn listable_qps(&self, optional: bool) -> usize {
+    fn listable_qps(&self, optional: bool) -> usize {
         self.sets.capacity(optional)
     }
 
-    /// Counts a bind that was refused because the set's list was full.
-    pub(crate) fn count_refused_bind(&self) {
+    fn count_refused_bind(&self) {
         self.reader.context.binds_refused.add(1);
     }
 
-    /// Reads every member of a set, unless the set's values are no older than `lifespan`.
-    pub(crate) fn refresh_set(&self, set: u32, lifespan: Duration) {
+    fn refresh_set(&self, set: u32, lifespan: Duration) {
         drop(self.reader.read(Target::Set(set), lifespan));
     }
 
-    /// Fills in the values of a set as of its last refresh.
-    pub(crate) fn read_set(&self, set: u32, values: &mut [u64]) {
+    fn read_set(&self, set: u32, values: &mut [u64]) {
         let engine = self.reader.lock();
         let Some(set) = engine.sets.get(set) else {
             return;

@@ -6,7 +6,10 @@
 //! counters. Every method may sleep, and any user can cause a read. A `lifespan` says how old the
 //! values may be.
 
-use core::time::Duration;
+use core::{
+    num::NonZeroU32,
+    time::Duration, //
+};
 
 use kernel::{
     prelude::*,
@@ -48,6 +51,30 @@ pub(crate) trait Counters: Send + Sync {
     fn pma(&self) -> Option<&dyn PmaCounters> {
         None
     }
+}
+
+/// The sets of QPs whose counters are summed, for `counter::Operations`.
+pub(crate) trait Sets {
+    /// Makes an empty set, and returns its id, which is unique on the device.
+    fn create_set(&self) -> Result<NonZeroU32>;
+
+    /// Forgets a set. The set may still have unlisted members, which leave later.
+    fn destroy_set(&self, set: u32);
+
+    /// Returns how many QPs netlink can list in a set, with or without the optional counters.
+    fn listable_qps(&self, optional: bool) -> usize;
+
+    /// Counts a bind by hand that was refused because the set's list was full.
+    fn count_refused_bind(&self);
+
+    /// Returns the lowest number of a member of `set`, from `first` on.
+    fn next_member(&self, set: u32, first: u32) -> Option<u32>;
+
+    /// Brings a set's values up to date, however long the device takes.
+    fn refresh_set(&self, set: u32, lifespan: Duration);
+
+    /// Fills in the value of each counter of [`Scope::Set`], and does not wait for the device.
+    fn read_set(&self, set: u32, values: &mut [u64]);
 }
 
 /// The standard counters of InfiniBand's performance management agent.

@@ -23,6 +23,7 @@ pub(crate) use counters::{
     PmaCounters,
     PortCounters,
     Scope,
+    Sets,
     Traffic,
     NETLINK_MESSAGE_SIZE, //
 };

@@ -53,6 +53,7 @@ use super::{
     Counters,
     IbQp,
     Scope,
+    Sets,
     Table, //
 };
 use crate::bindings;
@@ -280,7 +281,7 @@ impl CounterState {
     }
 
     /// Makes the core stop listing `qp`, and calls `leave` unless the QP is being destroyed.
-    /// Returns false if the QP was in no set. `next_member` is the driver's operation of that name.
+    /// Returns false if the QP was in no set.
     ///
     /// # Safety
     ///
@@ -290,7 +291,7 @@ impl CounterState {
         qp: &IbQp,
         changing: &Mutex<()>,
         leave: impl FnOnce(),
-        next_member: impl Fn(u32, u32) -> Option<u32>,
+        sets: &dyn Sets,
     ) -> bool {
         let mut unbinding = self.lists.lock();
         // SAFETY: `lists` is locked.
@@ -337,7 +338,7 @@ impl CounterState {
         }
         // The core frees a set with its last listed QP, so an unlisted member takes that place.
         if counter.is_automatic() && counter.listed.load(Relaxed) == 1 {
-            let from = |first| next_member(counter.id(), first);
+            let from = |first| sets.next_member(counter.id(), first);
             for member in core::iter::successors(from(0), |last| from(last.checked_add(1)?)) {
                 let is_member = || from(member) == Some(member);
                 // SAFETY: `lists` is locked.
@@ -350,19 +351,13 @@ impl CounterState {
         true
     }
 
-    /// Calls `refresh` with the port's `lifespan`, and then `read` to fill in the counter's values.
-    /// Calls neither if the core only wants to add the values to the port, or is freeing the
-    /// counter.
+    /// Refreshes a set with the port's `lifespan`, and fills in the counter's values. Does neither if
+    /// the core only wants to add the values to the port, or is freeing the counter.
     ///
     /// # Safety
     ///
     /// `counter` is the argument of this device's running `counter_update_stats`.
-    pub(in crate::rdma) unsafe fn update(
-        &self,
-        counter: &Counter,
-        refresh: impl FnOnce(Duration),
-        read: impl FnOnce(&mut [u64]),
-    ) {
+    pub(in crate::rdma) unsafe fn update(&self, counter: &Counter, sets: &dyn Sets) {
         let port = self.port_values.load(Relaxed);
         // SAFETY: The port's values outlive all sets. The call reads one word of their lock.
         if port.is_null() || unsafe { bindings::rdma_rs_holds_mutex(&raw mut (*port).lock) } {
@@ -371,7 +366,7 @@ impl CounterState {
         // SAFETY: The core holds the counter's lock for the callback.
         let _unlocked = unsafe { Unlocked::new(counter) };
         if counter.listed.load(Relaxed) != 0 {
-            refresh(self.lifespan());
+            sets.refresh_set(counter.id(), self.lifespan());
         }
         // SAFETY: The core sets `stats` from `Layout::alloc` before the first bind. A dump
         // reads the set's part of the values under this lock, and a read of the port reads the
@@ -381,7 +376,7 @@ impl CounterState {
             let stats = (*counter.raw.get()).stats;
             bindings::mutex_lock(&raw mut (*stats).lock);
             if counter.listed.load(Relaxed) != 0 {
-                read(table::values(stats, self.layout.set.clone()));
+                sets.read_set(counter.id(), table::values(stats, self.layout.set.clone()));
             }
             bindings::mutex_unlock(&raw mut (*stats).lock);
         }
