@@ -32,45 +32,66 @@ use crate::fw::{
 /// A ring for one UDMA of the card.
 struct UdmaRing {
     object: CardObject<DestroyCq>,
-    handler: HandlerRegistration,
+    _handler: HandlerRegistration,
     user_ring: Option<Arc<UserRing>>,
     _memory: BackingMemory,
     id: QueueId,
 }
 
-/// What the card needs to create a ring.
-struct RingCreation {
-    command: CreateCq,
+/// What the card needs to create a [`Cq`]. Dropping it may sleep.
+pub(crate) struct CqCreation {
+    card: Arc<Card>,
     comp_vector: u32,
-    _list: Option<PageList>,
+    dbid: u16,
+    handler: Arc<dyn EventHandler>,
+    /// The command for the ring on each UDMA, and the page list that it names.
+    commands: [Option<(CreateCq, Option<PageList>)>; MAX_UDMAS],
 }
 
-/// A ring that has an id and a handler, and is in no [`Cq`] yet. Dropping it may sleep.
-pub(crate) struct CqSetup {
-    creation: RingCreation,
-    ring: UdmaRing,
-}
+impl CqCreation {
+    /// Begins a CQ whose events go to `handler`.
+    pub(crate) fn new(
+        card: &Arc<Card>,
+        comp_vector: u32,
+        dbid: u16,
+        handler: Arc<dyn EventHandler>,
+    ) -> Self {
+        Self {
+            card: card.clone(),
+            comp_vector,
+            dbid,
+            handler,
+            commands: Default::default(),
+        }
+    }
 
-impl CqSetup {
-    /// Prepares a ring in `memory` for `udma`, whose events go to `handler`. May sleep.
+    /// Gives `cq` a ring in `memory` on `udma`, and returns the ring's id. A process's ring comes
+    /// with its `user_ring`. May sleep.
     ///
     /// # Errors
     ///
     /// `ENOSPC` if no id is free, and `ENOMEM`.
-    pub(crate) fn new(
-        card: &Arc<Card>,
+    pub(crate) fn add_ring(
+        &mut self,
+        cq: &mut Cq,
         udma: usize,
-        comp_vector: u32,
-        dbid: u16,
         memory: QueueMemory,
-        handler: Arc<dyn EventHandler>,
-    ) -> Result<Self> {
+        user_ring: Option<Arc<UserRing>>,
+    ) -> Result<u32> {
+        let card = &self.card;
         let id = card.ids.take_cq(udma)?;
-        let pages = memory.page_table.pages;
         let cq_id = id.get().into();
+        let handler = card
+            .lif
+            .cq_handlers
+            .register(id.get(), self.handler.clone())?;
+        if let Some(ring) = &user_ring {
+            handler.set_user_rings([ring.clone(), ring.clone()]);
+        }
+        let pages = memory.page_table.pages;
         let command = CreateCq {
             id_ver: cq_id,
-            dbid_flags: dbid.into(),
+            dbid_flags: self.dbid.into(),
             depth_log2: memory.geometry.depth_log2(),
             stride_log2: memory.geometry.stride_log2(),
             dma_addr: pages.dma_addr.into(),
@@ -79,62 +100,35 @@ impl CqSetup {
             tbl_index: ANY_TABLE,
             ..Default::default()
         };
-        Ok(Self {
-            creation: RingCreation {
-                command,
-                comp_vector,
-                _list: memory.page_table.list,
-            },
-            ring: UdmaRing {
-                object: CardObject::new(card, DestroyCq { cq_id }),
-                handler: card.lif.cq_handlers.register(id.get(), handler)?,
-                user_ring: None,
-                _memory: memory.page_table.memory,
-                id,
-            },
-        })
-    }
-
-    /// Notes that the ring belongs to a process.
-    pub(crate) fn set_user_ring(&mut self, ring: Arc<UserRing>) {
-        self.ring
-            .handler
-            .set_user_rings([ring.clone(), ring.clone()]);
-        self.ring.user_ring = Some(ring);
-    }
-
-    /// Returns the number that the card will know the ring by.
-    pub(crate) fn id(&self) -> u32 {
-        self.ring.id.get()
+        self.commands[udma] = Some((command, memory.page_table.list));
+        cq.rings[udma] = Some(UdmaRing {
+            object: CardObject::new(card, DestroyCq { cq_id }),
+            _handler: handler,
+            user_ring,
+            _memory: memory.page_table.memory,
+            id,
+        });
+        Ok(cq_id.get())
     }
 }
 
-/// What the card needs to create a [`Cq`], for each UDMA. Dropping it may sleep.
-pub(crate) struct CqCreation([Option<RingCreation>; MAX_UDMAS]);
-
 /// A completion queue, which has one ring on each UDMA that it serves.
 ///
-/// Dropping it destroys the rings, and may sleep.
+/// The default has no ring yet. Dropping it destroys the rings, and may sleep.
+#[derive(Default)]
 pub(crate) struct Cq {
     rings: [Option<UdmaRing>; MAX_UDMAS],
 }
 
 impl Cq {
-    /// Returns a queue that is not on the card yet, with a ring for each UDMA that has a setup.
-    pub(crate) fn new(setups: [Option<CqSetup>; MAX_UDMAS]) -> (Self, CqCreation) {
-        let [first, second] = setups.map(|setup| setup.map(|it| (it.ring, it.creation)).unzip());
-        let rings = [first.0, second.0];
-        (Self { rings }, CqCreation([first.1, second.1]))
-    }
-
     /// Sends CREATE_CQ for each ring. May sleep, and fails as [`Card::exchange`] does.
     pub(crate) fn create(&self, generation: Generation, creation: &CqCreation) -> Result {
         let ring_on = |udma: usize| {
             let object = &self.rings[udma].as_ref()?.object;
-            let creation = creation.0[udma].as_ref()?;
+            let (command, _) = creation.commands[udma].as_ref()?;
             let command = CreateCq {
                 eq_id: object.card.eq_for(creation.comp_vector, udma).into(),
-                ..creation.command
+                ..*command
             };
             Some((generation, (object, command)))
         };
@@ -156,7 +150,7 @@ impl Cq {
     }
 
     /// Returns the ring on `udma`, if the CQ has one and belongs to a process.
-    pub(super) fn user_ring(&self, udma: usize) -> Option<Arc<UserRing>> {
+    pub(crate) fn user_ring(&self, udma: usize) -> Option<Arc<UserRing>> {
         self.rings.get(udma)?.as_ref()?.user_ring.clone()
     }
 

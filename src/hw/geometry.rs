@@ -42,6 +42,11 @@ impl Geometry {
         self.depth_log2
     }
 
+    /// Returns the number of slots.
+    pub(crate) fn depth(self) -> u32 {
+        1 << self.depth_log2
+    }
+
     /// Returns log2 of the bytes in a slot.
     pub(crate) fn stride_log2(self) -> u8 {
         self.stride_log2

@@ -77,8 +77,7 @@ pub(crate) use card::Card;
 pub(crate) use connection::Connection;
 pub(crate) use cq::{
     Cq,
-    CqCreation,
-    CqSetup, //
+    CqCreation, //
 };
 pub(crate) use cq_ring::{
     BadCompletion,

@@ -26,7 +26,7 @@ impl RingView {
     pub(super) fn new(memory: &Umem, geometry: Geometry) -> Result<Self> {
         Ok(Self {
             pages: memory.view(geometry.bytes().try_into()?)?,
-            depth: 1 << geometry.depth_log2(),
+            depth: geometry.depth(),
             words_log2: geometry.stride_log2().saturating_sub(3),
         })
     }

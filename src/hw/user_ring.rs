@@ -66,7 +66,7 @@ struct Slots {
 
 impl CqRing for Slots {
     fn depth(&self) -> u32 {
-        u32::from(self.geometry.mask()) + 1
+        self.geometry.depth()
     }
 
     fn read(&self, first: u32, entries: &mut [CqeBytes]) {

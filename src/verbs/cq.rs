@@ -4,7 +4,10 @@
 
 use kernel::{
     prelude::*,
-    sync::Arc, //
+    sync::{
+        Arc,
+        UniqueArc, //
+    },
 };
 
 use super::{
@@ -25,17 +28,13 @@ use super::{
 };
 use crate::{
     abi,
-    fw::{
-        cqe::Cqe,
-        identity::MAX_UDMAS, //
-    },
+    fw::cqe::Cqe,
     hw::{
         self,
         counts::GaugeGuard,
-        Card,
         CompletionRing,
+        CqCreation,
         CqRing,
-        CqSetup,
         CqeBytes,
         Generation,
         PageTable,
@@ -77,8 +76,6 @@ impl CqRing for KernelRing {
 
 /// The driver's data for a `struct ib_cq`.
 pub(crate) struct Cq {
-    /// The ring on each UDMA.
-    pub(super) rings: [Option<Arc<dyn CqRing>>; MAX_UDMAS],
     /// Makes a restart of the card create a kernel CQ again.
     _kept: Option<KeptGuard>,
     pub(super) hardware: Arc<hw::Cq>,
@@ -94,85 +91,18 @@ impl Cq {
         self.hardware.id_on(udma)
     }
 
+    /// Returns the ring on `udma`, in which `src/jobs` looks for failures.
+    pub(super) fn ring(&self, udma: usize) -> Result<Arc<dyn CqRing>> {
+        let Some(cq) = self.kernel.clone() else {
+            return Ok(self.hardware.user_ring(udma).ok_or(EINVAL)?);
+        };
+        let depth = cq.depth();
+        Ok(Arc::new(KernelRing { cq, udma, depth }, GFP_KERNEL)?)
+    }
+
     #[inline]
     pub(super) fn kernel(&self) -> Result<&Arc<KernelCq>> {
         self.kernel.as_ref().ok_or(EINVAL)
-    }
-}
-
-/// The rings of a new CQ, before the card gets them.
-struct Rings<'a> {
-    card: &'a Arc<Card>,
-    comp_vector: u32,
-    dbid: u16,
-    handler: Arc<CqHandler>,
-    setups: [Option<CqSetup>; MAX_UDMAS],
-    shared: [Option<Arc<dyn CqRing>>; MAX_UDMAS],
-}
-
-impl Rings<'_> {
-    /// Adds a ring on `udma`.
-    fn add(&mut self, udma: usize, memory: QueueMemory) -> Result<&mut CqSetup> {
-        let handler = self.handler.clone();
-        let setup = CqSetup::new(
-            self.card,
-            udma,
-            self.comp_vector,
-            self.dbid,
-            memory,
-            handler,
-        )?;
-        Ok(self.setups[udma].insert(setup))
-    }
-
-    /// Pins and adds the rings that a process asks for, which are to hold `cqe` entries each.
-    fn add_users(&mut self, udata: &Udata<'_, Ucontext>, cqe: u32) -> Result<abi::CqResp> {
-        let card = self.card;
-        let request: abi::CqReq = udata.copy_in(size_of::<abi::CqReq>())?;
-        let mut response = abi::CqResp::default();
-        for udma in 0..card.udma_count() {
-            if request.udma_mask >> udma & 1 == 0 {
-                continue;
-            }
-            let qdesc = &request.cq[udma];
-            let geometry = qdesc.geometry(card.log(), "CQ", size_of::<Cqe>().ilog2() as u8)?;
-            let umem = udata.umem_get(qdesc.addr, qdesc.size.into(), true)?;
-            let page_table = PageTable::user_queue(card.parent(), umem)?;
-            let (page_table, entries) = page_table.share_user_memory()?;
-            let ring = UserRing::new(entries, geometry, cqe)?;
-            self.shared[udma] = Some(ring.clone());
-            let memory = QueueMemory {
-                geometry,
-                page_table,
-            };
-            let setup = self.add(udma, memory)?;
-            setup.set_user_ring(ring);
-            response.cqid[udma] = setup.id();
-            response.udma_mask |= 1 << udma;
-        }
-        if response.udma_mask == 0 {
-            let mask = request.udma_mask;
-            let log = card.log();
-            return Err(log.invalid(debug_fmt!("the CQ's udma_mask {:#x} names no UDMA", mask)));
-        }
-        Ok(response)
-    }
-
-    /// Allocates and adds a ring of the kernel for `cqe` entries, and returns it with its id.
-    fn add_kernels(&mut self, udma: usize, cqe: u32) -> Result<(u32, CompletionRing<Cqe>)> {
-        let cqes = CompletionRing::new(self.card.parent(), cqe + SPARE_CQE)?;
-        Ok((self.add(udma, cqes.ring().memory())?.id(), cqes))
-    }
-
-    fn into_cq(self, hardware: Arc<hw::Cq>) -> Cq {
-        Cq {
-            rings: self.shared,
-            _kept: None,
-            hardware,
-            kernel: None,
-            comp_vector: self.comp_vector,
-            _count: self.card.counts().track(|counts| &counts.cqs),
-        }
     }
 }
 
@@ -187,48 +117,63 @@ impl Device {
         Ok(generation)
     }
 
-    fn create_user_cq(
+    /// Pins the rings that a process asks for, which are to hold `cqe` entries each.
+    fn add_user_rings(
         &self,
-        mut rings: Rings<'_>,
+        hardware: &mut hw::Cq,
+        creation: &mut CqCreation,
         udata: &Udata<'_, Ucontext>,
         cqe: u32,
-    ) -> Result<Cq> {
-        let generation = self.card.generation()?;
-        // As with the C driver, the card gets the first ring even if the second cannot be prepared.
-        let response = rings.add_users(udata, cqe);
-        let (hardware, creation) = hw::Cq::new(core::mem::take(&mut rings.setups));
-        hardware.create(generation, &creation)?;
-        udata.respond(&response?)?;
-        Ok(rings.into_cq(Arc::new(hardware, GFP_KERNEL)?))
+    ) -> Result<abi::CqResp> {
+        let card = &self.card;
+        let request: abi::CqReq = udata.copy_in(size_of::<abi::CqReq>())?;
+        let mut response = abi::CqResp::default();
+        for udma in 0..card.udma_count() {
+            if request.udma_mask >> udma & 1 == 0 {
+                continue;
+            }
+            let qdesc = &request.cq[udma];
+            let geometry = qdesc.geometry(card.log(), "CQ", size_of::<Cqe>().ilog2() as u8)?;
+            let umem = udata.umem_get(qdesc.addr, qdesc.size.into(), true)?;
+            let page_table = PageTable::user_queue(card.parent(), umem)?;
+            let (page_table, entries) = page_table.share_user_memory()?;
+            let ring = UserRing::new(entries, geometry, cqe)?;
+            let memory = QueueMemory {
+                geometry,
+                page_table,
+            };
+            response.cqid[udma] = creation.add_ring(hardware, udma, memory, Some(ring))?;
+            response.udma_mask |= 1 << udma;
+        }
+        if response.udma_mask == 0 {
+            let mask = request.udma_mask;
+            return Err(self.invalid(debug_fmt!("the CQ's udma_mask {:#x} names no UDMA", mask)));
+        }
+        Ok(response)
     }
 
-    fn create_kernel_cq(&self, mut rings: Rings<'_>, cqe: u32) -> Result<Cq> {
+    /// Allocates a ring of the kernel for `cqe` entries on each UDMA.
+    fn add_kernel_rings(
+        &self,
+        hardware: &mut hw::Cq,
+        creation: &mut CqCreation,
+        handler: Arc<CqHandler>,
+        cqe: u32,
+    ) -> Result<Arc<KernelCq>> {
         let card = &self.card;
-        let first = rings.add_kernels(0, cqe)?;
+        let mut add = |udma| -> Result<_> {
+            let cqes = CompletionRing::new(card.parent(), cqe + SPARE_CQE)?;
+            Ok((
+                creation.add_ring(hardware, udma, cqes.ring().memory(), None)?,
+                cqes,
+            ))
+        };
+        let first = add(0)?;
         let mut second = None;
         if card.udma_count() > 1 {
-            second = Some(rings.add_kernels(1, cqe)?);
+            second = Some(add(1)?);
         }
-        let id = first.0;
-        let depth = u32::from(first.1.ring().geometry().mask()) + 1;
-        let kernel = KernelCq::new(card, (first, second), cqe, rings.handler.clone())?;
-        for udma in 0..card.udma_count() {
-            let cq = kernel.clone();
-            rings.shared[udma] = Some(Arc::new(KernelRing { cq, udma, depth }, GFP_KERNEL)?);
-        }
-
-        let (hardware, creation) = hw::Cq::new(core::mem::take(&mut rings.setups));
-        let hardware = Arc::new(hardware, GFP_KERNEL)?;
-        let kept = KeptCq {
-            hardware: hardware.clone(),
-            creation,
-            queues: kernel.clone(),
-        };
-        Ok(Cq {
-            _kept: Some(self.kept.add_cq(id, kept)?),
-            kernel: Some(kernel),
-            ..rings.into_cq(hardware)
-        })
+        KernelCq::new(card, (first, second), cqe, handler)
     }
 }
 
@@ -241,19 +186,38 @@ impl cq::Operations for Device {
         if !(1..=MAX_CQE).contains(&cqe) {
             return Err(self.invalid(debug_fmt!("a CQ has 1 to {} entries, not {}", MAX_CQE, cqe)));
         }
-        let rings = Rings {
-            card: &self.card,
+        let card = &self.card;
+        let handler = Arc::new(CqHandler(attr.events), GFP_KERNEL)?;
+        let dbid = self.dbid(attr.udata.as_ref());
+        let mut creation = CqCreation::new(card, attr.comp_vector, dbid, handler.clone());
+        let mut hardware = UniqueArc::new(hw::Cq::default(), GFP_KERNEL)?;
+        let mut kernel = None;
+        if let Some(udata) = &attr.udata {
+            let generation = card.generation()?;
+            // As with the C driver, the card gets the first ring even if the second cannot be prepared.
+            let response = self.add_user_rings(&mut hardware, &mut creation, udata, cqe);
+            hardware.create(generation, &creation)?;
+            udata.respond(&response?)?;
+        } else {
+            kernel = Some(self.add_kernel_rings(&mut hardware, &mut creation, handler, cqe)?);
+        }
+        let hardware = Arc::from(hardware);
+        let mut kept = None;
+        if let Some(queues) = kernel.clone() {
+            let cq = KeptCq {
+                hardware: hardware.clone(),
+                creation,
+                queues,
+            };
+            kept = Some(self.kept.add_cq(cq)?);
+        }
+        Ok(Ok(Cq {
+            _kept: kept,
+            hardware,
+            kernel,
             comp_vector: attr.comp_vector,
-            dbid: self.dbid(attr.udata.as_ref()),
-            handler: Arc::new(CqHandler(attr.events), GFP_KERNEL)?,
-            setups: Default::default(),
-            shared: Default::default(),
-        };
-        let cq = match &attr.udata {
-            Some(udata) => self.create_user_cq(rings, udata, cqe)?,
-            None => self.create_kernel_cq(rings, cqe)?,
-        };
-        Ok(Ok(cq))
+            _count: card.counts().track(|counts| &counts.cqs),
+        }))
     }
 
     #[inline]

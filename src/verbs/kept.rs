@@ -152,7 +152,8 @@ impl Kept {
     }
 
     /// Creates a CQ on the card, now or at its next start. Fails as [`hw::Cq::create`] does.
-    pub(super) fn add_cq(self: &Arc<Self>, id: u32, cq: KeptCq) -> Result<KeptGuard> {
+    pub(super) fn add_cq(self: &Arc<Self>, cq: KeptCq) -> Result<KeptGuard> {
+        let id = cq.hardware.id_on(0).ok_or(EINVAL)?;
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
         let mut objects = self.objects.lock();
         let create = |generation| cq.hardware.create(generation, &cq.creation);

@@ -325,9 +325,9 @@ impl qp::Operations for Device {
             handler,
         };
         let (hardware, creation) = hw::Qp::new(card, &id, setup)?;
-        let mut rings = [attr.send_cq.rings[id.udma()].clone(), None];
+        let mut rings = [Some(attr.send_cq.ring(id.udma())?), None];
         if recv_cq_id != send_cq_id {
-            rings[1] = attr.recv_cq.rings[id.udma()].clone();
+            rings[1] = Some(attr.recv_cq.ring(id.udma())?);
         }
         let counters = QpCounters::new(&self.stats, id.get())?;
         let observed = ObservedQp::new(&hardware, rings, errors, attr.kern_name)?;

@@ -167,6 +167,11 @@ impl KernelCq {
         self.comp_work.schedule(Delta::ZERO);
     }
 
+    /// Returns how many slots each ring has.
+    pub(in crate::verbs) fn depth(&self) -> u32 {
+        self.state.lock().lower.ring.ring().geometry().depth()
+    }
+
     /// Copies the entries of the ring on `udma`, from slot `first` on.
     pub(in crate::verbs) fn read(&self, udma: usize, first: u16, out: &mut [u8]) -> Result {
         let mut state = self.state.lock();
