@@ -97,17 +97,8 @@ impl Card {
         self.commands.longest_silence()
     }
 
-    /// Runs a command that needs no scratch memory. See [`Card::exchange`].
+    /// Runs a command that needs no scratch memory. See [`Card::exchange`] and [`AdminWr::hint`].
     pub(super) fn run<C: Command>(
-        &self,
-        generation: Generation,
-        command: &C,
-        wait: Wait,
-    ) -> Result {
-        self.run_with_hint(generation, command, wait, fmt!(""))
-    }
-
-    pub(super) fn run_with_hint<C: Command>(
         &self,
         generation: Generation,
         command: &C,
@@ -242,10 +233,10 @@ impl Card {
         read: impl FnOnce(&Buffer) -> Result<R>,
     ) -> Result<R> {
         self.commands.ring_for(&tag);
+        let answer = self.await_answer(wr, start, &tag);
         let result = self
-            .await_answer(wr, start, &tag)
-            .and_then(|()| self.commands.read(&tag, read));
-        self.commands.release(tag);
+            .commands
+            .release(tag, |scratch| answer.and_then(|()| read(scratch)));
         let opcode = wr.opcode.name();
         let us = start.elapsed().as_micros_ceil();
         let errno = result.as_ref().map_or_else(|error| error.to_errno(), |_| 0);
@@ -279,20 +270,21 @@ impl Card {
                 Wait::Spin => self.spin(wr, start)?,
                 _ => self.commands.sleep(tag, LOOK_PERIOD),
             }
+            let silence = match self.commands.poll(tag) {
+                CommandStatus::Answered(answer) => {
+                    return answer.map_err(|status| self.refused(wr, status))
+                }
+                CommandStatus::Silent(time) => time,
+            };
+            if !self.lif.is_current(wr.generation) {
+                return Err(ENODEV);
+            }
             let limit = self.lif.command_timeout();
-            match self.commands.poll(tag) {
-                CommandStatus::Answered(Ok(())) => return Ok(()),
-                CommandStatus::Answered(Err(status)) => return Err(self.refused(wr, status)),
-                CommandStatus::Silent(_) if !self.lif.is_current(wr.generation) => {
-                    return Err(ENODEV)
+            if silence > limit && wr.wait != Wait::Spin {
+                if let Some(cause) = self.commands.overdue(limit) {
+                    self.lifecycle.fail(wr.generation, cause);
+                    return Err(ENODEV);
                 }
-                CommandStatus::Silent(time) if time > limit && wr.wait != Wait::Spin => {
-                    if let Some(cause) = self.commands.overdue(limit) {
-                        self.lifecycle.fail(wr.generation, cause);
-                        return Err(ENODEV);
-                    }
-                }
-                CommandStatus::Silent(_) => {}
             }
         }
     }

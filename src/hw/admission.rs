@@ -38,6 +38,9 @@ enum Holder {
     User(u32),
 }
 
+/// A thread's reference to a share.
+type Member = (Holder, Arc<Semaphore>);
+
 struct Share {
     permits: Arc<Semaphore>,
     threads: usize,
@@ -53,6 +56,22 @@ struct Shares {
 }
 
 impl Shares {
+    /// Returns the permits of `holder`, which the caller must [`Shares::leave`] again.
+    fn join(&mut self, holder: Holder) -> Result<Member> {
+        if let Some(share) = self.by_holder.get_mut(&holder) {
+            share.threads += 1;
+            return Ok((holder, share.permits.clone()));
+        }
+        let permits = Arc::pin_init(Semaphore::new(PERMITS_PER_SHARE), GFP_NOWAIT)?;
+        let share = Share {
+            permits: permits.clone(),
+            threads: 1,
+        };
+        self.by_holder
+            .try_create_and_insert(holder, share, GFP_NOWAIT)?;
+        Ok((holder, permits))
+    }
+
     fn leave(&mut self, holder: Holder) {
         if let Some(share) = self.by_holder.get_mut(&holder) {
             share.threads -= 1;
@@ -61,45 +80,44 @@ impl Shares {
             Holder::Process(_) => self.last_process.replace(holder),
             Holder::User(_) => self.last_user.replace(holder),
         };
-        let Some(earlier) = earlier else {
+        let Some(earlier) = earlier.filter(|&it| it != holder) else {
             return;
         };
-        let share = self.by_holder.get(&earlier);
-        if earlier != holder && share.is_some_and(|it| it.threads == 0) {
+        if self
+            .by_holder
+            .get(&earlier)
+            .is_some_and(|it| it.threads == 0)
+        {
             self.by_holder.remove(&earlier);
         }
     }
 }
 
-/// A thread's reference to a share.
+/// A thread in a verb, with the shares of its process and of its user.
 struct Joined<'a> {
     admission: &'a Admission,
-    holder: Holder,
-    permits: Arc<Semaphore>,
+    process: Option<Member>,
+    user: Option<Member>,
+}
+
+impl Joined<'_> {
+    /// Takes a permit from each semaphore with `down`. Dropping the result returns them.
+    fn permit<'a, P, E>(
+        &'a self,
+        down: impl Fn(&'a Semaphore) -> Result<P, E>,
+    ) -> Result<(P, Option<P>, Option<P>), E> {
+        let in_process = self.process.as_ref().map(|it| down(&it.1)).transpose()?;
+        let in_user = self.user.as_ref().map(|it| down(&it.1)).transpose()?;
+        Ok((down(&self.admission.permits)?, in_user, in_process))
+    }
 }
 
 impl Drop for Joined<'_> {
     fn drop(&mut self) {
-        self.admission.shares.lock().leave(self.holder);
-    }
-}
-
-/// The semaphores from which a thread takes each permit.
-struct Queues<'a> {
-    process: Option<&'a Semaphore>,
-    user: Option<&'a Semaphore>,
-    all: &'a Semaphore,
-}
-
-impl Queues<'_> {
-    /// Takes a permit if one is free. Dropping the result returns the permit.
-    fn try_permit(&self) -> Option<impl Sized + '_> {
-        let in_process = self.process?.down_trylock()?;
-        let in_user = match self.user {
-            Some(user) => Some(user.down_trylock()?),
-            None => None,
-        };
-        Some((self.all.down_trylock()?, in_user, in_process))
+        let mut shares = self.admission.shares.lock();
+        for &(holder, _) in [&self.process, &self.user].into_iter().flatten() {
+            shares.leave(holder);
+        }
     }
 }
 
@@ -133,44 +151,27 @@ impl Admission {
         wanted: usize,
         send: impl FnOnce(usize) -> Result<R>,
     ) -> Result<R> {
-        // Without memory for a share, go on without the share: the verb may be one that frees
-        // memory.
-        let process = self.join(Holder::Process(os::current_process())).ok();
-        let user = os::current_user().and_then(|uid| self.join(Holder::User(uid)).ok());
-        let queues = Queues {
-            process: process.as_ref().map(|it| &*it.permits),
-            user: user.as_ref().map(|it| &*it.permits),
-            all: &self.permits,
-        };
-        let _in_process = queues.process.map(|it| it.down(killable)).transpose()?;
-        let _in_user = queues.user.map(|it| it.down(killable)).transpose()?;
-        let _among_all = queues.all.down(killable)?;
+        let joined = self.join();
+        let _first = joined.permit(|it| it.down(killable))?;
         if wanted <= 1 {
             return send(1);
         }
 
         let mut further = [const { None }; BATCH - 1];
         for permit in further.iter_mut().take(wanted - 1) {
-            *permit = queues.try_permit();
+            *permit = joined.permit(|it| it.down_trylock().ok_or(EBUSY)).ok();
         }
         send(1 + further.iter().flatten().count())
     }
 
-    fn join(&self, holder: Holder) -> Result<Joined<'_>> {
-        let shares = &mut self.shares.lock().by_holder;
-        if shares.get(&holder).is_none() {
-            let share = Share {
-                permits: Arc::pin_init(Semaphore::new(PERMITS_PER_SHARE), GFP_NOWAIT)?,
-                threads: 0,
-            };
-            shares.try_create_and_insert(holder, share, GFP_NOWAIT)?;
-        }
-        let share = shares.get_mut(&holder).ok_or(EINVAL)?;
-        share.threads += 1;
-        Ok(Joined {
+    fn join(&self) -> Joined<'_> {
+        let mut shares = self.shares.lock();
+        // Without memory for a share, go on without the share: the verb may be one that frees
+        // memory.
+        Joined {
             admission: self,
-            holder,
-            permits: share.permits.clone(),
-        })
+            process: shares.join(Holder::Process(os::current_process())).ok(),
+            user: os::current_user().and_then(|uid| shares.join(Holder::User(uid)).ok()),
+        }
     }
 }

@@ -130,7 +130,7 @@ impl Ah {
             let command = DestroyAh {
                 ah_id: self.id.into(),
             };
-            let result = self.card.run(generation, &command, wait);
+            let result = self.card.run(generation, &command, wait, fmt!(""));
             may_be_on_card = matches!(result, Err(EINVAL | ETIMEDOUT));
         }
         if may_be_on_card {

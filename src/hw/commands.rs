@@ -474,18 +474,14 @@ impl Commands {
         }
     }
 
-    /// Calls `read` with the scratch memory of a verb's command.
-    pub(super) fn read<R>(&self, tag: &Tag, read: impl FnOnce(&Buffer) -> Result<R>) -> Result<R> {
-        read(self.state.lock().scratch.get(tag.index).ok_or(EINVAL)?)
-    }
-
-    /// Frees the tag, now or when its answer comes.
-    pub(super) fn release(&self, tag: Tag) {
-        let record = &mut self.state.lock().records[tag.index];
-        match record {
+    /// Frees the tag, now or when its answer comes, and calls `read` with its scratch memory.
+    pub(super) fn release<R>(&self, tag: Tag, read: impl FnOnce(&Buffer) -> R) -> R {
+        let state = &mut *self.state.lock();
+        match &mut state.records[tag.index] {
             Some(record) if record.answer.is_none() => record.abandoned = true,
-            _ => *record = None,
+            record => *record = None,
         }
+        read(&state.scratch[tag.index])
     }
 
     /// Matches the answers in the CQ to their commands. The caller must then call

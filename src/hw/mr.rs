@@ -3,6 +3,7 @@
 //! A memory region or window on the card.
 
 use kernel::{
+    fmt,
     prelude::*,
     sync::{
         Arc,
@@ -11,7 +12,6 @@ use kernel::{
 };
 
 use super::{
-    admin::Wait,
     counts::GaugeGuard,
     object::CardObject,
     page_table::BackingMemory,
@@ -132,24 +132,18 @@ impl Mr {
 
     /// Sends CREATE_MR. May sleep, and fails as [`Card::exchange`] does.
     pub(crate) fn create(&self, generation: Generation, creation: &MrCreation) -> Result {
-        let card = &self.object.card;
-        let counts = card.counts();
+        let counts = self.object.card.counts();
         let (pages, _) = self.pages;
-        let result = match pages {
-            0 => card.run(generation, &creation.0, Wait::Killable),
+        let create = |hint: fmt::Arguments<'_>| self.object.create(generation, &creation.0, hint);
+        match pages {
+            0 => create(fmt!(""))?,
             // The likeliest cause is that the card's page table is full.
-            _ => card.run_with_hint(
-                generation,
-                &creation.0,
-                Wait::Killable,
-                fmt!(
-                    ": {} pages were asked for and {} are in use; huge pages need fewer",
-                    pages,
-                    counts.mr_pages.now()
-                ),
-            ),
-        };
-        self.object.note_create(generation, result)?;
+            _ => create(fmt!(
+                ": {} pages were asked for and {} are in use; huge pages need fewer",
+                pages,
+                counts.mr_pages.now()
+            ))?,
+        }
         self.counted_pages
             .populate(counts.track_many(|counts| &counts.mr_pages, pages.into()));
         Ok(())

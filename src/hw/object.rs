@@ -3,6 +3,7 @@
 //! Destroying an object for which the card holds memory.
 
 use kernel::{
+    fmt,
     prelude::*,
     sync::{
         atomic::{
@@ -59,8 +60,20 @@ impl<C: Command> CardObject<C> {
         }
     }
 
-    /// Notes the `result` of the object's create command, and returns the result.
-    pub(super) fn note_create(&self, generation: Generation, result: Result) -> Result {
+    /// Sends the object's create command. May sleep, and fails as [`Card::run`] does.
+    pub(super) fn create(
+        &self,
+        generation: Generation,
+        command: &impl Command,
+        hint: fmt::Arguments<'_>,
+    ) -> Result {
+        self.note_create(
+            generation,
+            self.card.run(generation, command, Wait::Killable, hint),
+        )
+    }
+
+    fn note_create(&self, generation: Generation, result: Result) -> Result {
         result.inspect(|()| self.generation.set(Some(generation)))
     }
 
@@ -116,7 +129,10 @@ impl<C: Command> CardObject<C> {
         let Some(generation) = self.generation.get() else {
             return Ok(());
         };
-        self.note_destroy(self.card.run(generation, &self.destroy, Wait::Sleep))
+        self.note_destroy(
+            self.card
+                .run(generation, &self.destroy, Wait::Sleep, fmt!("")),
+        )
     }
 
     /// Destroys the object before its drop, and stops the card if the firmware refuses.

@@ -264,8 +264,7 @@ impl Qp {
     /// Returns the position of that ring, which was `last` at the previous look.
     fn send_position(&self, last: u32) -> Option<u32> {
         let ring = self.user_send_ring()?;
-        let depth = 1 << self.send_geometry.depth_log2();
-        Some(position_since(depth, last, |slot| {
+        Some(position_since(self.send_geometry.depth(), last, |slot| {
             let start = (slot as usize) << self.send_geometry.stride_log2();
             let mut flags = [0; 2];
             // The ring was checked to lie within the memory, so this does not fail.
@@ -280,14 +279,8 @@ impl Qp {
             GSI_ID => ": without QP 1, rdma_cm cannot connect, nor can NVMe or NFS over RDMA; programs that connect RC QPs themselves work",
             _ => "",
         };
-        let card = &self.object.card;
-        let result = card.run_with_hint(
-            generation,
-            &creation.command,
-            Wait::Killable,
-            fmt!("{}", hint),
-        );
-        self.object.note_create(generation, result)
+        self.object
+            .create(generation, &creation.command, fmt!("{}", hint))
     }
 
     /// Includes a process's QP in the flush after a reset, into its CQs' rings on `udma`.
