@@ -18,7 +18,6 @@ use kernel::{
 
 use super::{
     commands::{
-        CommandStatus,
         Tag,
         SLEEPING,
         SPINNING, //
@@ -207,7 +206,10 @@ impl Card {
         let mut tags = [const { None }; BATCH];
         for ((generation, item), tag) in items.iter().zip(&mut tags) {
             let build = |_: &mut Buffer| Ok(encode(item));
-            *tag = self.commands.submit(*generation, SLEEPING, build).ok();
+            *tag = self
+                .commands
+                .submit(*generation, SLEEPING, start, build)
+                .ok();
             // Wait for room only after the answers, or nobody would notice a lost command.
             if tag.is_none() {
                 break;
@@ -256,7 +258,7 @@ impl Card {
         let spins = wr.wait == Wait::Spin;
         loop {
             let tags = if spins { SPINNING } else { SLEEPING };
-            match self.commands.submit(wr.generation, tags, &build) {
+            match self.commands.submit(wr.generation, tags, start, &build) {
                 Err(EBUSY) if spins => self.spin(wr, start)?,
                 Err(EBUSY) => fsleep(LOOK_PERIOD),
                 result => return result,
@@ -271,10 +273,8 @@ impl Card {
                 _ => self.commands.sleep(tag, LOOK_PERIOD),
             }
             let silence = match self.commands.poll(tag) {
-                CommandStatus::Answered(answer) => {
-                    return answer.map_err(|status| self.refused(wr, status))
-                }
-                CommandStatus::Silent(time) => time,
+                Ok(answer) => return answer.map_err(|status| self.refused(wr, status)),
+                Err(silence) => silence,
             };
             if !self.lif.is_current(wr.generation) {
                 return Err(ENODEV);

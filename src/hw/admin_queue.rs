@@ -155,6 +155,11 @@ impl AdminQueue {
         unacknowledged & self.completions.ring().geometry().mask() >= UNACKNOWLEDGED
     }
 
+    /// Returns whether no answer is awaited, and none has to be acknowledged.
+    pub(super) fn is_idle(&self) -> bool {
+        self.awaited_count == 0 && !self.needs_acknowledgement()
+    }
+
     /// Returns the doorbells that are due, which the caller must ring. `is_owed_more` says that
     /// answers to written-off commands may still come.
     pub(super) fn take_due(&mut self, is_owed_more: bool) -> Due {

@@ -85,13 +85,6 @@ pub(super) struct Tag {
     queue: usize,
 }
 
-/// How far a command has got.
-pub(super) enum CommandStatus {
-    Answered(Answer),
-    /// For this long, the firmware has answered neither the command nor an earlier one.
-    Silent(Delta),
-}
-
 struct InFlight {
     command: Encoded,
     summary: Summary,
@@ -257,6 +250,7 @@ impl Commands {
         &self,
         generation: Generation,
         tags: Range<usize>,
+        now: Instant<Monotonic>,
         build: impl Fn(&mut Buffer) -> Result<Encoded>,
     ) -> Result<Tag> {
         let mut state = self.state.lock();
@@ -269,7 +263,10 @@ impl Commands {
         let first = CpuId::current().as_u32() as usize;
         let posted = (first..first + choices)
             .map(|queue| queue % choices)
-            .map(|queue| self.post(&mut state, queue, tag, &command).map(|()| queue))
+            .map(|queue| {
+                self.post(&mut state, queue, tag, &command, now)
+                    .map(|()| queue)
+            })
             .find(|posted| !matches!(posted, Err(EBUSY)));
         drop(state);
         let Some(queue) = posted else {
@@ -311,7 +308,7 @@ impl Commands {
         state.background_answers.0 &= !(1 << index);
         state.background_answers.1 &= !(1 << index);
         let last = state.queues.len() - 1;
-        self.post(&mut state, last, tag, command)?;
+        self.post(&mut state, last, tag, command, Instant::now())?;
         self.lif.counts.background_commands.add(1);
         Ok(())
     }
@@ -393,7 +390,14 @@ impl Commands {
         Some(state.records[BACKGROUND].get(index)?.as_ref()?.moved)
     }
 
-    fn post(&self, state: &mut AdminState, queue: usize, tag: usize, command: &Encoded) -> Result {
+    fn post(
+        &self,
+        state: &mut AdminState,
+        queue: usize,
+        tag: usize,
+        command: &Encoded,
+        posted: Instant<Monotonic>,
+    ) -> Result {
         // An answer names only a slot, so no command may start in a slot whose answer is
         // outstanding. Repeating a lost background command there does no harm, and gets the ring
         // past that slot.
@@ -419,7 +423,7 @@ impl Commands {
             object: command.object(),
             queue,
             slot: ring.producer,
-            posted: Instant::now(),
+            posted,
         };
         ring.post(tag, command)?;
         state.sequence += 1;
@@ -428,7 +432,7 @@ impl Commands {
             summary,
             sender: Caller::current(),
             sequence: state.sequence,
-            moved: summary.posted,
+            moved: posted,
             is_rung: false,
             owed: 1,
             answer: None,
@@ -437,15 +441,17 @@ impl Commands {
         Ok(())
     }
 
-    /// Reaps the rings, and returns how far the command has got. Does not sleep.
-    pub(super) fn poll(&self, tag: &Tag) -> CommandStatus {
-        self.after_reaping(|state, now| match &state.records[tag.index] {
-            Some(InFlight {
-                answer: Some(answer),
-                ..
-            }) => CommandStatus::Answered(*answer),
-            Some(record) => CommandStatus::Silent(now - record.moved),
-            None => CommandStatus::Silent(Delta::ZERO),
+    /// Returns the command's answer, or else for how long the firmware has answered neither it nor
+    /// an earlier command. Does not sleep.
+    pub(super) fn poll(&self, tag: &Tag) -> Result<Answer, Delta> {
+        let answer = |state: &AdminState| state.records[tag.index].as_ref()?.answer;
+        // The interrupt has usually reaped the answer.
+        if let Some(answer) = answer(&self.state.lock()) {
+            return Ok(answer);
+        }
+        self.after_reaping(|state, now| {
+            let record = state.records[tag.index].as_ref();
+            answer(state).ok_or(record.map_or(Delta::ZERO, |it| now - it.moved))
         })
     }
 
@@ -602,8 +608,11 @@ impl EventHandler for AdminCqHandler {
         let mut state = commands.state.lock();
         state.queues[*queue].is_armed = false;
         commands.reap(&mut state, *queue);
+        let is_idle = state.queues[*queue].is_idle() && state.written_off == 0;
         commands.unlock_and_wake(state);
-        commands.ring(*queue);
+        if !is_idle {
+            commands.ring(*queue);
+        }
     }
 
     fn stopped(&self) {
