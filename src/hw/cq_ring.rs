@@ -53,7 +53,7 @@ pub(super) fn position_by_color(depth: u32, color: impl Fn(u32) -> bool) -> u32 
 /// Returns whether the slot of `position` has the colour of that position's lap.
 #[inline(always)]
 pub(super) fn is_written(depth: u32, position: u32, color: impl Fn(u32) -> bool) -> bool {
-    color(position & (depth - 1)) == (position & depth == 0)
+    color(position & depth.wrapping_sub(1)) == (position & depth == 0)
 }
 
 /// Does what [`position_by_color`] does, with only two reads if the position is still `last`.

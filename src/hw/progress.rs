@@ -11,26 +11,25 @@ use core::mem::offset_of;
 use super::{
     cq_ring::{
         is_written,
-        position_by_color,
-        CqeBytes, //
+        position_by_color, //
     },
-    words::Words,
+    words::Words, //
 };
-use crate::fw::{
-    self,
-    cqe::{
-        Cqe,
-        CqeType,
-        RecvCqe,
-        RecvOp,
-        SendCqe, //
+use crate::{
+    fw::{
+        cqe::{
+            Cqe,
+            CqeType,
+            RecvOp, //
+        },
+        wqe::{
+            self,
+            flags,
+            BaseHdr,
+            Op, //
+        },
     },
-    wqe::{
-        self,
-        flags,
-        BaseHdr,
-        Op, //
-    },
+    os::plain::FromBytes, //
 };
 
 /// NCCL's clear-to-send has up to this many bytes.
@@ -38,38 +37,73 @@ const LONGEST_ANNOUNCEMENT: u32 = 512;
 /// The most entries of one ring that a sample reads.
 const MOST_ENTRIES: u32 = 1024;
 
-/// Copies the field of `N` bytes at `offset` of a slot. It lies within one word.
-#[inline(always)]
-fn field<const N: usize>(ring: &impl Words, slot: u32, offset: usize) -> [u8; N] {
-    let word = ring.word(slot, offset / 8);
-    core::array::from_fn(|at| word[offset % 8 + at])
+/// The bit of an entry that is its colour.
+#[derive(Clone, Copy)]
+struct ColorBit {
+    offset: usize,
+    mask: u8,
 }
 
-/// Calls `take` with the position of each entry from `last` on, until it returns false. Returns the
-/// position at which to go on, and how many entries were missed.
+impl ColorBit {
+    const COMPLETION: Self = Self {
+        offset: size_of::<Cqe>() - 1,
+        mask: 1,
+    };
+    const REQUEST: Self = Self {
+        offset: offset_of!(BaseHdr, flags) + 1,
+        mask: flags::COLOR.to_be_bytes()[1],
+    };
+
+    #[inline(always)]
+    fn of(self, word: impl Fn(usize) -> [u8; 8]) -> bool {
+        word(self.offset / 8)[self.offset % 8] & self.mask != 0
+    }
+
+    /// Returns the position of a ring.
+    #[inline(never)]
+    fn position_in(self, ring: &impl Words) -> u32 {
+        position_by_color(ring.depth(), |slot| self.of(ring.slot(slot)))
+    }
+}
+
+/// Calls `take` with the position and the first four words of each entry from `last` on, until it
+/// returns false. Returns the position at which to go on, and how many entries were missed.
 ///
 /// Positions repeat every two laps, so that number can be too low.
 #[inline(always)]
 fn walk(
+    ring: &impl Words,
     last: u32,
-    depth: u32,
-    color: impl Fn(u32) -> bool,
-    mut take: impl FnMut(u32) -> bool,
+    bit: ColorBit,
+    mut take: impl FnMut(u32, [[u8; 8]; 4]) -> bool,
 ) -> (u32, u32) {
+    let depth = ring.depth();
     let mask = depth.wrapping_mul(2).wrapping_sub(1);
     let most = depth.min(MOST_ENTRIES);
-    let written_from = |position| position_by_color(depth, &color).wrapping_sub(position) & mask;
-    let mut missed = 0;
-    if !is_written(depth, last.wrapping_sub(1), &color) {
+    let written_from = |position| bit.position_in(ring).wrapping_sub(position) & mask;
+    let slot_at = |position| ring.slot(position & depth.wrapping_sub(1));
+    let (mut position, mut missed) = (last, 0);
+    let mut word = slot_at(position);
+    if !is_written(depth, position, |_| bit.of(&word)) {
+        if is_written(depth, last.wrapping_sub(1), |slot| bit.of(ring.slot(slot))) {
+            return (last, 0);
+        }
         // The writer has gone a whole lap, so only its latest entries are left.
         missed = written_from(last).saturating_sub(most);
+        position = last.wrapping_add(missed);
+        word = slot_at(position);
     }
-    let mut position = last.wrapping_add(missed);
     for _ in 0..most {
-        if !is_written(depth, position, &color) || !take(position) {
+        // The colour has been read before the rest, since it is written last.
+        let words = [0, 1, 2, 3].map(word);
+        if !take(position, words) {
             return (position & mask, missed);
         }
         position = position.wrapping_add(1);
+        word = slot_at(position);
+        if !is_written(depth, position, |_| bit.of(&word)) {
+            return (position & mask, missed);
+        }
     }
     let rest = written_from(position);
     (position.wrapping_add(rest) & mask, missed + rest)
@@ -85,44 +119,24 @@ pub(crate) enum Completion {
 }
 
 impl Completion {
-    /// Reads a slot, and returns its QP's number too.
     #[inline(always)]
-    fn read(ring: &impl Words, slot: u32) -> Option<(u32, Self)> {
-        let entry = completion(ring, slot);
+    fn of(entry: &Cqe) -> Option<Self> {
         let length = entry.outcome().ok()?;
-        let completion = match entry.cqe_type()? {
-            CqeType::SendMsn => {
-                let msn = field(ring, slot, offset_of!(SendCqe, msg_msn));
-                Self::Sent(u32::from_be_bytes(msn))
-            }
-            CqeType::Recv if length > LONGEST_ANNOUNCEMENT => Self::ReceivedData,
+        match entry.cqe_type()? {
+            CqeType::SendMsn => Some(Self::Sent(entry.send().msg_msn.get())),
+            CqeType::Recv if length > LONGEST_ANNOUNCEMENT => Some(Self::ReceivedData),
             // A plain write has no completion here, so an empty write with an immediate ends it.
-            CqeType::Recv if length == 0 => {
-                let [op_and_flags] = field(ring, slot, offset_of!(RecvCqe, op_and_flags));
-                let body = RecvCqe {
-                    op_and_flags,
-                    ..Default::default()
-                };
-                (body.op() == Some(RecvOp::RdmaImm)).then_some(Self::ReceivedData)?
+            CqeType::Recv if length == 0 && entry.recv().op() == Some(RecvOp::RdmaImm) => {
+                Some(Self::ReceivedData)
             }
-            _ => return None,
-        };
-        Some((entry.qid(), completion))
+            _ => None,
+        }
     }
 }
 
 /// Returns the position of a CQ's ring.
 pub(crate) fn cq_position(ring: &impl Words) -> u32 {
-    position_by_color(ring.depth(), |slot| completion(ring, slot).color())
-}
-
-/// Returns a completion without its body.
-#[inline(always)]
-fn completion(ring: &impl Words, slot: u32) -> Cqe {
-    let mut bytes = CqeBytes::default();
-    let start = offset_of!(Cqe, status_length);
-    bytes[start..].copy_from_slice(&ring.word(slot, start / 8));
-    fw::decode(&bytes)
+    ColorBit::COMPLETION.position_in(ring)
 }
 
 /// Passes each completion from `last` on to `take`, with its QP's number. Returns the ring's
@@ -133,16 +147,15 @@ pub(crate) fn follow_cq(
     last: u32,
     mut take: impl FnMut(u32, Completion),
 ) -> (u32, bool) {
-    let depth = ring.depth();
-    let color = |slot| completion(ring, slot).color();
     let (position, missed) = walk(
+        ring,
         last,
-        depth,
-        color,
+        ColorBit::COMPLETION,
         #[inline(always)]
-        |position| {
-            if let Some((qp_num, completion)) = Completion::read(ring, position & (depth - 1)) {
-                take(qp_num, completion);
+        |_, words| {
+            let entry = Cqe::from_bytes_copy(words.as_flattened()).unwrap_or_default();
+            if let Some(completion) = Completion::of(&entry) {
+                take(entry.qid(), completion);
             }
             true
         },
@@ -168,21 +181,11 @@ pub(crate) struct Sends {
     first_atomic: u8,
 }
 
-#[inline(always)]
-fn request_flags(ring: &impl Words, slot: u32) -> u16 {
-    u16::from_be_bytes(field(ring, slot, offset_of!(BaseHdr, flags)))
-}
-
-#[inline(always)]
-fn request_color(ring: &impl Words, slot: u32) -> bool {
-    request_flags(ring, slot) & flags::COLOR != 0
-}
-
 impl Sends {
     /// Starts at the present position of a ring for firmware of that major `version`.
     pub(crate) fn new(ring: &impl Words, version: u8, is_sequenced: bool) -> Self {
         Self {
-            position: position_by_color(ring.depth(), |slot| request_color(ring, slot)),
+            position: ColorBit::REQUEST.position_in(ring),
             bytes: 0,
             announcements: 0,
             has_unsignalled_data: false,
@@ -201,20 +204,31 @@ impl Sends {
     #[inline(always)]
     pub(crate) fn follow(&mut self, ring: &impl Words) {
         let depth = ring.depth();
-        let color = |slot| request_color(ring, slot);
+        let color = |slot| ColorBit::REQUEST.of(ring.slot(slot));
         let (mut count, mut bytes) = (0_u64, 0_u64);
-        let (position, missed) = walk(self.position, depth, color, |position| {
-            let slot = position & (depth - 1);
-            // The provider clears a slot, which gives it the colour of every second lap, and writes
-            // the slot's number almost last.
-            let id = u16::from_le_bytes(field(ring, slot, offset_of!(BaseHdr, wqe_id)));
-            if id != slot as u16 && !is_written(depth, position.wrapping_add(1), color) {
-                return false;
-            }
-            count = count.wrapping_add(1);
-            bytes = bytes.wrapping_add(self.take(ring, slot).into());
-            true
-        });
+        let (position, missed) = walk(
+            ring,
+            self.position,
+            ColorBit::REQUEST,
+            #[inline(always)]
+            |position, words| {
+                let (header, body) = words.as_flattened().split_at(size_of::<BaseHdr>());
+                let header = BaseHdr::from_bytes_copy(header).unwrap_or_default();
+                // The provider clears a slot, which gives it the colour of every second lap, and writes
+                // the slot's number almost last.
+                let slot = position & depth.wrapping_sub(1);
+                if header.wqe_id.get() as u16 != slot as u16
+                    && !is_written(depth, position.wrapping_add(1), color)
+                {
+                    return false;
+                }
+                count = count.wrapping_add(1);
+                // A send has its length at the same place as an RDMA request.
+                let body = wqe::Rdma::from_bytes_copy(body).unwrap_or_default();
+                bytes = bytes.wrapping_add(self.take(&header, body.length.get()).into());
+                true
+            },
+        );
         self.position = position;
         if missed != 0 {
             self.forget_data();
@@ -225,17 +239,14 @@ impl Sends {
 
     /// Takes in one request, and returns its bytes.
     #[inline(always)]
-    fn take(&mut self, ring: &impl Words, slot: u32) -> u32 {
-        /// A send has its length at the same place.
-        const LENGTH: usize = size_of::<BaseHdr>() + offset_of!(wqe::Rdma, length);
-        let [op] = field(ring, slot, offset_of!(BaseHdr, op));
+    fn take(&mut self, header: &BaseHdr, length: u32) -> u32 {
         let mut bytes = 0;
         // Each version has two atomic operations and then three local ones.
-        match op.wrapping_sub(self.first_atomic) {
+        match header.op.wrapping_sub(self.first_atomic) {
             0..=1 => {}
             2..=4 => self.is_sequenced = false,
             _ => {
-                bytes = u32::from_be_bytes(field(ring, slot, LENGTH));
+                bytes = length;
                 if bytes > LONGEST_ANNOUNCEMENT {
                     self.has_unsignalled_data = true;
                 } else {
@@ -245,7 +256,7 @@ impl Sends {
         }
         self.after_data = self.after_data.saturating_add(1);
         // The card need not report the end of a request until that of a signalled one.
-        if self.has_unsignalled_data && request_flags(ring, slot) & flags::SIG != 0 {
+        if self.has_unsignalled_data && header.flags.get() & flags::SIG != 0 {
             self.has_unsignalled_data = false;
             self.after_data = 0;
         }
@@ -260,7 +271,7 @@ impl Sends {
     /// Returns whether data is yet to complete, if the last completion had the number `msn`.
     #[inline(always)]
     pub(crate) fn is_busy(&self, ring: &impl Words, msn: u32) -> bool {
-        let outstanding = self.position.wrapping_sub(msn) & (ring.depth() - 1);
+        let outstanding = self.position.wrapping_sub(msn) & ring.depth().wrapping_sub(1);
         self.is_sequenced && outstanding > self.after_data
     }
 }

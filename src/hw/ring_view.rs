@@ -17,8 +17,8 @@ use crate::rdma::umem::{
 pub(crate) struct RingView {
     pages: UmemView,
     depth: u32,
-    /// Log2 of the words in a slot.
-    words_log2: u8,
+    /// The bytes in a slot.
+    stride: u32,
 }
 
 impl RingView {
@@ -27,7 +27,7 @@ impl RingView {
         Ok(Self {
             pages: memory.view(geometry.bytes().try_into()?)?,
             depth: geometry.depth(),
-            words_log2: geometry.stride_log2().saturating_sub(3),
+            stride: 1 << geometry.stride_log2(),
         })
     }
 }
@@ -39,8 +39,8 @@ impl Words for RingView {
     }
 
     #[inline(always)]
-    fn word(&self, slot: u32, index: usize) -> [u8; 8] {
-        let first = (slot as usize).wrapping_shl(self.words_log2.into());
-        self.pages.word(first | index)
+    fn slot(&self, slot: u32) -> impl Fn(usize) -> [u8; 8] {
+        self.pages
+            .four_words((slot as usize).wrapping_mul(self.stride as usize))
     }
 }

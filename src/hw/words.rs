@@ -7,6 +7,6 @@ pub(crate) trait Words {
     /// Returns how many slots there are, which is a power of two.
     fn depth(&self) -> u32;
 
-    /// Copies one of the first four words of a slot.
-    fn word(&self, slot: u32, index: usize) -> [u8; 8];
+    /// Returns a function that copies one of the first four words of a slot.
+    fn slot(&self, slot: u32) -> impl Fn(usize) -> [u8; 8];
 }

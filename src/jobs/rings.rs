@@ -38,6 +38,7 @@ use crate::{
 
 impl Monitor {
     /// Returns a list of the QPs that run, with the counts that `old` has of them.
+    #[cold]
     fn list_sampled(&self, mut old: KVVec<SampledQp>) -> Result<KVVec<SampledQp>> {
         let mut cqs = Cqs::new();
         old.retain(|qp| {
@@ -81,17 +82,18 @@ impl Monitor {
         }
 
         let (is_root, user) = (os::is_host_root(), os::current_user());
-        let qps = sampler.qps.get(offset / SIZE..).unwrap_or_default();
+
         // A process's QPs often follow each other.
         let (mut owner, mut pid, mut may_know) = (core::ptr::null(), 0, false);
-        for qp in qps.iter().take(out.capacity() / SIZE) {
+        for place in (offset / SIZE..sampler.qps.len()).take(out.capacity() / SIZE) {
+            let qp = &sampler.qps[place];
             if Arc::as_ptr(&qp.owner) != owner {
                 owner = Arc::as_ptr(&qp.owner);
                 pid = qp.owner.watch.as_ref().map_or(0, ExitWatch::visible_pid);
                 may_know = restrack::may_know(is_root, user == Some(qp.owner.uid), pid);
             }
             if may_know {
-                out.put(&qp.sample(pid, &sampler.qps));
+                out.put(&sampler.sample(place, pid));
             } else {
                 out.put(&Record::default());
             }

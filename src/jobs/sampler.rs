@@ -133,13 +133,13 @@ pub(super) struct SampledQp {
     send_cq: Arc<SampledCq>,
     /// It is `None` if the receives complete to `send_cq` too.
     recv_cq: Option<Arc<SampledCq>>,
-    sends: Cell<Sends>,
+    sends: Sends,
     /// The message sequence number of its last completion.
     completed: Cell<u32>,
     /// How many messages of data it has received.
     received: Cell<u32>,
     /// The `misses` of `send_cq` at its last sample.
-    misses: Cell<u32>,
+    misses: u32,
 }
 
 impl SampledQp {
@@ -156,11 +156,11 @@ impl SampledQp {
             connected_at: qp.hardware.connection().connected_at as u32,
             owner: qp.owner.clone(),
             ring,
-            misses: Cell::new(send_cq.misses.load(Relaxed)),
+            misses: send_cq.misses.load(Relaxed),
             send_cq,
             recv_cq: recv_cq.transpose()?,
             completed: Cell::new(sends.last_msn()),
-            sends: Cell::new(sends),
+            sends,
             received: Cell::new(0),
         })
     }
@@ -178,19 +178,21 @@ impl SampledQp {
     }
 
     #[inline(always)]
-    pub(super) fn sample(&self, pid: u32, qps: &[Self]) -> Record {
-        // The CQs come first, so that no completion is for a request that has not been seen.
+    fn follow_cqs(&self, qps: &[Self]) {
         self.send_cq.follow(self, qps);
         if let Some(cq) = &self.recv_cq {
             cq.follow(self, qps);
         }
-        let mut sends = self.sends.get();
+    }
+
+    #[inline(always)]
+    fn follow_sends(&mut self, pid: u32) -> Record {
+        let sends = &mut self.sends;
         sends.follow(&self.ring);
         let misses = self.send_cq.misses.load(Relaxed);
-        if self.misses.replace(misses) != misses {
+        if mem::replace(&mut self.misses, misses) != misses {
             sends.forget_data();
         }
-        self.sends.set(sends);
         Record {
             qp_num: self.qp_num,
             pid,
@@ -213,6 +215,14 @@ pub(super) struct Sampler {
 }
 
 impl Sampler {
+    /// Samples the QP at `place` of the list, whose process has the id `pid` for the reader.
+    #[inline(always)]
+    pub(super) fn sample(&mut self, place: usize, pid: u32) -> Record {
+        // The CQs come first, so that no completion is for a request that has not been seen.
+        self.qps[place].follow_cqs(&self.qps);
+        self.qps[place].follow_sends(pid)
+    }
+
     /// Drops the list if nobody has read the file since the last call.
     pub(super) fn expire(&mut self) {
         if !mem::take(&mut self.is_in_use) {

@@ -168,17 +168,20 @@ unsafe impl Send for UmemView {}
 unsafe impl Sync for UmemView {}
 
 impl UmemView {
-    /// Copies the word with that index, which is 0 past the end. The device or a process may change
-    /// it at any moment.
+    /// Returns a function that copies one of four words, which are 0 past the end. They start at
+    /// `offset`, rounded down to their size. The device or a process may change them at any moment.
     #[inline(always)]
-    pub(crate) fn word(&self, index: usize) -> [u8; 8] {
-        const WORDS: usize = PAGE_SIZE / size_of::<u64>();
-        let Some(page) = self.0.get(index / WORDS) else {
-            return [0; 8];
+    pub(crate) fn four_words(&self, offset: usize) -> impl Fn(usize) -> [u8; 8] + '_ {
+        static ZEROS: [u64; 4] = [0; 4];
+        let start = match self.0.get(offset / PAGE_SIZE) {
+            Some(page) => page
+                .wrapping_byte_add(offset & (PAGE_SIZE - size_of_val(&ZEROS)))
+                .cast(),
+            None => ZEROS.as_ptr(),
         };
-        // SAFETY: By the type invariant the page is mapped, and the word is within it and aligned.
-        // The page is in no Rust allocation, so a volatile read may race with its writers.
-        unsafe { page.cast::<u64>().add(index % WORDS).read_volatile() }.to_ne_bytes()
+        // SAFETY: The word is aligned, and within `ZEROS` or a page that the borrow keeps mapped. A
+        // page is in no Rust allocation, so a volatile read may race with its writers.
+        move |index| unsafe { start.add(index % 4).read_volatile() }.to_ne_bytes()
     }
 }
 

@@ -65,31 +65,26 @@ def probe(bench, monitor, device):
     bench.record("probe", "instructions", count)
 
 
-def ring_samples(bench, monitor, rig):
+def ring_samples(bench, rig):
     """A busy QP has one new request and two new completions in its sample."""
 
-    def record(kind, passes):
-        # Python's share of one call is not small beside one pass.
-        without, total = (
-            monitor.count(partial(call_repeatedly, work, it, 0)) for it in (0, passes)
-        )
-        bench.record(
-            f"sample of {kind} QP", "instructions", (total - without) / passes / SAMPLED_QPS
-        )
+    def record(kind):
+        # A read never sleeps, so the guest's clock counts its instructions, and not Python's.
+        bench.record(f"sample of {kind} QP", "instructions", call(*work) / SAMPLED_QPS)
 
     for index in range(FIRST_BOUND, SAMPLED_QPS):
         call("add_connection", index)
     with (rig.device.sysfs / "rings").open("rb") as file:
         work = "sample_rings", file.fileno(), SAMPLED_QPS
-        call_repeatedly(work, 1, 0)
+        call(*work)
         for _ in range(ROUNDS):
-            record("an idle", PASSES)
+            record("an idle")
             for index in range(SAMPLED_QPS):
                 call("send_packet", index)
                 if index % 16 == 0:
                     # The driver drops its list after a pause. A read past the end samples nothing.
                     os.pread(file.fileno(), 32, 32 * SAMPLED_QPS)
-            record("a busy", 1)
+            record("a busy")
 
 
 def run(bench, rounds):
@@ -114,4 +109,4 @@ def run(bench, rounds):
                 count("show, for each value", show, CALLS, per=values)
             if bench.is_ours and bench.labels["round"] == 0:
                 bench.model.configure(command_us=0)
-                ring_samples(bench, monitor, rig)
+                ring_samples(bench, rig)

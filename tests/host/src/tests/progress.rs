@@ -24,8 +24,8 @@ impl Words for Ring {
         self.slots.len() as u32
     }
 
-    fn word(&self, slot: u32, index: usize) -> [u8; 8] {
-        self.slots[slot as usize].as_chunks().0[index]
+    fn slot(&self, slot: u32) -> impl Fn(usize) -> [u8; 8] {
+        move |index| self.slots[slot as usize].as_chunks().0[index]
     }
 }
 
