@@ -93,24 +93,15 @@ impl Report {
     pub(super) fn announce(&self, card: &Card, columns: &[Column], may_log: bool) -> Result {
         let qp = &self.qp;
         let errors = ErrorValues(columns, &self.totals);
-        if may_log {
-            card.log().print(
-                Level::Notice,
-                fmt!(
-                    "a QP has failed: cause={} {}{}",
-                    self.cause.name(),
-                    qp,
-                    errors
-                ),
-            );
-        } else {
-            card.log().debug(debug_fmt!(
-                "a QP has failed: cause={} {}{}",
-                self.cause.name(),
-                qp,
-                errors
-            ));
-        }
+        let log = |line: fmt::Arguments<'_>| {
+            if may_log {
+                card.log()
+                    .print(Level::Notice, fmt!("a QP has failed: {}", line));
+            } else {
+                card.log().debug(debug_fmt!("a QP has failed: {}", line));
+            }
+        };
+        log(fmt!("cause={} {}{}", self.cause.name(), qp, errors));
         trace::rdma_qp_failure(&trace::QpFailure {
             card: card.parent().pci_name(),
             qp_num: qp.qp_num,

@@ -164,13 +164,13 @@ impl Stats {
 
 impl Counters for Stats {
     fn table(&self, scope: Scope) -> Option<&Table> {
-        Some(self.list(scope).table())
+        Some(&self.list(scope).table)
     }
 
     fn get_hw_stats(&self, scope: Scope, lifespan: Duration, first: usize, values: &mut [u64]) {
         let sources = self
             .list(scope)
-            .sources()
+            .sources
             .iter()
             .skip(first)
             .take(values.len());
@@ -209,7 +209,7 @@ impl Counters for Stats {
     }
 
     fn modify_hw_stat(&self, index: usize, on: bool) -> Result {
-        match self.layout.port.sources().get(index) {
+        match self.layout.port.sources.get(index) {
             Some(&Source::Optional(index, sum)) => {
                 // Wait out the firmware's lag, or earlier traffic would be counted after the
                 // switch.

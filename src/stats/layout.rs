@@ -67,22 +67,14 @@ impl Source {
 /// A table for the core, and the source of each of its counters.
 #[derive(Default)]
 pub(super) struct CounterList {
-    table: Table,
-    sources: KVec<Source>,
+    pub(super) table: Table,
+    pub(super) sources: KVec<Source>,
 }
 
 impl CounterList {
     fn push(&mut self, name: &Name, source: Source, optional: bool) -> Result {
         self.table.push(name.as_c_str(), optional)?;
         Ok(self.sources.push(source, GFP_KERNEL)?)
-    }
-
-    pub(super) fn table(&self) -> &Table {
-        &self.table
-    }
-
-    pub(super) fn sources(&self) -> &[Source] {
-        &self.sources
     }
 
     pub(super) fn files(&self) -> impl Iterator<Item = (&CStr, Option<Meaning>)> + Clone {
@@ -192,8 +184,8 @@ pub(super) struct SetLayout {
     /// The firmware's per-QP counters for which netlink has room.
     pub(super) columns: Columns,
     pub(super) list: CounterList,
-    capacity: usize,
-    capacity_with_optional: usize,
+    /// How many of a set's QPs netlink can list, without and with the optional counters.
+    pub(super) capacity: [usize; 2],
 }
 
 impl SetLayout {
@@ -242,17 +234,7 @@ impl SetLayout {
         Ok(Self {
             columns,
             list,
-            capacity,
-            capacity_with_optional: room.qps(),
+            capacity: [capacity, room.qps()],
         })
-    }
-
-    /// Returns how many of a set's QPs netlink can list.
-    pub(super) fn capacity(&self, optional: bool) -> usize {
-        if optional {
-            self.capacity_with_optional
-        } else {
-            self.capacity
-        }
     }
 }

@@ -35,7 +35,7 @@ impl Sets for Stats {
     }
 
     fn listable_qps(&self, optional: bool) -> usize {
-        self.sets.capacity(optional)
+        self.sets.capacity[usize::from(optional)]
     }
 
     fn count_refused_bind(&self) {
@@ -52,7 +52,7 @@ impl Sets for Stats {
             return;
         };
         let shown = |index: usize| set.shown.get(index).copied().unwrap_or(0);
-        for (value, &source) in values.iter_mut().zip(self.sets.list.sources()) {
+        for (value, &source) in values.iter_mut().zip(self.sets.list.sources.iter()) {
             *value = match source {
                 Source::Firmware(index, _) => shown(index),
                 Source::Derived(sum) => sum.sum(shown),

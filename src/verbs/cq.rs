@@ -86,11 +86,6 @@ pub(crate) struct Cq {
 }
 
 impl Cq {
-    /// Returns the id of the ring on `udma`, if the CQ has one.
-    pub(super) fn id_on(&self, udma: usize) -> Option<u32> {
-        self.hardware.id_on(udma)
-    }
-
     /// Returns the ring on `udma`, in which `src/jobs` looks for failures.
     pub(super) fn ring(&self, udma: usize) -> Result<Arc<dyn CqRing>> {
         let Some(cq) = self.kernel.clone() else {
@@ -235,7 +230,7 @@ impl cq::Operations for Device {
         let mut ids = [c"cqid_0", c"cqid_1"]
             .into_iter()
             .enumerate()
-            .filter_map(|(udma, name)| Some((name, cq.id_on(udma)?)));
+            .filter_map(|(udma, name)| Some((name, cq.hardware.id_on(udma)?)));
         ids.try_for_each(|(name, id)| attrs.put_u64(name, id.into()))
     }
 

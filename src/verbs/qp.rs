@@ -183,7 +183,8 @@ impl Device {
         attr: &QpInitAttr<'_, Self>,
         udma_mask: u8,
     ) -> Result<(QueueId, u32, u32)> {
-        let cq_ids = |udma| attr.send_cq.id_on(udma).zip(attr.recv_cq.id_on(udma));
+        let (send_cq, recv_cq) = (&attr.send_cq.hardware, &attr.recv_cq.hardware);
+        let cq_ids = |udma| send_cq.id_on(udma).zip(recv_cq.id_on(udma));
         let allowed =
             |udma| cq_ids(udma).is_some() && (udma_mask == 0 || udma_mask >> udma & 1 != 0);
         let no_udma = || {
