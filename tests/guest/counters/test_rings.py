@@ -19,6 +19,7 @@ from harness.children import NOBODY, Child
 from harness.jobs import reconnect, run_idle_qps
 from harness.raw import PAGE, errno_of, open_context
 from harness.reading import quick_on
+from harness.sizes import DEBUG_KERNEL
 from harness.verbs import Pair, State, Verbs, poll_good
 
 pytestmark = pytest.mark.rust_only("it has no such file")
@@ -217,11 +218,14 @@ def test_a_job_gets_an_estimate_of_its_bytes_if_the_firmware_counts_none(
     if firmware != "reported":
         assert "estimate" not in sh("ionic-rdma-jobs -i 0.1; ionic-rdma-jobs --json -i 0.1")
         return
+    start = time.monotonic()
     with watched("--interval 3 jobs") as result:
         pair.write(30, DATA)
     ((card,),) = result
     (job,) = (it for it in card["jobs"] if it.get("pid") == os.getpid())
-    assert job["estimated_posted_bytes_rate"] == pytest.approx(30 * DATA / 3, rel=0.2)
+    # The debug kernel is so slow that the tool's watch can last a second longer than it was told.
+    longest = time.monotonic() - start if DEBUG_KERNEL else 3
+    assert 0.8 / longest <= job["estimated_posted_bytes_rate"] / (30 * DATA) <= 1.2 / 3
     assert "~POSTED_B/s is an estimate" in sh("ionic-rdma-jobs -i 0.1")
 
 
