@@ -2,7 +2,9 @@
 
 //! Finds the card, host, rail or paths that lose packets, by ruling the others out.
 
+mod losses;
 mod rest;
+mod slow;
 mod words;
 mod working;
 
@@ -174,7 +176,10 @@ impl<'a, 't> Fabric<'a, 't> {
         (self.by_port.len() * 2 > rail.len() || self.troubles.iter().all(is_of_first))
             && self.are_all(Kind::Stopped)
             && !self.by_port.keys().take(COMPARED).any(works)
-            && !self.troubles.iter().any(|it| self.is_one_way(it))
+            && !self
+                .troubles
+                .iter()
+                .any(|it| self.are_only_answers_lost(it))
     }
 
     fn are_all(&self, kind: Kind) -> bool {

@@ -5,22 +5,14 @@
 use std::{collections::BTreeSet, ptr};
 
 use super::{Fabric, COMPARED};
-use crate::{
-    blame::{
-        clocks::Offset,
-        cluster::{time, End, PortId},
-        finding::Direction,
-        flows::{new_requests, Kind, Trouble},
-        progress::{announces, has_never_posted, is_one_way, lead, only_sends},
-        rates::SLOWER,
-    },
-    model::snapshot::Stall,
+use crate::blame::{
+    clocks::Offset,
+    cluster::{time, End, PortId},
+    finding::Direction,
+    flows::{Kind, Trouble},
+    progress::{announces, has_never_posted, is_one_way, lead, only_sends},
 };
 
-/// A card is out if its losses are this unlikely to have spared its other connections: 1 in 1,000.
-const UNLIKELY: f64 = 7.0;
-/// So many slow flows of a card are taken to run at the same time.
-const SHARING: usize = 4;
 /// Snapshots that begin this close together are taken to show the same moment.
 const SAME_MOMENT_MS: i64 = 500;
 
@@ -35,7 +27,7 @@ impl<'a> Fabric<'a, '_> {
         }
         // Where only the answers are lost, each retry shows that the other direction works.
         if self.direction(port) == Some(Direction::Both)
-            && self.at(port).any(|it| self.is_one_way(it))
+            && self.at(port).any(|it| self.are_only_answers_lost(it))
         {
             return true;
         }
@@ -49,8 +41,8 @@ impl<'a> Fabric<'a, '_> {
     }
 
     /// Returns whether a peer has lost a request to `port` that it sent unasked. It has then sent such
-    /// requests to its other peers too, and those were answered. If all that is lost came from `port` or
-    /// was a reply to it, the other cards may have had nothing left to say when the whole rail failed.
+    /// requests to its other peers too, and those were answered. Otherwise `port` may have been the last
+    /// to speak when the whole rail failed, and the peers have lost only their replies.
     pub(super) fn has_rail_worked(&self, port: PortId) -> bool {
         let is_unasked = |end: &End| {
             self.cluster.far(end).is_some_and(|far| {
@@ -81,8 +73,8 @@ impl<'a> Fabric<'a, '_> {
             })
     }
 
-    /// Returns whether most connections on which `port` takes part in a round have stopped. Among many,
-    /// chance soon puts two on bad paths. A QP that carries only data sends nothing unannounced.
+    /// Returns whether most connections of `port` have stopped, of those that are used as the stopped
+    /// ones are. Among many, chance soon puts two on bad paths.
     pub(super) fn has_stopped_most(&self, port: PortId) -> bool {
         let cluster = self.cluster;
         let own_end = |it: &Trouble<'a>| match it.witness.port == port {
@@ -115,25 +107,17 @@ impl<'a> Fabric<'a, '_> {
         ends.filter(move |it| it.rank == end.rank && far_rank(it) == far_rank(end))
     }
 
-    /// Returns whether some connection of `port` has lost packets and got over that. A card that
-    /// loses a few can stall one QP and spare the next.
-    fn has_got_over_losses(&self, port: PortId) -> bool {
-        self.flows(port, Direction::Both).any(|[sender, receiver]| {
-            let runs = |end: &End| end.qp.is_running() && end.qp.stall == Stall::None;
-            runs(sender)
-                && runs(receiver)
-                && !self.cluster.is_under_way(sender)
-                && sender.qp.tx_packets > receiver.qp.rx_packets
-        })
-    }
-
-    pub(super) fn is_one_way(&self, trouble: &Trouble<'a>) -> bool {
+    pub(super) fn are_only_answers_lost(&self, trouble: &Trouble<'a>) -> bool {
         let far = self.cluster.far(trouble.witness);
         far.is_some_and(|far| trouble.do_requests_arrive(far))
     }
 
     /// Returns the sender and the receiver of each flow through `port` that goes in `direction`.
-    fn flows(&self, port: PortId, direction: Direction) -> impl Iterator<Item = [&'a End; 2]> + '_ {
+    pub(super) fn flows(
+        &self,
+        port: PortId,
+        direction: Direction,
+    ) -> impl Iterator<Item = [&'a End; 2]> + '_ {
         let ends = self
             .cluster
             .ends_of(port)
@@ -169,91 +153,6 @@ impl<'a> Fabric<'a, '_> {
                 && end.far_port != port
                 && watched_from + SAME_MOMENT_MS >= stalled_by
         })
-    }
-
-    /// Returns how many packets of a flow have arrived, if it has lost none. Gaps are seen by the
-    /// receiver, so its count is the one that goes with them.
-    fn whole_packets(&self, [sender, receiver]: [&End; 2]) -> f64 {
-        let has_losses = receiver.qp.new_tx_sequence_naks != 0
-            || sender.qp.new_timeouts != 0
-            || self.cluster.is_under_way(sender);
-        if has_losses {
-            0.0
-        } else {
-            new_requests(&receiver.qp).into()
-        }
-    }
-
-    /// A card loses packets of all its connections alike. This weighs that against a fault of just those
-    /// that have had losses.
-    fn spares_too_much(&self, port: PortId) -> bool {
-        let whole = |direction| {
-            self.flows(port, direction)
-                .map(|it| self.whole_packets(it))
-                .sum::<f64>()
-        };
-        let whole = match self.direction(port) {
-            Some(direction) => whole(direction),
-            None => whole(Direction::Tx).min(whole(Direction::Rx)),
-        };
-        let lossy = self.at(port).filter(|it| it.losses() != 0);
-        let flows = lossy.clone().count() as f64;
-        // One loss can make several gaps, so each counts half.
-        let losses: f64 = lossy.clone().map(|it| it.losses() as f64 / 2.0).sum();
-        let of_lossy: f64 = lossy.map(|it| it.packets() as f64).sum();
-        (losses - flows) * (whole / of_lossy.max(1.0)).ln_1p() - flows > UNLIKELY
-    }
-
-    fn is_faster(&self, sender: &End, slow: &End) -> bool {
-        let rates = self.cluster.rate(sender).zip(self.cluster.rate(slow));
-        rates.is_some_and(|(rate, slow)| rate > SLOWER * slow)
-    }
-
-    /// Returns whether a flow through `port` is much faster than its slow ones in that direction.
-    fn has_fast_flow(&self, port: PortId) -> bool {
-        // The acknowledgements for a congested card wait in its queue too, and slow some of what it sends.
-        let directions: &[Direction] = match self.has_marks_from_several(port) {
-            true => &[Direction::Rx],
-            false => &[Direction::Tx, Direction::Rx],
-        };
-        directions.iter().any(|&direction| {
-            let slow = self
-                .at(port)
-                .filter(|it| it.direction_at(port) == Some(direction));
-            let mut rates: Vec<f64> = slow
-                .filter_map(|it| self.cluster.rate(it.witness))
-                .collect();
-            rates.sort_by(|a, b| b.total_cmp(a));
-            // Flows that run at once share the link, and one that runs alone has all of it.
-            let of_link: f64 = rates.iter().take(SHARING).sum();
-            let is_fast =
-                |[sender, _]: [&End; 2]| self.cluster.rate(sender) > Some(SLOWER * of_link);
-            !rates.is_empty() && self.flows(port, direction).any(is_fast)
-        })
-    }
-
-    /// Returns whether a slow flow from `port` is marked or paused. That happens in a queue of the
-    /// fabric, which a slow sender does not fill, unless others send to the same card.
-    pub(super) fn is_held_up_later(&self, port: PortId) -> bool {
-        let is_paused = self.cluster[port]
-            .seen
-            .is_some_and(|it| it.1.new_rx_pauses != 0);
-        let mut slow = self
-            .at(port)
-            .filter(|it| it.kind == Kind::Slow && it.witness.port == port)
-            .peekable();
-        slow.peek().is_some() && slow.all(|it| is_paused || self.cluster.is_marked(it.witness))
-    }
-
-    /// Returns whether packets of several cards arrive at `port` with marks of congestion.
-    pub(super) fn has_marks_from_several(&self, port: PortId) -> bool {
-        let marked = self
-            .flows(port, Direction::Rx)
-            .filter(|it| self.cluster.is_marked(it[0]));
-        let mut senders = marked.map(|it| it[0].port);
-        senders
-            .next()
-            .is_some_and(|first| senders.any(|it| it != first))
     }
 
     /// Returns whether another connection between the same two cards has been spared.
