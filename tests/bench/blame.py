@@ -51,6 +51,7 @@ CASES = [
     ),
     Case("10,240 hosts", hosts=10240, runs_old=False),
 ]
+TOO_MANY = Case("20,480 hosts", hosts=20480, qps=256)
 
 
 def address(host, card):
@@ -183,14 +184,28 @@ def measure(case):
         if not case.runs_old:
             return [case.title, size, "", cells(*new), ""]
         old = run(OLD, case, file.name)
-    return [case.title, size, cells(*old), cells(*new), f"{old[0] / new[0]:.1f}"]
+    return [case.title, size, cells(*old), cells(*new), f"{old[1] / new[1]:.1f}"]
 
 
-def blame(rows):
-    method = f"0.3.0 runs once. Today's figures are those of the median of {ROUNDS} runs."
-    titles = ["Snapshots", "KiB for each host", "0.3.0", "Today", "Times faster"]
+def measure_refusal():
+    with tempfile.NamedTemporaryFile("w", dir="/src/build") as file:
+        write(TOO_MANY, file)
+        start = time.monotonic()
+        done = subprocess.run([NEW, "blame", file.name], capture_output=True, text=True)
+        seconds = time.monotonic() - start
+    assert done.returncode == 1 and "at most 16384 hosts" in done.stderr
+    return seconds
+
+
+def blame(results):
+    rows, refusal_seconds = results
+    method = (
+        f"0.3.0 runs once. Today's figures are those of the median of {ROUNDS} runs.\nA file of"
+        f" {TOO_MANY.title} with {TOO_MANY.qps} QPs each is refused after {refusal_seconds:.1f} s."
+    )
+    titles = ["Snapshots", "KiB for each host", "0.3.0", "Today", "Times less CPU"]
     return table(titles, rows) + f"\n{method}\n"
 
 
 if __name__ == "__main__":
-    print(fill(PAGE, blame, [measure(case) for case in CASES]))
+    print(fill(PAGE, blame, ([measure(case) for case in CASES], measure_refusal())))

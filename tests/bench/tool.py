@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Measures the Rust program in tools/src against the tool of 0.3.0, and prints the figures.
+"""Measures the tool against that of 0.3.0, and writes the manual's tables.
 
-usage: python3 -m bench.tool exporter | guest
+usage: python3 -m bench.tool exporter | views
 """
 
 import os
@@ -23,7 +23,7 @@ from harness.prometheus import TOKEN, free_port, make_token, samples
 from harness.verbs import Verbs
 from model import Model
 
-from .report import figure, table
+from .report import PAGE, figure, fill, table
 
 OLD = "/src/build/bench/0.3.0/tools/ionic-rdma-jobs"
 NEW = "/src/build/tool/release/ionic-rdma-jobs"
@@ -31,7 +31,9 @@ CARDS = 8
 PEERS = 1023
 QPS = 2048
 ROUNDS = 5
+CHECK_ROUNDS = 11
 IDLE_CLIENTS = 8
+VIEWS = ("check", "jobs", "peers", "qps", "failures", "summary", "ports", "stalls", "snapshot")
 MEANINGS = [
     "tx_bytes",
     "tx_packets",
@@ -123,12 +125,15 @@ def scrapes(program, root):
     ]
 
 
-def exporter():
-    programs = {"0.3.0": OLD, "Rust, all series": f"{NEW} --max-series 1000000", "Rust": NEW}
-    header = ["Exporter", "Series", "ms", "ms of CPU", "MiB", "MiB beside clients that do not read"]
+def measure_exporter():
+    programs = {"0.3.0": OLD, "Today, all series": f"{NEW} --max-series 1000000", "Today": NEW}
     with tempfile.TemporaryDirectory() as root:
         write_cards(Path(root), 0)
-        rows = [[name, *map(figure, scrapes(it, Path(root)))] for name, it in programs.items()]
+        return [[name, *map(figure, scrapes(it, Path(root)))] for name, it in programs.items()]
+
+
+def exporter(rows):
+    header = ["Exporter", "Series", "ms", "ms of CPU", "MiB", "MiB beside clients that do not read"]
     return table(header, rows)
 
 
@@ -139,12 +144,12 @@ def cpu_ms(command):
     return 1000 * (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
 
 
-def guest():
+def measure_views():
     """Both programs are first copied to memory, since a read over 9p would be most of the time."""
 
-    def cpu_row(title, arguments, rounds):
-        runs = [[cpu_ms(f"{it} {arguments}") for it in programs] for _ in range(rounds)]
-        rows.append([f"{title}, ms of CPU", *map(statistics.median, zip(*runs, strict=True))])
+    def cpu_of(view, rounds):
+        runs = [[cpu_ms(f"{it} {view}") for it in programs] for _ in range(rounds)]
+        return list(map(statistics.median, zip(*runs, strict=True)))
 
     def commands(program):
         model.clear_activity()
@@ -156,20 +161,35 @@ def guest():
     sh("cd /sys/class/net && for link in *; do ip link set $link up; done")
     programs = ["/tmp/old/ionic-rdma-jobs", "/tmp/new"]
     model = Model("/dev/virtio-ports/model")
-    rows = []
     with Verbs(Device()) as verbs:
         verbs.rc_pair().send()
         for program in programs:
             sh(f"{program} check")
-        cpu_row(f"`check` on {CARDS} cards", "check", ROUNDS)
+        small = [cpu_of(view, CHECK_ROUNDS if view == "check" else 1) for view in VIEWS]
         cq, mr = verbs.cq(), verbs.mr(4096)
         for _ in range(QPS // 2 - 1):
             verbs.rc_pair(cq=cq, mr=mr, depth=1)
-        rows.append([f"`snapshot` of {QPS:,} idle QPs, commands", *map(commands, programs)])
-        for view in "snapshot", "qps", "jobs":
-            cpu_row(f"`{view}` with {QPS:,} QPs", view, 1)
-    return table(["Work", "0.3.0", "Rust"], [[title, *map(figure, own)] for title, *own in rows])
+        large = [cpu_of(view, 1) for view in VIEWS]
+        return small, large, list(map(commands, programs))
+
+
+def views(results):
+    def cells(old, new):
+        return [f"{old:,.0f}", f"{new:,.0f}", figure(old / new)]
+
+    small, large, (old_commands, new_commands) = results
+    hosts = ("2 QPs", f"{QPS:,} QPs")
+    titles = [title for host in hosts for title in (f"{host}, 0.3.0", "Today", "Times less")]
+    measured = zip(VIEWS, small, large, strict=True)
+    rows = [[f"`{view}`", *cells(*few), *cells(*many)] for view, few, many in measured]
+    return table(["View", *titles], rows) + (
+        f"\nWith 2 QPs, `check` is the median of {CHECK_ROUNDS} runs. The others are single runs."
+        f" A snapshot of {QPS:,} idle QPs\ncosts {new_commands:,} commands, and {old_commands:,}"
+        " with the tool of 0.3.0.\n"
+    )
 
 
 if __name__ == "__main__":
-    print({"exporter": exporter, "guest": guest}[sys.argv[1]]())
+    parts = {"exporter": (exporter, measure_exporter), "views": (views, measure_views)}
+    section, measure = parts[sys.argv[1]]
+    print(fill(PAGE, section, measure()))
