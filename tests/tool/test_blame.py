@@ -21,6 +21,7 @@ OUTCOMES = {
     "reported-allreduce-no_receives-host3": "undecided",
     "default-mpi-killed-host3": "undecided",
     "reported-pair-drops_rx-host1": "undecided",
+    "reported-ccl_alltoall-congested-host3": "undecided",
     "reported-ring-loses_rx-host3-loses_rx-host1": "undecided",
     "reported-ring-card_stopped-host2-drops_rx-host1": "in part",
     "reported-tree-drops_rx-host2-loses_rx-host3": "in part",
@@ -98,3 +99,9 @@ def test_no_clock_and_no_missing_host_brings_blame_on_another(blame, recording):
             assert set(blamed(verdict)) <= faults.keys()
             if shift and "-allreduce-" in recording.name and "killed" not in recording.name:
                 assert outcome(verdict, faults) == OUTCOMES.get(recording.stem, "right")
+
+
+def test_flows_that_only_take_turns_on_a_link_are_not_among_the_slow_paths(blame):
+    recording = RECORDINGS / "reported-ccl_ring-throttled-paths.txt"
+    (finding,) = blame(recording.read_text())["findings"]
+    assert finding["blamed"]["udp_sports"] == [49216]

@@ -63,7 +63,7 @@ def test_a_rank_that_computes_for_longer_is_blamed(rig, record, pattern, how, ho
             "alltoall",
             "congested",
             3,
-            marks=falls_short("the card is blamed for a slow link, and not for congestion"),
+            marks=falls_short("the card is named for a slow link, and not for congestion"),
         ),
         ("ring", "pauses", 4),
     ],

@@ -11,6 +11,7 @@ use super::{
     finding::{counted, Fault, Finding, Suspect},
     flows::{has_cause, some_of_each_card, TIMER_SLACK},
     rails::rails,
+    rates::slow_receivers,
 };
 use crate::model::{
     name::Name,
@@ -408,7 +409,10 @@ impl<'a> Cards<'a, '_> {
     fn pauses(&mut self) {
         let (pauses, usual) = self.figures(|card| card.new_tx_pauses);
         let is_many = |it: &(PortId, u64)| it.1 / MANY_PAUSES > usual;
-        for (port, count) in pauses.into_iter().filter(is_many) {
+        let many: Vec<(PortId, u64)> = pauses.into_iter().filter(is_many).collect();
+        // A card that keeps up sends some too, and firmware may count them seconds late.
+        let slow = slow_receivers(self.attempt, many.iter().map(|it| it.0).collect());
+        for (port, count) in many.into_iter().filter(|it| slow.contains(&it.0)) {
             let summary =
                 format!("it cannot take what it is sent, and has sent {count} pause frames");
             self.add_slow(Fault::Pauses, summary, port);

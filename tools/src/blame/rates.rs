@@ -2,6 +2,8 @@
 
 //! How fast each connection of a moving job carries its data, against the job's others.
 
+use std::collections::BTreeSet;
+
 use foldhash::{HashMap, HashMapExt};
 
 use super::{
@@ -40,18 +42,6 @@ impl<'a> Cluster<'a> {
             .progress(end)
             .filter(|it| it.busy_ms >= LEAST_BUSY_MS)?;
         Some(progress.bytes as f64 / f64::from(progress.busy_ms))
-    }
-
-    /// Returns what the QPs have in common over which a rank spreads its messages: both ranks, and
-    /// the leading bits of their bytes. They send at the same times.
-    fn messages_of(&self, end: &End) -> (RankId, Option<RankId>, u64) {
-        let bytes = self.progress(end).map_or(0, |it| it.bytes);
-        let unit = 1 << (bytes / 16).max(1).ilog2();
-        (
-            end.rank,
-            self.far(end).map(|it| it.rank),
-            bytes - bytes % unit,
-        )
     }
 
     /// Returns for which share of its snapshot's time a QP has had data under way.
@@ -165,13 +155,34 @@ impl<'a> Flows<'a> {
     }
 }
 
-/// Returns whether some flow is so slow and so busy that it may be what the ranks wait for.
-pub fn has_very_slow_flow(attempt: &Attempt<'_>, share: f64) -> bool {
+/// Returns whether some flow is so slow, and busy for such a `share` of the time, that it may be what
+/// the job waits for. A rank looks idle while it waits for the last part of a message.
+pub fn has_slow_flow(attempt: &Attempt<'_>, idle_ranks: &[RankId], share: f64) -> bool {
+    let cluster = attempt.cluster;
     let flows = Flows::new(attempt);
-    let is_very_slow = |&(end, rate): &(&End, f64)| {
-        rate * SLOWER * SLOWER < flows.usual_rate && attempt.cluster.busy_share(end) >= Some(share)
+    let is_slow = |&(end, rate): &(&End, f64)| {
+        let is_to_idle = cluster
+            .far(end)
+            .is_some_and(|it| idle_ranks.contains(&it.rank));
+        let factor = if is_to_idle { SLOWER } else { SLOWER * SLOWER };
+        rate * factor < flows.usual_rate && cluster.busy_share(end) >= Some(share)
     };
-    flows.all.iter().any(is_very_slow)
+    flows.all.iter().any(is_slow)
+}
+
+/// Returns those of `ports` that are not seen to receive at the job's usual rate.
+pub fn slow_receivers(attempt: &Attempt<'_>, mut ports: BTreeSet<PortId>) -> BTreeSet<PortId> {
+    if ports.is_empty() {
+        return ports;
+    }
+    let flows = Flows::new(attempt);
+    let mut rates: HashMap<PortId, Vec<f64>> = HashMap::new();
+    for &(end, rate) in flows.all.iter().filter(|it| ports.contains(&it.0.far_port)) {
+        rates.entry(end.far_port).or_default().push(rate);
+    }
+    let is_slow = |rates: Vec<f64>| quantile(rates, 0.5) * SLOWER < flows.usual_rate;
+    ports.retain(|port| rates.remove(port).is_none_or(is_slow));
+    ports
 }
 
 /// Returns the flows that are much slower than the job's others, and not for sharing a link.
@@ -181,11 +192,6 @@ pub fn slow_flows<'a>(attempt: &Attempt<'a>) -> Vec<Trouble<'a>> {
     let at_least =
         |&(end, rate): &(&End, f64)| rate * flows.sharing(end).into_iter().fold(f64::MAX, f64::min);
     let usual_of_link = quantile(flows.all.iter().map(at_least).collect(), USUAL);
-    let mut fastest: HashMap<_, f64> = HashMap::new();
-    for &(end, rate) in &flows.all {
-        let of_twins = fastest.entry(cluster.messages_of(end)).or_default();
-        *of_twins = of_twins.max(rate);
-    }
     let is_slow = |&&(end, rate): &&(&End, f64)| {
         let speed = cluster[end.port].seen.map_or(0, |it| it.1.speed_mbps) as f64;
         let most = if speed == 0.0 {
@@ -194,9 +200,8 @@ pub fn slow_flows<'a>(attempt: &Attempt<'a>) -> Vec<Trouble<'a>> {
             speed * BYTES_IN_A_MS_FOR_MBPS
         };
         let of_link = rate * flows.sharing(end).into_iter().fold(1.0, f64::max);
-        let is_below_usual =
-            rate * SLOWER < flows.usual_rate && of_link * SLOWER < usual_of_link.min(most);
-        (is_below_usual || rate * SLOWER < fastest[&cluster.messages_of(end)])
+        rate * SLOWER < flows.usual_rate
+            && of_link * SLOWER < usual_of_link.min(most)
             && cluster.busy_share(end) >= Some(LEAST_BUSY_SHARE)
             && cluster[end.rank].snapshot.host.sampled_ms >= LEAST_WATCH_MS
     };

@@ -10,7 +10,7 @@ use super::{
     attempt::Attempt,
     cluster::{time, HostId, Rank, RankId},
     finding::{Fault, Finding, Suspect},
-    rates::{has_very_slow_flow, quantile, LEAST_WATCH_MS},
+    rates::{has_slow_flow, quantile, LEAST_WATCH_MS},
 };
 use crate::model::snapshot::{runs_of, TICK_MS};
 
@@ -182,7 +182,7 @@ pub fn straggler(attempt: &Attempt<'_>) -> Option<Finding> {
         ),
     };
     // Among few hosts there are too few flows to show that one is slow.
-    if attempt.hosts.len() <= MOST_HOSTS || has_very_slow_flow(attempt, cost / 2.0) {
+    if attempt.hosts.len() <= MOST_HOSTS || has_slow_flow(attempt, &by_host.concat(), cost / 2.0) {
         finding.doubt = Some("It may be waiting for a slow connection itself. A test of its host's links would decide.");
     }
     let line = |rank: &RankId| {

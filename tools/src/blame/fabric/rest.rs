@@ -84,11 +84,10 @@ impl<'a, 'f> Left<'a, 'f> {
         let explains_all = |port: &PortId| count(port) == fabric.troubles.len();
         let is_out = |&port: &PortId| {
             let only_sends = fabric.direction(port) == Some(Direction::Tx);
-            // One connection that has worked weighs less than many that have all failed at one card.
+            // One connection that has worked weighs less than many that all have trouble at one card.
+            let peers = fabric.peer_counts[&port];
             let is_outweighed = explains_all(&port)
-                && fabric.peer_counts[&port] > 1
-                && fabric.has_many_paths()
-                && fabric.are_all(Kind::Stopped);
+                && (peers >= SURE_WITNESSES || peers > 1 && fabric.has_many_paths());
             fabric.is_cleared(port) && !is_outweighed || only_sends && fabric.is_held_up_later(port)
         };
         let mut cards: Vec<PortId> = fabric.by_port.keys().copied().collect();
