@@ -15,7 +15,7 @@ use std::{
 
 use super::{
     attempt::Attempt,
-    cluster::{Cluster, PortId},
+    cluster::{Cluster, End, PortId},
     finding::{Direction, Finding, Suspect},
     flows::{Kind, Trouble},
 };
@@ -196,13 +196,30 @@ pub fn dead_host<'a>(attempt: &Attempt<'a>, troubles: &[Trouble<'a>]) -> Option<
     let doubtful: BTreeSet<PortId> = doubtful.flat_map(Trouble::ports).collect();
     let is_witness = |it: &&Trouble<'a>| {
         let is_unanswered = it.kind == Kind::Stopped && had_answers(it);
-        is_unanswered && leads_there(it) && !doubtful.contains(&it.witness.port)
+        is_unanswered
+            && leads_there(it)
+            && !doubtful.contains(&it.witness.port)
+            && !has_answered_later(cluster, it.witness)
     };
     let witnesses: Vec<Trouble<'a>> = troubles.iter().filter(is_witness).copied().collect();
     (!witnesses.is_empty() && attempt.lacks_one_host()).then(|| {
         let summary = "the host answers nobody, and has sent no snapshot";
         let host = Suspect::Host(attempt.missing.iter().copied().collect());
         Fabric::new(cluster, &witnesses).finding(summary, host)
+    })
+}
+
+/// Returns whether a later part of the message that `stuck` carries has been acknowledged.
+fn has_answered_later(cluster: &Cluster<'_>, stuck: &End) -> bool {
+    cluster.ends_of(stuck.port).iter().any(|end| {
+        let is_later =
+            (end.rank, end.far_port) == (stuck.rank, stuck.far_port) && end.order() > stuck.order();
+        let more_answers = end.qp.rx_packets.saturating_sub(stuck.qp.rx_packets);
+        is_later
+            && end.qp.posted_modulus != 0
+            && end.qp.posted == stuck.qp.posted
+            && end.qp.timeouts == 0
+            && (1..=stuck.qp.rx_packets / 8).contains(&more_answers)
     })
 }
 

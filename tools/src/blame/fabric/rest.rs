@@ -71,10 +71,10 @@ impl<'a> Fabric<'a, '_> {
         taken.len() / 2
     }
 
-    /// Returns whether so many connections have trouble that chance has not put them all on bad paths.
-    fn has_many_paths(&self) -> bool {
+    /// Returns how many UDP ports the connections with trouble have. Each chooses its own path.
+    fn udp_sports(&self) -> usize {
         let ports = self.troubles.iter().map(|it| it.witness.qp.udp_sport);
-        BTreeSet::from_iter(ports).len() > SURE_WITNESSES
+        BTreeSet::from_iter(ports).len()
     }
 }
 
@@ -85,9 +85,9 @@ impl<'a, 'f> Left<'a, 'f> {
         let is_out = |&port: &PortId| {
             let only_sends = fabric.direction(port) == Some(Direction::Tx);
             // One connection that has worked weighs less than many that all have trouble at one card.
-            let peers = fabric.peer_counts[&port];
             let is_outweighed = explains_all(&port)
-                && (peers >= SURE_WITNESSES || peers > 1 && fabric.has_many_paths());
+                && fabric.peer_counts[&port] > 1
+                && fabric.udp_sports() >= SURE_WITNESSES;
             fabric.is_cleared(port) && !is_outweighed || only_sends && fabric.is_held_up_later(port)
         };
         let mut cards: Vec<PortId> = fabric.by_port.keys().copied().collect();
@@ -153,8 +153,10 @@ impl<'a, 'f> Left<'a, 'f> {
             && fabric.troubles.len() >= SURE_WITNESSES
             && fabric.has_marks_from_several(port)
             && !fabric.is_held_up_later(port);
+        // Chance does not put so many connections of one card on bad paths.
+        let has_many_paths = fabric.udp_sports() > SURE_WITNESSES;
         let are_others_out = self.partial_pairs == 0 && !self.has_rail && !fabric.is_cleared(port);
-        (are_others_out && (is_congested || fabric.has_many_paths())).then_some(port)
+        (are_others_out && (is_congested || has_many_paths)).then_some(port)
     }
 
     /// Returns the causes, of which the likeliest is first.
