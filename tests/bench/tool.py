@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 """Measures the tool against that of 0.3.0, and writes the manual's tables.
 
-usage: python3 -m bench.tool exporter | views
+usage: python3 -m bench.tool exporter | guest | views
 """
 
+import json
 import os
 import random
 import resource
@@ -27,6 +28,7 @@ from .report import PAGE, figure, fill, table
 
 OLD = "/src/build/bench/0.3.0/tools/ionic-rdma-jobs"
 NEW = "/src/build/tool/release/ionic-rdma-jobs"
+VIEW_RESULTS = Path("/src/build/bench/views.json")
 CARDS = 8
 PEERS = 1023
 QPS = 2048
@@ -190,6 +192,11 @@ def views(results):
 
 
 if __name__ == "__main__":
-    parts = {"exporter": (exporter, measure_exporter), "views": (views, measure_views)}
-    section, measure = parts[sys.argv[1]]
-    print(fill(PAGE, section, measure()))
+    match sys.argv[1]:
+        case "exporter":
+            print(fill(PAGE, exporter, measure_exporter()))
+        case "guest":
+            # A guest can write only below build.
+            VIEW_RESULTS.write_text(json.dumps(measure_views()))
+        case "views":
+            print(fill(PAGE, views, json.loads(VIEW_RESULTS.read_text())))
