@@ -148,7 +148,7 @@ pub enum Library {
     Lockstep,
     /// Both directions share QPs, all pairs are connected, and the PSNs start at random.
     Gloo,
-    /// Sends go into four receives that were posted beforehand, as in tests/guest/blame/rank.c.
+    /// Sends go into four receives that were posted beforehand, as in tests/guest/harness/rank.c.
     Plain,
 }
 

@@ -100,7 +100,7 @@ fn facts(lines: &[Line], counts: &[&[&str]]) -> Vec<String> {
     facts
 }
 
-/// Returns the job of tests/guest/blame/rank.c on the rig.
+/// Returns the job of tests/guest/harness/rank.c on the rig.
 fn plain_job(pattern: Pattern) -> Job {
     Job::plain(vec![0, 1, 2, 3], pattern)
 }

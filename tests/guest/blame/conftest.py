@@ -3,9 +3,10 @@
 
 import pytest
 
-from blame.jobs import BUILD_CCL, BUILD_RANK
+from blame.jobs import BUILD_CCL
 from blame.rig import Rig
 from harness.audit import STOPPING
+from harness.rank import BUILD_RANK
 
 
 @pytest.fixture(scope="session")

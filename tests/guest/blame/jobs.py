@@ -14,17 +14,14 @@ from pathlib import Path
 
 from blame.rig import CGROUPS
 from harness import wait_until
+from harness.rank import FOR_EVER, RANK
 
-RANK, CCL = "/src/build/rank", "/src/build/ccl"
-BUILD_RANK, BUILD_CCL = (
-    f"gcc -O2 -Wall -Werror -o {it} tests/guest/blame/{Path(it).name}.c -libverbs"
-    for it in (RANK, CCL)
-)
+CCL = "/src/build/ccl"
+BUILD_CCL = f"gcc -O2 -Wall -Werror -o {CCL} tests/guest/blame/ccl.c -libverbs"
 SLURM = CGROUPS / "system.slice/slurmstepd.scope"
 USER = 1000
 # That of the connection manager. The model's timer then runs 1.1 s, and a QP fails after 8.6 s.
 TIMEOUT = 17
-FOR_EVER = 10**9
 PATTERNS = ("ring", "tree", "alltoall")
 
 _job_numbers = itertools.count(4711)

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from blame.jobs import BUILD_RANK, FOR_EVER, RANK
 from counters.rank import second_card
 from harness import sh, wait_until
 from harness.hosts import local
 from harness.jobs import CGROUPS, table, tool
 from harness.prometheus import from_manual
+from harness.rank import BUILD_RANK, FOR_EVER, RANK
 
 pytestmark = [
     pytest.mark.rust_only("the tool is for ours"),
