@@ -11,7 +11,14 @@ import pytest
 from pyverbs.cq import CompChannel
 
 from harness import kverbs, wait_until
-from harness.audit import LOG_LIMIT, STOPPING, assert_works, device_counter, log_budget
+from harness.audit import (
+    IMPATIENT_MS,
+    LOG_LIMIT,
+    STOPPING,
+    assert_works,
+    device_counter,
+    log_budget,
+)
 from harness.netlink import Netlink
 from harness.raw import errno_of, open_context
 from harness.sizes import sample, sizes
@@ -125,11 +132,13 @@ def test_a_bad_identity_is_named(driver, model, kernel_log, setting, value, word
 @sizes("rounds", quick=2, full=10)
 def test_random_bytes_in_the_identity(driver, model, kernel_log, rounds):
     kernel_log.allow("ionic|infiniband|ib_|^kverbs:")
+    # With some identities the card answers no command, and the probe waits out the timeout.
+    parameters = {"recover": 0, "admin_timeout_ms": IMPATIENT_MS}
     for seed in range(rounds):
         causes = f"{REFUSED_IDENTITY}|{STOPPING}|Couldn't"
         explained = len(kernel_log.lines(causes))
         garbage = {"identity_garbage": 1 + seed % 8, "seed": seed}
-        device = driver.reload({"recover": 0}, wait=False, **garbage)
+        device = driver.reload(parameters, wait=False, **garbage)
         if len(kernel_log.lines(causes)) == explained:
             with suppress(OSError), open_context(device.wait_ready()) as context:
                 context.live()

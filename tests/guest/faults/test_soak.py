@@ -183,12 +183,13 @@ def card_counters(device, netlink, model):
     time.sleep(0.05)
     ours = netlink.port() | device_files(device)
     tallies = {scope: model.tally(scope) for scope in ("port", "lif")}
-    found = {}
+    # A common name can be the sum of several of the card's counters.
+    theirs = Counter()
     for row in FIRMWARE:
         (source,) = names(row["Counter"])
         for heading, scope in [("Counter", "port"), ("Common name", "port"), ("Pushed", "lif")]:
-            found |= {name: (ours[name], tallies[scope][source]) for name in names(row[heading])}
-    return found
+            theirs.update(dict.fromkeys(names(row[heading]), tallies[scope][source]))
+    return {name: (ours[name], count) for name, count in theirs.items()}
 
 
 @pytest.mark.parametrize(
