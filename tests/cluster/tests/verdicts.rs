@@ -30,6 +30,16 @@ fn blame_holds_its_level_on_jobs_that_hang_or_die() {
     assert!(trials.share(Outcome::Few) >= 0.91);
 }
 
+/// Each of these seeds has evidence that points at a healthy card or rank at first sight.
+#[test]
+fn blame_names_no_innocent_in_rare_scenarios() {
+    let seeds = [
+        23122, 25120, 29351, 31752, 32499, 32940, 41438, 41671, 43676, 59767,
+    ];
+    let trials = Trials::run(&default_tool(), draw::scenario, seeds.into_iter()).unwrap();
+    assert_eq!(trials.innocents(), 0, "{trials}");
+}
+
 #[test]
 fn blame_names_no_innocent_in_a_slow_job_and_holds_its_level() {
     let trials = trials_of(draw::slow::scenario);

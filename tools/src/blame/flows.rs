@@ -9,7 +9,7 @@ use super::{
     clocks::{Offset, NEVER},
     cluster::{time, Cluster, End, PortId},
     finding::Direction,
-    progress::lead,
+    progress::{has_posted, lead},
 };
 use crate::model::snapshot::{timer_ms, Qp, Stall, PSN_MASK};
 
@@ -164,16 +164,17 @@ impl<'a> Cluster<'a> {
         };
         let rank = &self[end.rank];
         let is_gone = end.qp.state.is_empty();
-        let timers = if is_gone {
-            i64::from(end.qp.retry_cnt) + 1
+        let retry_cnt = i64::from(end.qp.retry_cnt);
+        let retries = if is_gone {
+            retry_cnt
         } else {
-            1
+            retry_cnt.min(end.qp.timeouts.into())
         };
         let quiet_for = self.troubled_by(end) - quiet_from(end, time(rank.snapshot.host.start));
-        let are_counts_lost = is_gone && end.qp.posted != 0 && end.qp.tx_packets == 0;
+        let are_counts_lost = is_gone && has_posted(&end.qp) && end.qp.tx_packets == 0;
         let has_lost =
             far.qp.tx_packets > end.qp.rx_packets || end.qp.tx_packets > far.qp.rx_packets;
-        quiet_for < timers * TIMER_SLACK * timer_ms(end.qp.timeout)
+        quiet_for < (retries + 1) * TIMER_SLACK * timer_ms(end.qp.timeout)
             && (are_counts_lost
                 || has_lost && end.qp.new_rx_packets == 0 && far.qp.new_rx_packets == 0)
     }

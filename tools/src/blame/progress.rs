@@ -43,6 +43,11 @@ pub fn has_never_posted(qp: &Qp) -> bool {
     qp.posted_modulus != 0 && qp.posted == 0 && is_quiet
 }
 
+/// Returns whether a QP's owner is known to have posted something.
+pub fn has_posted(qp: &Qp) -> bool {
+    qp.posted_modulus != 0 && !has_never_posted(qp)
+}
+
 /// Returns whether `end` sends data to a far end that posts nothing, so that their counts say nothing
 /// of who waits. A first announcement has no reply either, but is one packet.
 pub fn only_sends(end: &End, far: &End) -> bool {

@@ -58,7 +58,8 @@ fn network<'a>(attempt: &Attempt<'a>) -> Judged<'a> {
         findings: own.findings,
         open: troubles(attempt),
     };
-    if judged.open.is_empty() && attempt.state == State::Moves {
+    // A card's own fault can slow flows that do not pass that card.
+    if judged.findings.is_empty() && judged.open.is_empty() && attempt.state == State::Moves {
         judged.open = slow_flows(attempt);
     }
     judged.explain(&own.explained);
@@ -70,9 +71,9 @@ fn network<'a>(attempt: &Attempt<'a>) -> Judged<'a> {
         judged.explain(&attempt.missing);
     }
     let mut blamed = BTreeSet::new();
-    for (rail, troubles) in by_rail(attempt, &mut judged.open) {
+    for (_, troubles) in by_rail(attempt, &mut judged.open) {
         let fabric = Fabric::new(cluster, troubles);
-        for port in fabric.common_ends(&rail) {
+        for port in fabric.common_ends() {
             judged.findings.push(fabric.card_finding(port));
             blamed.insert(port);
         }

@@ -116,8 +116,8 @@ impl<'a, 't> Fabric<'a, 't> {
         };
         let is_sure = match peers.len() {
             0 | 1 => false,
-            SURE_WITNESSES.. => true,
-            _ => is_one_round && are_paths_out() && are_peers_out(),
+            2 => is_one_round && are_paths_out() && are_peers_out(),
+            _ => !is_one_round || is_slow || self.has_many_paths() || are_paths_out(),
         };
         is_sure && !self.is_cleared(port)
     }
@@ -132,7 +132,7 @@ impl<'a, 't> Fabric<'a, 't> {
 
     /// Returns the one or two cards that explain all troubles of a rail. One fault of the rail or of
     /// some paths would be a simpler story than more cards.
-    pub fn common_ends(&self, rail: &[PortId]) -> Vec<PortId> {
+    pub fn common_ends(&self) -> Vec<PortId> {
         let mut ports: Vec<PortId> = self.by_port.keys().copied().collect();
         ports.sort_by_key(|port| Reverse(self.peer_counts[port]));
         ports.truncate(2);
@@ -158,7 +158,7 @@ impl<'a, 't> Fabric<'a, 't> {
             ports.pop();
         }
         let is_rail_out =
-            matches!(ports[..], [port] if self.has_rail_worked(port)) || !self.fits_rail(rail);
+            matches!(ports[..], [port] if self.has_rail_worked(port)) || !self.fits_rail();
         if !explain_all(&ports)
             || !is_rail_out
             || ports.len() == 2 && !ports.iter().all(has_many_witnesses)
@@ -168,13 +168,10 @@ impl<'a, 't> Fabric<'a, 't> {
         ports
     }
 
-    /// Returns whether nothing has worked on `rail` since its troubles began, and each card that had
-    /// something to send can have had trouble: most cards, or the one that all others wait for.
-    fn fits_rail(&self, rail: &[PortId]) -> bool {
+    /// Returns whether nothing has worked on the rail since its troubles began.
+    fn fits_rail(&self) -> bool {
         let works = |port: &PortId| self.is_cleared(*port);
-        let is_of_first = |it: &Trouble<'a>| it.witness.port == self.troubles[0].witness.port;
-        (self.by_port.len() * 2 > rail.len() || self.troubles.iter().all(is_of_first))
-            && self.are_all(Kind::Stopped)
+        self.are_all(Kind::Stopped)
             && !self.by_port.keys().take(COMPARED).any(works)
             && !self
                 .troubles

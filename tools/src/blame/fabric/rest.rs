@@ -76,6 +76,11 @@ impl<'a> Fabric<'a, '_> {
         let ports = self.troubles.iter().map(|it| it.witness.qp.udp_sport);
         BTreeSet::from_iter(ports).len()
     }
+
+    /// Returns whether more connections have trouble than chance puts on bad paths at one card.
+    pub(super) fn has_many_paths(&self) -> bool {
+        self.udp_sports() > SURE_WITNESSES
+    }
 }
 
 impl<'a, 'f> Left<'a, 'f> {
@@ -101,7 +106,7 @@ impl<'a, 'f> Left<'a, 'f> {
         let partial = fabric.sample().filter(|it| fabric.is_partial(it));
         let pairs: BTreeSet<_> = partial.map(|it| BTreeSet::from(it.ports())).collect();
         Self {
-            has_rail: !common.iter().any(is_rail_out) && fabric.fits_rail(rail),
+            has_rail: !common.iter().any(is_rail_out) && fabric.fits_rail(),
             partial_pairs: pairs.len(),
             fabric,
             rail,
@@ -153,10 +158,8 @@ impl<'a, 'f> Left<'a, 'f> {
             && fabric.troubles.len() >= SURE_WITNESSES
             && fabric.has_marks_from_several(port)
             && !fabric.is_held_up_later(port);
-        // Chance does not put so many connections of one card on bad paths.
-        let has_many_paths = fabric.udp_sports() > SURE_WITNESSES;
         let are_others_out = self.partial_pairs == 0 && !self.has_rail && !fabric.is_cleared(port);
-        (are_others_out && (is_congested || has_many_paths)).then_some(port)
+        (are_others_out && (is_congested || fabric.has_many_paths())).then_some(port)
     }
 
     /// Returns the causes, of which the likeliest is first.

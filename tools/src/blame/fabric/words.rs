@@ -7,11 +7,14 @@ use crate::blame::{
     cluster::{End, PortId},
     finding::{counted, Direction, Fault, Finding, Suspect},
     flows::{Kind, Trouble, Way},
+    progress::has_posted,
 };
 
 const ONE_PAIR: &str = "Only two cards are involved. A test of each against a third would decide.";
 const NO_COMMON_END: &str =
     "More than one story fits. A test of each card against one that works would decide.";
+const FEW_PATHS: &str =
+    "Few connections show it. In rare cases, bad paths in the fabric break just those.";
 
 fn card_summary(fault: Fault, direction: Option<Direction>) -> &'static str {
     match (fault, direction) {
@@ -65,7 +68,7 @@ impl<'a, 't> Fabric<'a, 't> {
                 .flat_map(|end| [Some(end), cluster.far(end)])
                 .flatten()
         };
-        let are_counts_known = |end: &End| end.qp.tx_packets != 0 || end.qp.posted == 0;
+        let are_counts_known = |end: &End| end.qp.tx_packets != 0 || !has_posted(&end.qp);
         both().any(|it| it.qp.tx_packets != 0)
             && both().all(|it| it.qp.rx_packets == 0 && are_counts_known(it))
     }
@@ -83,8 +86,11 @@ impl<'a, 't> Fabric<'a, 't> {
         let peers = counted(self.peer_counts[&port], "other card");
         let suspect = Suspect::Card(port, direction);
         let finding = Finding::new(fault, card_summary(fault, direction), suspect, 0);
-        let finding =
+        let mut finding =
             finding.because([format!("It is the common end of the troubles of {peers}.")]);
+        if fault == Fault::Drops && !self.has_many_paths() {
+            finding.evidence.push(FEW_PATHS.to_owned());
+        }
         self.with_evidence(finding, self.at(port))
     }
 

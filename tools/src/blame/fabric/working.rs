@@ -10,7 +10,7 @@ use crate::blame::{
     cluster::{time, End, PortId},
     finding::Direction,
     flows::{Kind, Trouble},
-    progress::{announces, has_never_posted, is_one_way, lead, only_sends},
+    progress::{announces, has_never_posted, has_posted, is_one_way, lead, only_sends},
 };
 
 /// Snapshots that begin this close together are taken to show the same moment.
@@ -61,16 +61,20 @@ impl<'a> Fabric<'a, '_> {
     /// Returns whether a later one has got through.
     fn is_overtaken(&self, trouble: &Trouble<'a>) -> bool {
         let witness = trouble.witness;
-        let mut later = self
+        let later = self
             .parallel(witness)
             .filter(|it| it.order() > witness.order());
+        let mut later: Vec<&End> = later.collect();
+        later.sort_by_key(|it| it.order());
+        // The next QP that has announcements belongs to another channel, with other messages.
+        let has_only_data = |end: &&End| {
+            let far = self.cluster.far(end);
+            has_posted(&end.qp) && far.is_some_and(|far| has_never_posted(&far.qp))
+        };
+        let mut lanes = later.into_iter().take_while(has_only_data);
         trouble.is_lasting()
-            && later.any(|it| {
-                it.qp.posted == witness.qp.posted
-                    && it.qp.posted != 0
-                    && self.cluster.far(it).is_some_and(|far| far.qp.posted == 0)
-                    && self.cluster.is_spared(it, trouble)
-            })
+            && lanes
+                .any(|it| it.qp.posted == witness.qp.posted && self.cluster.is_spared(it, trouble))
     }
 
     /// Returns whether most connections of `port` have stopped, of those that are used as the stopped

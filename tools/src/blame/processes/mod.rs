@@ -99,6 +99,12 @@ impl<'a, 'b> Processes<'a, 'b> {
         quiet_for(self.attempt.cluster, &self.attempt.cluster[rank])
     }
 
+    /// Returns whether a rank had destroyed its QPs before it ended, as a watchdog does.
+    fn has_tidied_up(&self, rank: RankId) -> bool {
+        let rank = &self.attempt.cluster[rank];
+        rank.left_at < time(rank.process.ended_at)
+    }
+
     /// Returns whether a rank has ended by itself, and not because it waited or had an error.
     fn is_struck(&self, rank: RankId) -> bool {
         let was_at_work = self
@@ -108,7 +114,9 @@ impl<'a, 'b> Processes<'a, 'b> {
             Some(Ending::Killed) => true,
             // The first to end may have been on a host that is missing.
             _ if !self.attempt.missing.is_empty() => false,
-            Some(Ending::Crashed) => self.quiet_for(rank) < Some(HUNG_MS),
+            Some(Ending::Crashed) => {
+                self.quiet_for(rank) < Some(HUNG_MS) && !self.has_tidied_up(rank)
+            }
             Some(Ending::GaveUp) => was_at_work,
             _ => false,
         };
@@ -297,12 +305,11 @@ impl<'a, 'b> Processes<'a, 'b> {
     /// Returns whether a rank shows what one that waits may show: it spins, or its watchdog has fired.
     fn seems_to_wait(&self, rank: RankId) -> Option<bool> {
         let own = &self.attempt.cluster[rank];
-        let has_tidied_up = own.left_at < time(own.process.ended_at);
         match self.ending(rank) {
             None => Some(own.process.spins),
             Some(Ending::GaveUp) if self.hung_before => Some(true),
             // A watchdog destroys its rank's QPs, and then anything can end the rank.
-            Some(_) if self.hung_before && has_tidied_up => Some(true),
+            Some(_) if self.hung_before && self.has_tidied_up(rank) => Some(true),
             Some(_) => (self.attempt.state == State::Ended).then_some(false),
         }
     }

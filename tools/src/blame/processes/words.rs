@@ -10,6 +10,7 @@ use crate::{
         cluster::{End, HostId, RankId},
         endings::ending_text,
         finding::{Fault, Finding, Suspect, MOST_EXAMPLES},
+        progress::has_never_posted,
         waits::{Awaited, Waits},
     },
     model::snapshot::ProcessState,
@@ -22,6 +23,8 @@ const NEEDS_SNAPSHOT: &str = "A snapshot of each host of the job would decide.";
 const NEEDS_STACKS: &str = "Each of them may be waiting for another. Their stacks would decide.";
 const MAY_BE_LOSS: &str =
     "It may be waiting for a lost packet. A snapshot after its QPs' timeout would decide.";
+const MAY_BE_SETUP: &str =
+    "It had posted nothing, so it may have been waiting for the job to start. Its log would decide.";
 pub(super) const MAY_BE_DISK: &str =
     "It may only be writing a checkpoint. A later snapshot would decide.";
 pub(super) const PART_ENDED: &str = "a part of the job has ended";
@@ -102,14 +105,22 @@ impl<'a, 'b> Processes<'a, 'b> {
             .filter(|it| cluster[it.port].host == host);
         let has_stayed = self.hung_before || !self.unasked.contains(&ranks[0]);
         let may_wait = |end: &End| {
-            cluster.may_wait_for_timer(end)
-                || cluster
-                    .far(end)
-                    .is_some_and(|far| cluster.is_under_way(far))
+            let far = cluster.far(end);
+            let is_refused =
+                cluster.is_refused(end) || far.is_some_and(|it| cluster.is_refused(it));
+            let is_under_way = far.is_some_and(|it| cluster.is_under_way(it));
+            !is_refused && (cluster.may_wait_for_timer(end) || is_under_way)
         };
-        if !is_refusing && has_stayed && ends.any(may_wait) {
+        let suspect = &cluster[ranks[0]];
+        let has_not_begun = suspect
+            .ends
+            .iter()
+            .all(|&it| has_never_posted(&cluster[it].qp));
+        if has_stayed && ends.any(may_wait) {
             finding.doubt = Some(MAY_BE_LOSS);
-        } else if cluster[ranks[0]].is_live() && !is_refusing {
+        } else if has_stayed && has_not_begun && !suspect.is_live() {
+            finding.doubt = Some(MAY_BE_SETUP);
+        } else if suspect.is_live() && !is_refusing {
             if ranks
                 .iter()
                 .any(|&it| cluster[it].process.state == ProcessState::Blocked)

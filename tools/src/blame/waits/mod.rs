@@ -14,7 +14,7 @@ use super::{
     attempt::Attempt,
     cluster::{Cluster, End, EndId, PortId, RankId},
     finding::counted,
-    progress::{announces, has_never_posted, is_one_way, lead, Progress},
+    progress::{announces, has_posted, is_one_way, lead, Progress},
 };
 
 /// This share of the connections must have had about as many requests each way. Otherwise the job is
@@ -76,9 +76,9 @@ fn data_lanes(attempt: &Attempt<'_>) -> Vec<EndId> {
             .ends
             .iter()
             .filter_map(|&id| Some([id, cluster.far_id(id)?]));
-        let used = joined.filter(|[id, _]| cluster[*id].qp.posted != 0);
+        let used = joined.filter(|[id, _]| has_posted(&cluster[*id].qp));
         let (silent, answered): (Vec<_>, Vec<_>) =
-            used.partition(|[_, far]| cluster[*far].qp.posted == 0);
+            used.partition(|[_, far]| !has_posted(&cluster[*far].qp));
         if !silent.is_empty() {
             let key = |&[id, far]: &[EndId; 2]| (cluster[far].rank, cluster[id].qp.posted);
             let answered: BTreeSet<_> = answered.iter().map(key).collect();
@@ -117,11 +117,8 @@ impl<'a, 'b> Waits<'a, 'b> {
             attempt,
             edges: BTreeMap::new(),
             data_lanes: Vec::new(),
-            has_two_way_counts: pairs().any(|(end, far)| {
-                [end, far]
-                    .iter()
-                    .all(|it| it.qp.posted_modulus != 0 && !has_never_posted(&it.qp))
-            }),
+            has_two_way_counts: pairs()
+                .any(|(end, far)| has_posted(&end.qp) && has_posted(&far.qp)),
             progress: Progress::new(cluster, comparable),
             is_in_step: in_step > 0.0 && in_step >= IN_STEP_SHARE * counted,
         };
@@ -171,7 +168,7 @@ impl<'a, 'b> Waits<'a, 'b> {
             edges.possible.push(awaited);
             edges
                 .partners
-                .extend((end.qp.posted != 0).then_some(far.rank));
+                .extend(has_posted(&end.qp).then_some(far.rank));
         }
     }
 

@@ -27,20 +27,21 @@ impl Waits<'_, '_> {
         let awaited: BTreeSet<Awaited> = awaited.filter(|it| !self.waits(it)).collect();
         let mut suspects = self.last_in_line(&waiters, ended);
 
+        let shown = waiters.iter().chain(&self.progress.ahead);
+        let mut signs = shown.filter_map(|&it| sign(it)).peekable();
+        if signs.peek().is_some() && signs.all(|it| it) {
+            narrow(&mut suspects, |rank| sign(rank) == Some(true));
+        }
+
         // Connections only seem alike, so how far a host has got weighs less than a wait for it.
         let is_ahead = |rank: &RankId| self.progress.ahead.contains(rank);
         let ranks = suspects.iter().filter_map(|it| it.rank());
         let behind = ranks.filter(|it| !is_ahead(it)).map(|it| cluster[it].host);
         let hosts_behind: BTreeSet<HostId> = behind.collect();
         narrow(&mut suspects, |rank| {
-            let is_awaited = awaited.contains(&Awaited::Rank(rank));
+            let is_awaited = awaited.contains(&Awaited::Rank(rank)) && !self.edges[&rank].leads;
             is_ahead(&rank) && (!is_awaited || hosts_behind.contains(&cluster[rank].host))
         });
-        let shown = waiters.iter().chain(&self.progress.ahead);
-        let mut signs = shown.filter_map(|&it| sign(it)).peekable();
-        if signs.peek().is_some() && signs.all(|it| it) {
-            narrow(&mut suspects, |rank| sign(rank) == Some(true));
-        }
 
         let mut receivers: BTreeSet<Awaited> = self.may_have_refused(&suspects).collect();
         for suspect in &suspects {
