@@ -19,8 +19,8 @@ use crate::{
     },
     rdma::{
         log::Log,
-        read_buffer::ReadBuffer, //
-        restrack::DriverAttrs,
+        read_buffer::ReadBuffer,
+        restrack::DriverAttrs, //
     },
     stats::Stats, //
 };

@@ -110,8 +110,10 @@ struct AdminState {
     scratch: KVec<Buffer>,
     /// For each background tag, the memory that the card may write.
     buffers: KVec<Option<Arc<Allocation>>>,
-    /// A bit for each background tag whose answer has not been taken, and a bit for each refusal.
-    background_answers: (u64, u64),
+    /// A bit for each background tag whose answer has not been taken.
+    answered: u64,
+    /// A bit for each of those answers that is a refusal.
+    refused: u64,
     /// How many answers may still come for commands that were written off.
     written_off: u32,
     /// A bit for each verb's tag to wake once the lock is released. The next bit is for background
@@ -197,7 +199,8 @@ impl Commands {
             records,
             scratch,
             buffers: KVec::from_elem(None, TAGS, GFP_KERNEL)?,
-            background_answers: (0, 0),
+            answered: 0,
+            refused: 0,
             written_off: 0,
             to_wake: 0,
             sequence: 0,
@@ -225,7 +228,8 @@ impl Commands {
             return Err(EBUSY);
         }
         state.records.fill_with(|| None);
-        state.background_answers = (0, 0);
+        state.answered = 0;
+        state.refused = 0;
         state.written_off = 0;
         state.queues.iter_mut().for_each(AdminQueue::rewind);
         Ok(())
@@ -305,8 +309,8 @@ impl Commands {
             state.queues[summary.queue].free(summary.slot);
             state.written_off = state.written_off.saturating_add(owed);
         }
-        state.background_answers.0 &= !(1 << index);
-        state.background_answers.1 &= !(1 << index);
+        state.answered &= !(1 << index);
+        state.refused &= !(1 << index);
         let last = state.queues.len() - 1;
         self.post(&mut state, last, tag, command, Instant::now())?;
         self.lif.counts.background_commands.add(1);
@@ -378,9 +382,10 @@ impl Commands {
     /// for each answer, and a bit for each refusal.
     pub(super) fn take_background_answers(&self, wanted: u64) -> (u64, u64) {
         self.after_reaping(|state, _| {
-            let (answered, refused) = state.background_answers;
-            state.background_answers = (answered & !wanted, refused & !wanted);
-            (answered & wanted, refused & wanted)
+            let taken = (state.answered & wanted, state.refused & wanted);
+            state.answered &= !wanted;
+            state.refused &= !wanted;
+            taken
         })
     }
 
@@ -542,8 +547,8 @@ impl Commands {
             record.answer = Some(answer);
             if let Some(index) = tag.checked_sub(BACKGROUND.start) {
                 state.records[tag] = None;
-                state.background_answers.0 |= 1 << index;
-                state.background_answers.1 |= u64::from(answer.is_err()) << index;
+                state.answered |= 1 << index;
+                state.refused |= u64::from(answer.is_err()) << index;
                 state.to_wake |= 1 << BACKGROUND.start;
             } else if record.abandoned {
                 state.records[tag] = None;

@@ -69,7 +69,7 @@ impl ColorBit {
 /// Calls `take` with the position and the first four words of each entry from `last` on, until it
 /// returns false. Returns the position at which to go on, and how many entries were missed.
 ///
-/// Positions repeat every two laps, so that number can be too low.
+/// Positions repeat every two laps, so the count of missed entries can be too low.
 #[inline(always)]
 fn walk(
     ring: &impl Words,
@@ -167,7 +167,7 @@ pub(crate) fn follow_cq(
 #[derive(Clone, Copy)]
 pub(crate) struct Sends {
     position: u32,
-    /// The bytes of the requests. Each that was missed counts as the mean of the others.
+    /// The bytes of the requests. A missed request counts as the mean of the others.
     pub(crate) bytes: u64,
     /// How many of the requests that were read are announcements.
     pub(crate) announcements: u32,
@@ -182,7 +182,7 @@ pub(crate) struct Sends {
 }
 
 impl Sends {
-    /// Starts at the present position of a ring for firmware of that major `version`.
+    /// Starts at the present position of a ring. `version` is the firmware's major version.
     pub(crate) fn new(ring: &impl Words, version: u8, is_sequenced: bool) -> Self {
         Self {
             position: ColorBit::REQUEST.position_in(ring),
@@ -200,7 +200,7 @@ impl Sends {
         self.position
     }
 
-    /// Takes in the requests that are new.
+    /// Counts the requests that are new.
     #[inline(always)]
     pub(crate) fn follow(&mut self, ring: &impl Words) {
         let depth = ring.depth();
@@ -237,7 +237,7 @@ impl Sends {
         self.bytes = self.bytes.wrapping_add(bytes);
     }
 
-    /// Takes in one request, and returns its bytes.
+    /// Counts one request, and returns its bytes.
     #[inline(always)]
     fn take(&mut self, header: &BaseHdr, length: u32) -> u32 {
         let mut bytes = 0;
@@ -263,7 +263,7 @@ impl Sends {
         bytes
     }
 
-    /// Takes the data so far for completed, as its completion may have been missed.
+    /// Treats all data so far as completed, since its completion may have been missed.
     pub(crate) fn forget_data(&mut self) {
         self.after_data = u32::MAX;
     }

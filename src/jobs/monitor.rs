@@ -35,8 +35,8 @@ use super::{
     owner::Owner,
     qp::{
         Pending,
-        Qp, //
-        RunPhase,
+        Qp,
+        RunPhase, //
     },
     report::Report,
     sampler::Sampler,

@@ -3,8 +3,8 @@
 //! The file `rings` in sysfs, each read of which samples the rings of the QPs that run.
 //!
 //! The first read builds a list of those QPs, and the monitor drops it soon after the last. The list
-//! holds only the rings' pages, so no verb waits for a sample. Its counts only rise, so any number of
-//! readers can share it. `docs/jobs.md` has the format.
+//! holds only the rings' pages, so no verb waits for a sample. The counts only rise, so any number of
+//! readers can share the list. `docs/jobs.md` has the format.
 
 use core::mem;
 
@@ -31,8 +31,8 @@ use crate::{
         process::ExitWatch, //
     },
     rdma::{
-        read_buffer::ReadBuffer, //
-        restrack,
+        read_buffer::ReadBuffer,
+        restrack, //
     },
 };
 

@@ -36,12 +36,12 @@ use crate::{
 };
 
 plain_struct! {
-    /// One QP's part of the file. It is all zeros if the reader may not know about the QP.
+    /// One QP's part of the file `rings`. A record is all zeros if the reader may not see the QP.
     #[derive(Default)]
     pub(super) struct Record {
         qp_num: u32,
         pid: u32,
-        /// The low half of that time.
+        /// The low 32 bits of the time at which the QP moved to RTR.
         connected_at: u32,
         is_busy: u32,
         bytes: u64,
@@ -52,7 +52,7 @@ plain_struct! {
 
 /// A CQ's ring, which its QPs share. Its counts change only under the sampler's lock.
 ///
-/// They are the atomics of `core`, because each use of the `kernel` crate's is a call.
+/// The counts use the atomics of `core`, because each use of the `kernel` crate's is a call.
 pub(super) struct SampledCq {
     ring: RingView,
     position: AtomicU32,
@@ -60,11 +60,12 @@ pub(super) struct SampledCq {
     misses: AtomicU32,
 }
 
-/// The CQs by the addresses of their rings. It holds each ring, so that no other gets its address.
+/// The CQs by the addresses of their rings. The tree holds each ring, so that no other ring gets
+/// the same address.
 pub(super) type Cqs = RBTree<usize, (Arc<SampledCq>, Arc<dyn CqRing>)>;
 
 impl SampledCq {
-    /// Returns the entry for `ring` in `cqs`. If there is none, it adds `old` or else a new one.
+    /// Returns the entry for `ring` in `cqs`. If there is none, adds `old` or else a new entry.
     pub(super) fn of(
         ring: &Arc<dyn CqRing>,
         old: Option<&Arc<Self>>,
@@ -112,7 +113,7 @@ impl SampledCq {
         }
     }
 
-    /// Returns the QP with that number, if it uses this CQ. A process can write any QP's number to
+    /// Returns the QP `qp_num`, if that QP uses this CQ. A process can write any QP's number to
     /// its own CQ.
     #[inline(never)]
     fn find<'a>(&self, qp_num: u32, qps: &'a [SampledQp]) -> Option<&'a SampledQp> {
@@ -131,19 +132,20 @@ pub(super) struct SampledQp {
     pub(super) owner: Arc<Owner>,
     ring: RingView,
     send_cq: Arc<SampledCq>,
-    /// It is `None` if the receives complete to `send_cq` too.
+    /// The receive CQ, or `None` if the receives complete to `send_cq` too.
     recv_cq: Option<Arc<SampledCq>>,
     sends: Sends,
-    /// The message sequence number of its last completion.
+    /// The message sequence number of the QP's last completion.
     completed: Cell<u32>,
-    /// How many messages of data it has received.
+    /// How many messages of data the QP has received.
     received: Cell<u32>,
-    /// The `misses` of `send_cq` at its last sample.
+    /// The `misses` of `send_cq` at the QP's last sample.
     misses: u32,
 }
 
 impl SampledQp {
-    /// Starts to follow a QP of firmware of that major `version`. It fails if a ring cannot be read.
+    /// Starts to follow a QP. `version` is the firmware's major version. Fails if a ring cannot be
+    /// read.
     pub(super) fn new(qp: &Qp, version: u8, cqs: &mut Cqs) -> Result<Self> {
         let ring = qp.hardware.send_ring_view()?;
         let [send_cq, recv_cq] = &qp.rings;
@@ -208,7 +210,7 @@ impl SampledQp {
 /// The QPs whose rings are being sampled.
 #[derive(Default)]
 pub(super) struct Sampler {
-    /// In the order of their numbers.
+    /// The QPs, in the order of their numbers.
     pub(super) qps: KVVec<SampledQp>,
     /// Whether the file has been read since [`Sampler::expire`] was last called.
     pub(super) is_in_use: bool,

@@ -28,8 +28,8 @@ use super::{
     layout::{
         CounterList,
         PortLayout,
-        SetLayout, //
-        Source,
+        SetLayout,
+        Source, //
     },
     meaning::Meaning,
     optional::Optional,

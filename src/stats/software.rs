@@ -54,7 +54,7 @@ pub(super) type Switched = fn(&Counts) -> &OptionalCount;
 pub(super) const REFRESH_FAILURES: (&str, Read) =
     ("stats_refresh_failures", |c| c.refresh_failures.get());
 
-/// These two are on the port too, if netlink has room.
+/// `active_qps` and `link_downed` are on the port too, if netlink has room.
 pub(super) const ACTIVE_QPS: (&str, Read) = ("active_qps", |c| c.counts().qps.now());
 pub(super) const LINK_DOWNED: (&str, Read) = ("link_downed", StatsContext::link_downed);
 

@@ -20,8 +20,8 @@ use super::{
         SPARE_CQE, //
     },
     kept::{
-        KeptCq, //
-        KeptGuard,
+        KeptCq,
+        KeptGuard, //
     },
     ucontext::Ucontext,
     Device, //

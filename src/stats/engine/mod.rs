@@ -67,9 +67,9 @@ pub(crate) use self::{
 use self::{
     commands::{
         Purpose,
-        ReadKind, //
+        ReadKind,
         ReadState,
-        StatsRead,
+        StatsRead, //
         StatsReads,
     },
     sets::Sets,
