@@ -242,6 +242,33 @@ fn a_card_that_still_receives_from_another_is_not_blamed() {
 }
 
 #[test]
+fn the_next_job_does_not_clear_a_card_that_has_been_repaired() {
+    let mut job = deaf_host();
+    for own in [0, 1] {
+        let qp = job.qp(own, 3);
+        qp.timeouts = 3;
+        qp.new_timeouts = 0;
+        qp.quiet_since = (NOW - 75_000).into();
+    }
+    (0..4).for_each(|host| job.end(host, 60_000, SIGTERM, 0));
+    assert_eq!(job.says(), "drops h3");
+
+    for (old, mut new) in job.0.iter_mut().zip(Job::new().0) {
+        new.processes[0].number = 1;
+        new.processes[0].job = "2".to_owned();
+        for qp in &mut new.qps {
+            qp.process = 1;
+            qp.created_at = (NOW - 10_000).into();
+            qp.connected_at = (NOW - 9_900).into();
+            (qp.sent, qp.received, qp.new_rx_packets) = (100, 100, 125);
+        }
+        old.processes.append(&mut new.processes);
+        old.qps.append(&mut new.qps);
+    }
+    assert_eq!(job.says(), "drops h3");
+}
+
+#[test]
 fn a_card_is_not_blamed_for_a_peer_whose_packets_to_another_are_overdue() {
     let mut job = deaf_host();
     job.qp(0, 2).sq_psn = 8;

@@ -139,8 +139,8 @@ impl<'a> Fabric<'a, '_> {
     fn has_worked_since(&self, port: PortId, trouble: &Trouble<'a>) -> bool {
         let cluster = self.cluster;
         let witness = trouble.witness;
-        // The fault behind a QP that has failed may be over.
-        let Some(far) = cluster.far(witness).filter(|_| witness.qp.cause.is_empty()) else {
+        // The fault behind a QP that has failed or is gone may be over.
+        let Some(far) = cluster.far(witness).filter(|_| witness.qp.is_running()) else {
             return false;
         };
         let offset = match port == witness.port {
