@@ -27,7 +27,7 @@ pub const UNATTRIBUTED: &str = "unattributed";
 
 #[derive(Default)]
 pub struct Line<'a> {
-    /// That of the driver's rows, or [`OTHER`] or [`UNATTRIBUTED`], which have no rows.
+    /// The kind of the driver's rows, or [`OTHER`] or [`UNATTRIBUTED`], which have no rows.
     pub kind: &'static str,
     pub rows: Vec<&'a Row>,
     pub job: Option<Rc<NamedJob>>,
@@ -69,7 +69,7 @@ impl Line<'_> {
 /// The lines of one table. Their totals and rates are in the order of `keys`.
 pub struct Section<'a> {
     pub cards: Vec<&'a Card>,
-    /// That of each card.
+    /// The legend of each card.
     pub legends: Vec<&'a Legend>,
     pub keys: Keys,
     /// By the key of their group.

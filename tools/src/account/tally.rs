@@ -91,9 +91,10 @@ pub fn groups(card: &Card, grouping: Grouping) -> Groups<'_> {
 /// The counts of one group.
 #[derive(Serialize, Deserialize)]
 struct Parts {
-    /// Those of each row, sorted by the row's number.
+    /// The counts of each row, sorted by the row's number.
     rows: Vec<(u64, Counts)>,
-    /// Those of the expired rows at its cgroup and below. A pod's include those of the jobs in it.
+    /// The counts of the expired rows at the group's cgroup and below. For a pod, that includes the
+    /// jobs in the pod.
     expired: Counts,
     /// The key of the pod or container that the job runs in.
     outer: Option<String>,

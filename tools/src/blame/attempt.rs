@@ -24,18 +24,18 @@ pub enum State {
 
 pub struct Attempt<'a> {
     pub cluster: &'a Cluster<'a>,
-    /// Those of one host follow each other.
+    /// The ranks of one host follow each other.
     pub ranks: Vec<RankId>,
-    /// The ids of its job: one, or one for each pod.
+    /// The ids of the job: one, or one for each pod.
     pub jobs: Vec<&'a str>,
-    /// Its hosts that have sent a snapshot.
+    /// The hosts that have sent a snapshot.
     pub hosts: BTreeSet<HostId>,
-    /// The cards on which it has connected QPs there.
+    /// The cards of those hosts on which the attempt has connected QPs.
     pub ports: BTreeSet<PortId>,
-    /// Its cards whose hosts have sent none.
+    /// The attempt's cards whose hosts have sent no snapshot.
     pub missing: BTreeSet<PortId>,
     pub state: State,
-    /// When it began, fell silent at the latest, or ended.
+    /// When the attempt began, fell silent at the latest, or ended.
     pub since: i64,
 }
 

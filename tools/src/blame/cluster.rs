@@ -61,10 +61,10 @@ pub struct HostId(pub u32);
 /// A card, as its host's latest snapshot has it.
 pub struct Port<'a> {
     pub host: HostId,
-    /// It is `None` for a card whose host sent no snapshot.
+    /// The card's snapshot and its line there, or `None` if its host sent no snapshot.
     pub seen: Option<(&'a Snapshot, &'a Card)>,
     pub address: Name,
-    /// Its QPs, in the order of their numbers and then of their creation.
+    /// The card's QPs, in the order of their numbers and then of their creation.
     ends: Vec<End>,
     first_id: u32,
     /// What each QP that runs has done during its snapshot, by its number.
@@ -86,15 +86,15 @@ pub struct Rank<'a> {
     pub host: HostId,
     pub snapshot: &'a Snapshot,
     pub process: &'a Process,
-    /// One of its cards.
+    /// One of the rank's cards.
     pub port: PortId,
-    /// Card by card, in the order of their creation.
+    /// The rank's QPs, card by card, in the order of their creation.
     pub ends: Vec<EndId>,
-    /// Each card on which it has QPs without a peer, and their number.
+    /// Each card on which the rank has QPs without a peer, and their number.
     pub unconnected: Vec<(PortId, u64)>,
-    /// When it made its first QP, which is 0 if that is not known.
+    /// When the rank made its first QP, or 0 if that is not known.
     pub began_at: i64,
-    /// When it stopped taking part, which is [`NEVER`] for one that still does.
+    /// When the rank stopped taking part, or [`NEVER`] if it still does.
     pub left_at: i64,
 }
 
@@ -150,7 +150,7 @@ pub fn time(ms: impl Into<u64>) -> i64 {
 
 #[derive(Default)]
 pub struct Cluster<'a> {
-    /// Their QPs are in `ports`.
+    /// The snapshots, whose QPs have been moved to `ports`.
     pub snapshots: &'a [Snapshot],
     pub ports: Vec<Port<'a>>,
     pub ranks: Vec<Rank<'a>>,

@@ -18,11 +18,11 @@ const LONGEST_EXIT_MS: i64 = 5000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ending {
-    /// It exited with 0, or has destroyed its QPs and lives.
+    /// The process exited with 0, or has destroyed its QPs and lives.
     Left,
-    /// A launcher or a user has asked it to end.
+    /// A launcher or a user has asked the process to end.
     Asked,
-    /// It aborted or exited with an error, as a rank also does that has waited too long.
+    /// The process aborted or exited with an error. A rank that has waited too long does so too.
     GaveUp,
     /// SIGKILL comes from the kernel or a user, and from a launcher whose request was not heeded.
     Killed,
@@ -86,7 +86,7 @@ pub struct First {
     pub ranks: Vec<RankId>,
     /// For how long some rank of another host is sure to have gone on after them, in milliseconds.
     pub outlived_by: i64,
-    /// The same for most of those ranks. One that is stuck outlives any request to end.
+    /// For how long most ranks of other hosts have gone on. A stuck rank outlives any request to end.
     pub mostly_outlived_by: i64,
     /// How much later the first rank was asked to end, by the best guess at the clocks.
     pub asked_after: i64,

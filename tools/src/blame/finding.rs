@@ -69,16 +69,16 @@ impl Suspect {
 pub struct Finding {
     pub fault: Fault,
     pub summary: String,
-    /// The one that is blamed, or with a `doubt` the candidates, the likeliest first.
+    /// The suspect that is blamed. With a `doubt`, these are the candidates, the likeliest first.
     pub suspects: Vec<Suspect>,
     /// Why nobody is blamed, and what would decide.
     pub doubt: Option<&'static str>,
     pub evidence: Vec<String>,
-    /// When it happened at the latest.
+    /// When the fault happened at the latest.
     pub time: i64,
-    /// The share of a slow job's time that it takes.
+    /// The share of a slow job's time that the fault takes.
     pub cost: Option<f64>,
-    /// The attempts that it concerns, by their places in the verdict.
+    /// The attempts that the finding concerns, by their places in the verdict.
     pub attempts: Vec<usize>,
 }
 

@@ -71,14 +71,14 @@ pub fn announces(end: &End, far: &End) -> bool {
 #[derive(Clone, Copy)]
 struct Sample<'a> {
     qp: &'a Qp,
-    /// How many of its packets have arrived.
+    /// How many of the QP's packets have arrived.
     packets: u64,
-    /// Whether it or its far end tries again and again, which adds packets without end.
+    /// Whether the QP or its far end keeps retrying, which adds packets without end.
     retries: bool,
-    /// Its place among those between the same two ranks. Each communicator makes its own in turn.
+    /// The QP's place among those between the same two ranks. Each communicator makes its QPs in turn.
     ordinal: u32,
     is_one_way: bool,
-    /// Its number among the sets that are the parts.
+    /// The sample's number in the disjoint sets, each of which is one part.
     member: u32,
 }
 

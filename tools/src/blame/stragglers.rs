@@ -18,9 +18,9 @@ use crate::model::snapshot::{runs_of, TICK_MS};
 const LEAST_COST: f64 = 0.08;
 /// A wait that began before the snapshot, or ends after it, looks idle. That adds up to half a round.
 const ROUNDS_UNSEEN: f64 = 0.5;
-/// Chance does not put a rank so many standard deviations above the others.
+/// Chance does not put a rank this many standard deviations above the others.
 const DEVIATIONS: f64 = 5.0;
-/// A job has paused, as for a checkpoint, if so much of its time has not repeated.
+/// A job has paused, as for a checkpoint, if this share of its time has not repeated.
 const PAUSE_SHARE: f64 = 0.05;
 /// With more hosts than this holding the others up, the job's work is uneven.
 const MOST_HOSTS: usize = 3;
@@ -29,14 +29,14 @@ const NEARLY_AS_LONG: f64 = 0.93;
 
 /// How a rank has spent its snapshot's time, in shares of it.
 struct Shares {
-    /// It neither sent nor showed a wait, as while it computes.
+    /// The time in which the rank neither sent nor showed a wait, as while it computes.
     idle: f64,
-    /// The same without what has not repeated.
+    /// The idle time, without the spells that have not repeated.
     often_idle: f64,
     /// The time of any kind that has not repeated.
     paused: f64,
     waits: f64,
-    /// The most that one peer has waited for it.
+    /// The most that one peer has waited for the rank.
     awaited: f64,
     /// For how long it was idle without a break, three times at least.
     step_ms: u64,

@@ -31,7 +31,7 @@ const REFUSALS: [&str; 7] = [
 pub struct Verdict<'a> {
     pub cluster: &'a Cluster<'a>,
     pub attempts: Vec<Attempt<'a>>,
-    /// Those that blame someone are first.
+    /// The findings that blame someone are first.
     pub findings: Vec<Finding>,
 }
 

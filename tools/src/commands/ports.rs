@@ -45,7 +45,7 @@ struct Port {
     speed_mbps: u64,
     /// By meaning, and two counters by name.
     totals: IndexMap<String, u64>,
-    /// They are empty for a device's first reading.
+    /// The rates, of which a device's first reading has none.
     rates: IndexMap<String, f64>,
 }
 

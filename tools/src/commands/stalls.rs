@@ -78,7 +78,7 @@ fn table(rows: &[(&Process, Object)], labels: &[&str]) -> String {
 
 #[derive(Default)]
 pub struct Stalls {
-    /// Those of the last report. Only root can leave them for the next run.
+    /// The stalls of the last report. Only root can leave them for the next run.
     first_seen: FirstSeen,
 }
 

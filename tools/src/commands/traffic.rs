@@ -32,7 +32,7 @@ pub struct Traffic {
     /// Whether all cards share one table.
     is_merged: bool,
     meter: Meter,
-    /// It samples the rings from one report to the next, if the firmware counts no bytes.
+    /// The recorder samples the rings from one report to the next, if the firmware counts no bytes.
     recorder: Option<Recorder>,
 }
 

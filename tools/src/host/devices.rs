@@ -46,7 +46,7 @@ pub struct Device {
     pub name: String,
     index: u32,
     netlink: Nldev,
-    /// Its folder in the sysfs of its namespace.
+    /// The device's folder in the sysfs of its namespace.
     folder: File,
 }
 
@@ -54,7 +54,7 @@ pub struct Device {
 pub struct Port {
     pub guid: String,
     pub has_link: bool,
-    /// It is 0 without a link.
+    /// The link's speed, or 0 without a link.
     pub speed_mbps: u64,
     pub addresses: Vec<String>,
 }

@@ -30,9 +30,9 @@ impl Source {
 /// A card that could be read. The files that were not asked for are empty.
 #[derive(Default)]
 pub struct Card {
-    /// Its PCI function.
+    /// The card's PCI function.
     pub function: String,
-    /// The name of its RDMA device.
+    /// The name of the card's RDMA device.
     pub name: String,
     pub port: File,
     pub failures: File,
@@ -49,7 +49,7 @@ pub struct Absent {
     pub function: String,
     pub name: String,
     pub problem: String,
-    /// Whether it has no device at all.
+    /// Whether the card has no device at all.
     pub is_missing: bool,
 }
 

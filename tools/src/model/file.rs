@@ -134,7 +134,7 @@ pub enum Field<'a> {
 #[derive(Default)]
 pub struct Row {
     pub kind: String,
-    /// Its `key=value` words, but for the lists.
+    /// The line's `key=value` words, but for the lists.
     words: String,
     /// In the order of the legend's keys.
     pub counts: Counts,

@@ -47,7 +47,7 @@ impl Record {
 pub struct State {
     pub tick: u16,
     pub is_busy: bool,
-    /// How many of its announcements no data has answered.
+    /// How many of the QP's announcements no data has answered.
     pub open: u32,
 }
 

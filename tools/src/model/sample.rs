@@ -29,9 +29,9 @@ pub struct Owner {
     pub pid: u64,
     pub name: String,
     pub cgroup: String,
-    /// When it started, which tells it from another with its pid.
+    /// When the process started, which tells it from another with the same pid.
     pub start: u64,
-    /// The rest is 0 while it lives.
+    /// This field and the following ones are 0 while the process lives.
     pub ended_at: u64,
     pub signal: u64,
     pub exit_code: u64,
@@ -64,7 +64,7 @@ pub struct ListedQp {
 }
 
 impl ListedQp {
-    /// It is also false for another user's QP.
+    /// Returns whether the QP has a peer. The peer of another user's QP is hidden.
     pub fn is_connected(&self) -> bool {
         !self.peer.is_empty()
     }

@@ -61,9 +61,9 @@ pub struct Host {
     pub start: u64,
     /// The moment of the last sample.
     pub end: u64,
-    /// Whether it has the driver's records of QPs that are gone, which only root can read.
+    /// Whether the snapshot has the driver's records of QPs that are gone. Only root can read them.
     pub has_records: bool,
-    /// For how long the rings were sampled. It is 0 if they could not be.
+    /// For how long the rings were sampled, or 0 if they could not be.
     pub sampled_ms: u64,
 }
 
@@ -74,7 +74,7 @@ pub struct Card {
     pub guid: String,
     pub has_link: bool,
     pub speed_mbps: u64,
-    /// When it last lost its link, oldest first.
+    /// When the card last lost its link, oldest first.
     pub link_lost_at: Vec<u64>,
     /// How many pause frames its Ethernet port sent and received during the watch.
     pub new_tx_pauses: u64,
@@ -93,18 +93,18 @@ pub struct Address {
 pub enum ProcessState {
     #[default]
     Running,
-    /// It was stopped in every sample.
+    /// The process was stopped in every sample.
     Stopped,
-    /// One of its threads was in the same wait in every sample.
+    /// One of the process's threads was in the same wait in every sample.
     Blocked,
-    /// It has ended, or has no QP any more.
+    /// The process has ended, or has no QP any more.
     Left,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Process {
-    /// What this snapshot's QPs call it.
+    /// The number by which this snapshot's QPs name the process.
     pub number: u32,
     pub pid: u64,
     pub name: String,
@@ -118,12 +118,12 @@ pub struct Process {
     pub ended_at: u64,
     /// Whether one of its threads was busy in every sample.
     pub spins: bool,
-    /// What it did during the watch, as runs of 5 ms ticks, such as `40i12w3s`. In an `s` some QP
-    /// was busy. Otherwise it is a `w` if some QP waited, and else an `i`.
+    /// What the process did during the watch, as runs of 5 ms ticks, such as `40i12w3s`. A tick is
+    /// `s` if some QP was busy, or else `w` if some QP waited, or else `i`.
     pub timeline: String,
     /// For how long any of its QPs waited.
     pub waited_ms: u64,
-    /// Its job in full, for the views of this host.
+    /// The process's job in full, for the views of this host.
     #[serde(skip)]
     pub named_job: Option<NamedJob>,
 }
@@ -179,7 +179,7 @@ qp_types! {
     /// The path MTU in bytes.
     mtu: u16,
     created_at: Time,
-    /// When it moved to RTR.
+    /// When the QP moved to RTR.
     connected_at: Time,
     /// How many requests its owner has posted since then, modulo `posted_modulus`.
     posted: u16,

@@ -7,7 +7,7 @@ use super::text::printable;
 const WIDTH: usize = 120;
 /// Names are cut to this width before a column is left out.
 const SHORT_NAME: usize = 16;
-/// They are cut to this width if that is not enough.
+/// Names are cut to this width if leaving columns out is not enough.
 const SHORTEST_NAME: usize = 6;
 /// The `spare` of a column that goes before any name is cut.
 pub const MOST_SPARE: u8 = 6;

@@ -15,9 +15,9 @@ use crate::blame::{
 struct Left<'a, 'f> {
     fabric: &'f Fabric<'a, 'f>,
     rail: &'f [PortId],
-    /// The cards, of which those with the most trouble are first.
+    /// The cards that are not ruled out. Those with the most trouble are first.
     cards: Vec<PortId>,
-    /// Those of them that would explain all troubles alone.
+    /// The cards that would explain all troubles alone.
     common: Vec<PortId>,
     has_rail: bool,
     /// Between how many pairs of cards a connection has been spared beside one with trouble.

@@ -10,7 +10,7 @@ use crate::blame::{
     rates::SLOWER,
 };
 
-/// So many slow flows of a card are taken to run at the same time.
+/// This many slow flows of a card are taken to run at the same time.
 const SHARING: usize = 4;
 
 impl Fabric<'_, '_> {

@@ -52,7 +52,7 @@ pub fn stopped(attempt: &Attempt<'_>) -> Vec<Finding> {
 pub struct Processes<'a, 'b> {
     attempt: &'b Attempt<'a>,
     first: First,
-    /// Those of the first ranks to end that nobody had asked to.
+    /// The ranks in `first` that nobody had asked to end.
     unasked: Vec<RankId>,
     /// Whether the job had fallen silent long before its first rank ended.
     hung_before: bool,

@@ -48,9 +48,9 @@ struct Edges {
     /// The connections on which a rank is sure to wait.
     sure: Vec<EndId>,
     possible: Vec<Awaited>,
-    /// Those of `possible` with which it has exchanged something.
+    /// The ranks in `possible` with which the rank has exchanged something.
     partners: Vec<RankId>,
-    /// Whether it has posted more than a peer, sure to wait or not.
+    /// Whether the rank has posted more than a peer, even if it need not wait for that peer.
     leads: bool,
 }
 

@@ -63,7 +63,7 @@ struct Connection<'a> {
     server: &'a Server,
     socket: &'a Socket,
     client: SocketAddr,
-    /// It is `None` once the client has shown the token.
+    /// The client's place among those without a token, or `None` once it has shown the token.
     anonymous: Option<Membership<'a>>,
 }
 

@@ -98,7 +98,7 @@ impl Quota {
         members.push_back(stream.clone());
         let excess = members.len().saturating_sub(self.limit);
         for oldest in members.drain(..excess) {
-            // It fails only if the connection has ended already.
+            // A shutdown fails only if the connection has ended already.
             let _ = oldest.shutdown(Shutdown::Both);
         }
         Membership {

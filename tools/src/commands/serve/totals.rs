@@ -23,7 +23,7 @@ use crate::{
 pub struct Totals {
     root: Root,
     max_series: usize,
-    /// Its section of the state.
+    /// This exporter's section of the state file.
     section: String,
     pub accounts: Accounts,
     /// By PCI function: the one reading that is not yet in the accounts, which must get them in order.

@@ -19,7 +19,7 @@ use crate::{
 /// The parts of a timeline.
 pub const COLUMNS: usize = 200;
 const MOST_GROUPS: usize = 32;
-/// So many of the finding's hosts have rows of their own. Each can also cut a group in two.
+/// This many of the finding's hosts have rows of their own. Each can also cut a group in two.
 const MOST_APART: usize = 4;
 
 /// The time that a row's processes have spent in one column.
@@ -48,7 +48,7 @@ impl Cell {
 
 #[derive(Default)]
 pub struct Row<'a> {
-    /// That of its first host.
+    /// The name of the row's first host.
     pub name: &'a str,
     pub hosts: usize,
     /// Whether the finding names one of its hosts.
@@ -56,7 +56,7 @@ pub struct Row<'a> {
     pub cells: Vec<Cell>,
     is_missing: bool,
     columns: Vec<Column>,
-    /// How many of its processes are in each state but running.
+    /// How many of the row's processes are in each state but running.
     states: BTreeMap<&'static str, usize>,
     stuck_qps: usize,
     /// For how long none of its live processes has posted, if the attempt is silent.
