@@ -3,6 +3,7 @@
 
 import os
 import subprocess
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -131,6 +132,8 @@ class Rig:
         self.models = [first_model, *map(Model, sorted(PORTS.glob("model?")))]
         self.nodes = []
         self.firmware = None
+        # The names of those that have had a fault, by the id of each job that has been judged.
+        self.culprits = defaultdict(set)
         sh(f"mount -t cgroup2 cgroup2 {CGROUPS}")
 
     def boot(self, firmware):

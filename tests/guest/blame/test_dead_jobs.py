@@ -9,8 +9,9 @@ import pytest
 from blame.injection import inject
 from blame.jobs import Ccl
 from blame.rig import TOOL
-from blame.trials import ask, blame, consider, judge, run_blame, verdict_on
+from blame.trials import RECORDINGS, ask, blame, consider, judge, run_blame, verdict_on
 from harness import sh
+from harness.verdicts import name_of
 
 pytestmark = [
     pytest.mark.rig("four-hosts"),
@@ -69,6 +70,17 @@ def test_the_next_job_does_not_hide_the_one_that_has_just_died(rig, dead_job):
     own = [it["blamed"] for it in findings if dead_job.id in it["jobs"]]
     assert [it and it["host"] for it in own] == ["host3"], blame(snapshots)
     assert not [it for it in findings if next_job.id in it["jobs"]], blame(snapshots)
+
+
+def test_no_ended_job_blames_an_innocent_once_its_card_works_again(rig, dead_job):
+    """The records have the jobs of the earlier tests too, and some of those only in part."""
+    with Ccl(rig.nodes):
+        snapshots = rig.tool("snapshot")
+    RECORDINGS.joinpath(f"{rig.firmware}-all_jobs.txt").write_text(snapshots)
+    findings = [it for it in verdict_on(snapshots)["findings"] if it["blamed"]]
+    known = [it for it in findings if it["jobs"][0] in rig.culprits]
+    assert dead_job.id in [it["jobs"][0] for it in known]
+    assert not [it for it in known if name_of(it["blamed"]) not in rig.culprits[it["jobs"][0]]]
 
 
 def test_a_log_of_epilogs_can_be_asked_about_each_of_its_jobs(rig, dead_job):

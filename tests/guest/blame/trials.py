@@ -123,6 +123,7 @@ def ask(rig, job, faults, uid=0):
 
 def consider(rig, job, faults, snapshots, *options):
     """The trial of snapshots that have been taken. With no fault, `right` is no finding."""
+    rig.culprits[job.id] |= {*job.earlier_faults, *faults}
     verdict = verdict_on(snapshots, *options)
     result = grade(rig, job, faults, snapshots, verdict)
     return Trial(name_for(rig, job, faults), result, 0, snapshots, verdict)
