@@ -117,6 +117,16 @@ impl Clocks {
         }
     }
 
+    /// Returns the likeliest value of `offset`. Clocks are usually synchronised, and the middle of the
+    /// bounds is far from 0 if one rank has started later than another.
+    pub fn likeliest(&self, offset: Offset) -> i64 {
+        if self.may_agree {
+            0
+        } else {
+            offset.middle()
+        }
+    }
+
     /// Returns how far each host's clock is ahead of that of `origin`, by the way with the least doubt.
     pub fn from(&self, origin: HostId) -> impl Fn(HostId) -> Offset {
         let mut found: HashMap<HostId, Offset> = HashMap::new();

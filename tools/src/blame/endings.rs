@@ -105,7 +105,7 @@ impl First {
         // Offsets are best known near their origin, so that is the host which seems to have been first.
         let clocks = Clocks::new(attempt);
         let rough = clocks.from(any.host);
-        let estimate = |rank: &Rank<'_>| rank.left_at - rough(rank.host).middle();
+        let estimate = |rank: &Rank<'_>| rank.left_at - clocks.likeliest(rough(rank.host));
         let unasked = ended().filter(|it| ending_of(it.1) != Some(Ending::Asked));
         let earliest = unasked.min_by_key(|it| estimate(it.1));
         let earliest = earliest.or(ended().min_by_key(|it| estimate(it.1)));
@@ -128,7 +128,7 @@ impl First {
         let first: Vec<RankId> = ended().filter(|it| is_first(it.1)).map(|it| it.0).collect();
         let asked = ended().filter(|it| ending_of(it.1) == Some(Ending::Asked));
         let mut asked_at: Vec<i64> = asked
-            .map(|(_, it)| it.left_at - offset(it.host).middle())
+            .map(|(_, it)| it.left_at - clocks.likeliest(offset(it.host)))
             .collect();
         asked_at.sort_unstable();
         let asked_within = match asked_at[..] {
