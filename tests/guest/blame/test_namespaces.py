@@ -60,9 +60,10 @@ def test_the_nodes_root_sees_the_stall_of_a_card_in_a_pod(rig):
 @pytest.mark.long
 def test_check_mentions_a_link_at_a_quarter_of_the_speed_of_the_nodes_others(rig):
     slow = rig.nodes[2].card
-    assert slow.device not in sh(f"{TOOL} check", check=False)
+    # `check` also names the cards that earlier tests have restarted.
+    assert "has a link of" not in sh(f"{TOOL} check", check=False)
     slow.model.configure(speed_mbps=SPEED_MBPS // 4)
     ports = json.loads(sh(f"{TOOL} ports --json -i 0.1"))
     said = sh(f"{TOOL} check", check=False)
     assert [it["device"] for it in ports if it["speed_mbps"] < SPEED_MBPS] == [slow.device]
-    assert slow.device in said
+    assert f"{slow.device} has a link of 25 Gb/s, and the host's fastest has 100" in said
