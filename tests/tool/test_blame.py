@@ -23,6 +23,7 @@ OUTCOMES = {
     "reported-pair-drops_rx-host1": "undecided",
     "reported-ccl_alltoall-congested-host3": "undecided",
     "reported-ring-loses_rx-host3-loses_rx-host1": "undecided",
+    "reported-tree-drops_rx-host4-drops_tx-host2": "undecided",
     "reported-ring-card_stopped-host2-drops_rx-host1": "in part",
     "reported-tree-drops_rx-host2-loses_rx-host3": "in part",
 }

@@ -133,6 +133,13 @@ impl<'a, 'f> Left<'a, 'f> {
         needs_many_cards && self.common.is_empty() && !self.has_rail
     }
 
+    /// Returns whether a retry has yet to show if requests still arrive where answers are lost. If
+    /// they do, two cards have failed and the rail has not.
+    fn may_be_two_cards(&self) -> bool {
+        let is_too_early = |it: &Trouble<'a>| it.way == Way::In && !it.is_lasting();
+        self.fabric.pairs_apart() == 2 && self.fabric.sample().any(is_too_early)
+    }
+
     /// Returns whether each card of the rail has trouble, and no connection has got past that.
     fn is_rail_sure(&self) -> bool {
         let Self { fabric, rail, .. } = *self;
@@ -141,6 +148,7 @@ impl<'a, 'f> Left<'a, 'f> {
         let is_passed =
             |trouble: &Trouble<'a>| ends().any(|it| cluster.has_got_as_far(it, trouble));
         self.has_rail
+            && !self.may_be_two_cards()
             && self.common.is_empty()
             && rail.len() > SURE_WITNESSES
             && rail.iter().all(|&port| !cluster[port].is_missing())
@@ -175,9 +183,12 @@ impl<'a, 'f> Left<'a, 'f> {
             fabric.by_port.len() > 2 && troubles.any(|it| fabric.peer_has_worked(port, it))
         };
         if self.has_rail {
+            let rail = vec![Suspect::Rail(self.rail.to_vec())];
+            if self.may_be_two_cards() {
+                return [rail, paths, cards(&self.cards)].concat();
+            }
             let mut missing = self.cards.clone();
             missing.retain(|it| fabric.cluster[*it].is_missing() && !self.common.contains(it));
-            let rail = vec![Suspect::Rail(self.rail.to_vec())];
             return [cards(&self.common), cards(&missing), rail, paths].concat();
         }
         match self.common[..] {
