@@ -199,7 +199,10 @@ pub fn dead_host<'a>(attempt: &Attempt<'a>, troubles: &[Trouble<'a>]) -> Option<
             && !has_answered_later(cluster, it.witness)
     };
     let witnesses: Vec<Trouble<'a>> = troubles.iter().filter(is_witness).copied().collect();
-    (!witnesses.is_empty() && attempt.lacks_one_host()).then(|| {
+    // Where other cards lose packets too, one witness may have met the same fault as they.
+    let cards: BTreeSet<PortId> = witnesses.iter().map(|it| it.witness.port).collect();
+    let needed = if doubtful.is_empty() { 1 } else { 2 };
+    (cards.len() >= needed && attempt.lacks_one_host()).then(|| {
         let summary = "the host answers nobody, and has sent no snapshot";
         let host = Suspect::Host(attempt.missing.iter().copied().collect());
         Fabric::new(cluster, &witnesses).finding(summary, host)
