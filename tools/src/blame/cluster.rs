@@ -69,6 +69,8 @@ pub struct Port<'a> {
     first_id: u32,
     /// What each QP that runs has done during its snapshot, by its number.
     progress: HashMap<u32, &'a Progress>,
+    /// Whether one of the card's QPs has sent more packets than its far end has received.
+    pub has_unreceived_packets: bool,
 }
 
 impl Port<'_> {
@@ -294,6 +296,7 @@ impl<'a> Cluster<'a> {
             ends: Vec::new(),
             first_id: 0,
             progress: HashMap::new(),
+            has_unreceived_packets: false,
         });
         PortId(self.ports.len() as u32 - 1)
     }
@@ -424,13 +427,21 @@ impl<'a> Cluster<'a> {
             self.find(&qpns, peer, own, &mut far);
             self.find(&qpns, own, peer, &mut near);
             if let Some(other) = self.choose(id, &near, &far).filter(|&it| it != id) {
-                self.set_far(id, self[other].port, other);
-                self.set_far(other, self[id].port, id);
+                self.join(id, other);
+                self.join(other, id);
             } else {
                 let port = self.port_with(peer.0);
                 self.set_far(id, port, UNSEEN);
             }
         }
+    }
+
+    fn join(&mut self, id: EndId, far: EndId) {
+        let port = self[id].port.0 as usize;
+        if self[id].qp.tx_packets > self[far].qp.rx_packets {
+            self.ports[port].has_unreceived_packets = true;
+        }
+        self.set_far(id, self[far].port, far);
     }
 
     fn set_far(&mut self, id: EndId, far_port: PortId, far: EndId) {

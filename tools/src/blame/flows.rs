@@ -137,10 +137,14 @@ impl<'a> Cluster<'a> {
 
     /// Returns whether a request had been sent when the snapshot began, and the far end's lacks it.
     pub fn is_under_way(&self, end: &End) -> bool {
+        // Among millions of ends, each look at a far one misses the processor's cache.
+        if end.qp.sent != 0 || !self[end.port].has_unreceived_packets {
+            return false;
+        }
         self.far(end).is_some_and(|far| {
             let unreceived = end.qp.sq_psn.wrapping_sub(far.qp.rq_psn) & PSN_MASK;
             (1..PSN_MASK / 2).contains(&unreceived)
-                && (end.qp.sent, far.qp.received, end.qp.new_rx_rnr_naks) == (0, 0, 0)
+                && (far.qp.received, end.qp.new_rx_rnr_naks) == (0, 0)
                 && end.qp.state.as_str() == "RTS"
                 && far.qp.is_running()
                 && end.qp.tx_packets > far.qp.rx_packets
