@@ -416,7 +416,10 @@ impl<'a> Cluster<'a> {
                 qpns[id] = end.qp.qpn;
             }
         }
-        let ids: Vec<Range<usize>> = self.ports.iter().map(Port::ids).collect();
+        // Cards of one name tend to share a rail, and so their peers stay in the processor's cache.
+        let mut ports: Vec<&Port<'a>> = self.ports.iter().collect();
+        ports.sort_by_key(|port| port.seen.map(|(_, card)| card.name.as_str()));
+        let ids: Vec<Range<usize>> = ports.into_iter().map(Port::ids).collect();
         for id in ids.into_iter().flatten().map(|id| EndId(id as u32)) {
             if self.far_id(id).is_some() {
                 continue;
