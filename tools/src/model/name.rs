@@ -7,16 +7,34 @@ use std::{
     sync::{LazyLock, OnceLock, RwLock},
 };
 
-use foldhash::fast::RandomState;
-use indexmap::IndexSet;
+use foldhash::HashMap;
 use serde::{de, Deserialize, Deserializer, Serialize, Serializer};
 
 /// Every name that has been made. The first is the empty one.
-static NAMES: LazyLock<RwLock<IndexSet<&'static str, RandomState>>> =
-    LazyLock::new(|| RwLock::new(IndexSet::from_iter([""])));
+static NAMES: LazyLock<RwLock<Names>> = LazyLock::new(|| {
+    let mut names = Names::default();
+    names.add("");
+    RwLock::new(names)
+});
 
 /// Every word that has been made, but for the empty one and `unknown`.
 static WORDS: [OnceLock<String>; 254] = [const { OnceLock::new() }; 254];
+
+/// An `IndexSet` would cost each search one more miss of the processor's cache.
+#[derive(Default)]
+struct Names {
+    by_text: HashMap<&'static str, Name>,
+    texts: Vec<&'static str>,
+}
+
+impl Names {
+    fn add(&mut self, text: &'static str) -> Name {
+        *self.by_text.entry(text).or_insert_with(|| {
+            self.texts.push(text);
+            Name(self.texts.len() as u32 - 1)
+        })
+    }
+}
 
 /// A text that is as cheap to copy and to compare as a number. Names sort in no useful order.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,13 +42,12 @@ pub struct Name(u32);
 
 impl Name {
     pub fn new(text: &str) -> Self {
-        let known = NAMES.read().unwrap().get_index_of(text);
-        let add = || NAMES.write().unwrap().insert_full(text.to_owned().leak()).0;
-        Self(known.unwrap_or_else(add) as u32)
+        let known = NAMES.read().unwrap().by_text.get(text).copied();
+        known.unwrap_or_else(|| NAMES.write().unwrap().add(text.to_owned().leak()))
     }
 
     pub fn as_str(self) -> &'static str {
-        NAMES.read().unwrap()[self.0 as usize]
+        NAMES.read().unwrap().texts[self.0 as usize]
     }
 }
 
