@@ -487,15 +487,20 @@ impl<'a> Cluster<'a> {
         let in_order = far
             .get(place)
             .filter(|_| near.len() == far.len() && !has_moved);
+        // Another job's end can have closer counts than the true one, whose packets were lost.
+        let nearest_to = |own: EndId, others: &[EndId]| {
+            let is_possible = |it: &EndId| self.can_be_one_connection(&self[own], &self[*it]);
+            let possible = others.iter().copied().filter(is_possible);
+            possible.min_by_key(|&it| distance(own, it))
+        };
         let nearest = || {
-            let other = far.iter().min_by_key(|&&it| distance(id, it))?;
-            let its_nearest = near.iter().min_by_key(|&&it| distance(*other, it))?;
-            (*its_nearest == id).then_some(other)
+            let other = nearest_to(id, far)?;
+            (nearest_to(other, near)? == id).then_some(other)
         };
         in_order
             .copied()
             .filter(fits)
-            .or_else(|| nearest().copied().filter(fits))
+            .or_else(|| nearest().filter(fits))
     }
 
     /// Clocks can differ by any amount, two jobs can be connected, and a count can be incomplete.

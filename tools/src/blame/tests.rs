@@ -266,6 +266,18 @@ fn the_next_job_does_not_clear_a_card_that_has_been_repaired() {
         old.qps.append(&mut new.qps);
     }
     assert_eq!(job.says(), "drops h3");
+
+    // Another card has once had h3's address, and the next job's counts happen to fit the old ones.
+    let mut stray = job.qp(3, 0).clone();
+    stray.created_at = (BEGAN - 60_000).into();
+    stray.connected_at = stray.created_at;
+    (stray.tx_packets, stray.rx_packets) = (0, 0);
+    job.0[2].qps.push(stray);
+    let sent = job.qp(0, 3).tx_packets;
+    for qp in job.0[3].qps.iter_mut().filter(|it| it.process == 1) {
+        qp.rx_packets = sent;
+    }
+    assert_eq!(job.says(), "drops h3");
 }
 
 #[test]
