@@ -449,6 +449,25 @@ fn a_killed_rank_among_those_that_were_asked_to_end_is_blamed_if_it_was_first() 
 }
 
 #[test]
+fn the_text_has_the_newest_job_however_many_older_ones_are_blamed() {
+    let pairs: Vec<(u32, u32)> = (0..26).map(|it| (2 * it, 2 * it + 1)).collect();
+    let mut jobs = Job::of(52, &pairs);
+    for host in (2..52).step_by(2) {
+        jobs.end(host, 9000, SIGKILL, 0);
+        jobs.end(host + 1, 5000, SIGTERM, 0);
+        jobs.process(host).job = format!("old{host}");
+        jobs.process(host + 1).job = format!("old{host}");
+    }
+    jobs.lose(0, 1);
+    let cluster = Cluster::new(&mut jobs.0);
+    let verdict = Verdict::new(&cluster, |_| true);
+    let text = Writer { verdict: &verdict }.to_text();
+    assert_eq!(text.matches(": blame ").count(), 19, "{text}");
+    assert!(text.contains("\nJob 1: ") && text.contains(". Undecided."));
+    assert!(text.contains("--json has 6 more findings."));
+}
+
+#[test]
 fn a_killed_rank_beside_a_faulty_card_is_a_candidate() {
     let mut job = deaf_host();
     job.end(2, 5000, SIGKILL, 0);

@@ -98,6 +98,16 @@ fn suspect_json(cluster: &Cluster<'_>, suspect: &Suspect) -> Value {
     })
 }
 
+/// Returns the findings that the text has room for, in their order. The blames of old jobs must not
+/// displace an undecided finding about the newest.
+fn of_newest_attempts(findings: &[Finding]) -> impl Iterator<Item = &Finding> {
+    let mut places: Vec<usize> = (0..findings.len()).collect();
+    places.sort_by_key(|&it| findings[it].attempts[0]);
+    places.truncate(SHOWN_FINDINGS);
+    places.sort_unstable();
+    places.into_iter().map(|it| &findings[it])
+}
+
 fn attempt_line(attempt: &Attempt<'_>) -> String {
     let state = match attempt.state {
         State::Moves => "moves on",
@@ -216,7 +226,7 @@ impl<'a> Writer<'a> {
         let Verdict {
             attempts, findings, ..
         } = self.verdict;
-        let shown = findings.iter().take(SHOWN_FINDINGS);
+        let shown = of_newest_attempts(findings);
         let mut lines: Vec<String> = shown.flat_map(|it| self.finding_lines(it)).collect();
         if findings.len() > SHOWN_FINDINGS {
             lines.push(format!(
@@ -251,7 +261,7 @@ impl<'a> Writer<'a> {
             "summary": finding.summary,
             "jobs": self.jobs_of(finding),
             "time": finding.time,
-        "cost": finding.cost,
+            "cost": finding.cost,
             "blamed": blamed,
             "candidates": suspects.collect::<Value>(),
             "doubt": finding.doubt,
