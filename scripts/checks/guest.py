@@ -40,12 +40,23 @@ class Boot:
     selection: str
     # By driver: the files that have such tests.
     files: dict[str, list[str]]
+    # What tells this boot from another of the same rig.
+    suffix: str = ""
 
-    def for_each_driver(self) -> list["Boot"]:
-        return [replace(self, files={driver: own}) for driver, own in self.files.items()]
+    def split(self, suite: str) -> list["Boot"]:
+        """One boot for the other suites and one for `suite`, unless either would have no test."""
+        others: dict[str, list[str]] = {}
+        own: dict[str, list[str]] = {}
+        for driver, files in self.files.items():
+            for file in files:
+                share = own if Path(file).parent.name == suite else others
+                share.setdefault(driver, []).append(file)
+        boots = [replace(self, files=others), replace(self, files=own, suffix=f"-{suite}")]
+        return [boot for boot in boots if boot.files]
 
     def run(self, runner: Runner) -> None:
-        reports = {it: runner.reports / f"{self.kernel}-{it}-{self.rig}.xml" for it in self.files}
+        name = self.rig + self.suffix
+        reports = {it: runner.reports / f"{self.kernel}-{it}-{name}.xml" for it in self.files}
         pytest = f"python3 -m pytest --rig={self.rig} {self.selection}"
         runs = (
             f"use-driver {driver} && DRIVER={driver} {pytest} {all_but(self.files[driver])}"
@@ -54,7 +65,7 @@ class Boot:
         )
         command = shlex.quote("; ".join(["status=0", *runs, "exit $status"]))
         boot = f"scripts/boot --driver {next(iter(reports))} {RIGS[self.rig]} {self.flags}"
-        title = f"guest: {self.kernel} kernel, {self.rig}, {' and '.join(reports)}"
+        title = f"guest: {self.kernel} kernel, {name}, {' and '.join(reports)}"
         succeeded, seconds = runner.run(title, f"{variables(self.kernel)} {boot} {command}")
         counts = sum(map(junit_counts, reports.values()), Counter[str]())
         runner.record(title, counts, succeeded, seconds)

@@ -40,7 +40,7 @@ class Runner:
             counts["failed"] = 1
         self.totals += counts
         outcome = ", ".join(f"{kind} {count}" for kind, count in counts.items() if count)
-        self.summary.append(f"{title:<44}{seconds:5.0f} s   {outcome}")
+        self.summary.append(f"{title:<48}{seconds:5.0f} s   {outcome}")
 
     def single(self, title: str, command: str) -> bool:
         """A linter or a build, which counts as one test."""

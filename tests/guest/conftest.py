@@ -57,6 +57,9 @@ def pytest_collection_modifyitems(config, items):
         if is_c and suite in NOT_FOR_C:
             return False
         is_long = item.get_closest_marker("long") or (is_c and suite in LONG_FOR_C)
+        # A rig whose tests are all skipped under the C driver does not start that driver.
+        if is_c and config.option.plan and item.get_closest_marker("rust_only"):
+            return False
         has_rig = config.option.plan or rig_of(item) == config.option.rig
         return has_rig and (config.option.long or not is_long)
 
