@@ -7,14 +7,16 @@ import statistics
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness import Driver, sh
-from harness.driver import MODULES
+from harness import Device, Driver, sh
+from harness.driver import MODULES, enforce_corrections
 from model import Model
 
+from .results import LAST_RELEASE
 from .rig import Rig, tracing
 
 FIRMWARES = [("serial", 500), ("overlapping", 500)]
 DMA_MAPPINGS = ("dma:dma_map_phys", "dma:dma_map_sg", "dma:dma_alloc")
+LAST_MODULE = "/src/build/bench/last-release.ko"
 RULE = Path("/src/packaging/90-ionic-rdma-counters.rules")
 
 
@@ -40,7 +42,7 @@ class Bench:
 
     @property
     def is_ours(self):
-        return self.labels["driver"] == "rust"
+        return self.labels["driver"] != "c"
 
     def record(self, work, unit, value, **labels):
         found = self.labels | labels | {"work": work, "unit": unit, "value": value}
@@ -48,17 +50,28 @@ class Bench:
 
     def load(self):
         self.model.configure(command_us=0)
-        return self.loader.reload(module=MODULES[self.labels["driver"]])
+        if self.labels["driver"] in MODULES:
+            return self.loader.reload(module=MODULES[self.labels["driver"]])
+        # The last release lacks AMD's later corrections, as the C driver does.
+        enforce_corrections(self.model, MODULES["c"])
+        return self.insert(LAST_MODULE)
 
-    def drivers(self, number):
-        """Loads each driver in turn. The one that goes first changes with each round."""
-        for name in sorted(MODULES, reverse=bool(number % 2)):
+    def insert(self, file):
+        """Replaces the driver with the module in `file`."""
+        self.loader.unload()
+        sh(f"insmod {file}")
+        return Device().wait_ready()
+
+    def drivers(self, number, with_last_release=False):
+        """Loads each driver in turn. Ours runs next to each other one, in alternating order."""
+        names = ["c", "rust", *[LAST_RELEASE] * with_last_release]
+        for name in reversed(names) if number % 2 else names:
             self.labels = {"driver": name, "round": number}
             yield self.load()
 
-    def turns(self, rounds):
+    def turns(self, rounds, with_last_release=False):
         for number in range(rounds):
-            yield from self.drivers(number)
+            yield from self.drivers(number, with_last_release)
 
     @contextmanager
     def rig(self, device):

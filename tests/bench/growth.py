@@ -4,7 +4,7 @@
 import re
 from pathlib import Path
 
-from harness import Device, sh
+from harness import sh
 from harness.jobs import rows, total
 
 from .bench import FIRMWARES, apply_rule, repeat
@@ -14,7 +14,7 @@ ROUNDS = 1
 WITHOUT_JOBS = "/src/build/bench/no-jobs.ko"
 SIZES = (16, 256, 2048, 20000)
 # Memory is measured from the first number of QPs to the second.
-FEW, MANY = 256, 4352
+FEW, MANY = 256, 16640
 # A read is not started if, by the last smaller one, it would take longer than this many seconds.
 TIME_LIMIT = 60
 # It is repeated this often, unless that would take longer than this many seconds.
@@ -22,6 +22,9 @@ READS, ENOUGH = 5, 3
 
 
 def kernel_bytes():
+    # The allocator keeps free objects for reuse, which would count as memory of the QPs.
+    for file in Path("/sys/kernel/slab").glob("*/shrink"):
+        file.write_text("1")
     found = re.findall(r"(?:Slab|VmallocUsed): +(\d+)", Path("/proc/meminfo").read_text())
     return 1024 * sum(map(int, found))
 
@@ -69,9 +72,7 @@ def running_qps(bench, rig, work):
 
 
 def memory_without_jobs(bench):
-    bench.loader.unload()
-    sh(f"insmod {WITHOUT_JOBS}")
-    with bench.rig(Device().wait_ready()) as rig:
+    with bench.rig(bench.insert(WITHOUT_JOBS)) as rig:
         running_qps(bench, rig, "a QP without src/jobs")
 
 
@@ -98,7 +99,7 @@ def automatic_set(bench, rig):
 
 
 def run(bench, rounds):
-    for device in bench.turns(rounds):
+    for device in bench.turns(rounds, with_last_release=True):
         with bench.rig(device) as rig:
             memory(bench, rig)
         with bench.rig(bench.load()) as rig:
@@ -106,4 +107,5 @@ def run(bench, rounds):
         if bench.is_ours:
             with bench.rig(bench.load()) as rig:
                 automatic_set(bench, rig)
+        if bench.labels["driver"] == "rust":
             memory_without_jobs(bench)

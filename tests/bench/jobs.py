@@ -38,10 +38,10 @@ def count_by_job(bench, device):
 
 
 def run(bench, rounds):
-    # The two drivers run the same job one right after the other, as the host's speed drifts.
+    # The drivers run the same job one right after the other, as the host's speed drifts.
     for number in range(rounds):
         for firmware in FIRMWARES:
-            for device in bench.drivers(number):
+            for device in bench.drivers(number, with_last_release=True):
                 bench.use_firmware(*firmware)
                 start_and_kill(bench, device, "a job")
                 count_by_job(bench, device)

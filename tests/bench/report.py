@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .results import DRIVERS, FOLDER, Results, interval
+from .results import DRIVERS, FOLDER, LAST_RELEASE, Results, interval
 
 PAGE = Path("/src/docs/performance.md")
 README = Path("/src/README.md")
@@ -62,8 +62,9 @@ def table(header, rows):
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def times(results, title):
-    return [results.ratios(unit="ms", firmware=it, **ROWS[title]) for it in (SERIAL, OVERLAPPING)]
+def times(results, title, against="c"):
+    labels = ROWS[title] | {"unit": "ms", "against": against}
+    return [results.ratios(firmware=it, **labels) for it in (SERIAL, OVERLAPPING)]
 
 
 def ratios(results):
@@ -73,6 +74,11 @@ def ratios(results):
 
     header = ["Work", "Time, serial firmware", "Time, overlapping firmware", "Instructions"]
     return table(header, map(row, ROWS))
+
+
+def release(results):
+    rows = ([title, *map(spread, times(results, title, LAST_RELEASE))] for title in ROWS)
+    return table(["Work", "Serial firmware", "Overlapping firmware"], rows)
 
 
 def headline(results):
@@ -134,7 +140,8 @@ def others(results):
         f" {seconds('greatest age in a scrape'):.0f} s old.",
         f"A running QP takes {memory('a QP that runs'):,.0f} bytes of kernel memory, and"
         f" {memory('a QP that has totals'):,.0f} once it has totals. It takes"
-        f" {memory('a QP without src/jobs'):,.0f} in a build without `src/jobs`, and"
+        f" {memory('a QP without src/jobs'):,.0f} in a build without `src/jobs`,"
+        f" {memory('a QP that runs', LAST_RELEASE):,.0f} under {LAST_RELEASE}, and"
         f" {memory('a QP that runs', 'c'):,.0f} under `ionic_rdma`.",
         f"A sample of the rings of 1,024 QPs takes {sample('an idle'):.0f} instructions for each"
         f" idle QP, and {sample('a busy'):.0f} for one with a new request and two new completions.",
@@ -148,9 +155,11 @@ def matrix(results):
     def row(case):
         own = (results.values(driver=driver, **case) for driver in DRIVERS)
         labels = (str(case.get(key, "")) for key in ("work", "qps", "firmware", "unit"))
-        return [*labels, *map(spread, own), spread(results.ratios(**case))]
+        compared = (results.ratios(against=other, **case) for other in ("c", LAST_RELEASE))
+        return [*labels, *map(spread, own), *map(spread, compared)]
 
-    header = ["Work", "QPs", "Firmware, µs", "Unit", "`ionic_rdma`", "`ionic_rdma_rs`", "Ratio"]
+    header = ["Work", "QPs", "Firmware, µs", "Unit", "`ionic_rdma`", "`ionic_rdma_rs`"]
+    header += [LAST_RELEASE, "Ratio to `ionic_rdma`", f"Ratio to {LAST_RELEASE}"]
     return table(header, map(row, results.cases()))
 
 
@@ -194,7 +203,7 @@ def fill(file, section, results):
 def main():
     results = Results()
     (FOLDER / "matrix.md").write_text(matrix(results))
-    print(fill(PAGE, ratios, results), fill(PAGE, others, results), sep="\n")
+    print(*(fill(PAGE, section, results) for section in (ratios, others, release)), sep="\n")
     fill(README, headline, results)
     plot(results)
     print("All figures are in build/bench/matrix.md.")

@@ -8,7 +8,8 @@ from pathlib import Path
 
 FOLDER = Path("/src/build/bench")
 PARTS = ("jobs", "verbs", "instructions", "latency", "growth", "scrapes")
-DRIVERS = ("c", "rust")
+LAST_RELEASE = "0.3.0"
+DRIVERS = ("c", "rust", LAST_RELEASE)
 CONFIDENCE = 0.9
 
 
@@ -41,12 +42,13 @@ class Results:
     def median(self, **labels):
         return statistics.median(self.values(**labels))
 
-    def ratios(self, our_work=None, **labels):
-        """The C driver's figures over ours: round by round, or with one round each over each."""
-        theirs = self.select(driver="c", **labels)
-        ours = self.select(driver="rust", **labels | ({"work": our_work} if our_work else {}))
-        pairs = ((c, rust) for c in theirs for rust in ours if c["round"] == rust["round"])
-        return [c["value"] / rust["value"] for c, rust in pairs if rust["value"]]
+    def ratios(self, our_work=None, against="c", **labels):
+        """Another driver's figures over ours: round by round, or with one round each over each."""
+        our_labels = labels | ({"work": our_work} if our_work else {})
+        theirs = self.select(driver=against, **(labels if against == "c" else our_labels))
+        ours = self.select(driver="rust", **our_labels)
+        pairs = ((it, our) for it in theirs for our in ours if it["round"] == our["round"])
+        return [it["value"] / our["value"] for it, our in pairs if our["value"]]
 
     def cases(self):
         """Each set of labels that was measured, but for the driver and the round."""

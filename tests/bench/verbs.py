@@ -39,7 +39,7 @@ def listing(bench, rig):
 
 def run(bench, rounds):
     works = cycles()
-    for device in bench.turns(rounds):
+    for device in bench.turns(rounds, with_last_release=True):
         binding = Binding(device)
         compare(bench, "probe", binding.bind, LARGE, binding.unbind)
         with bench.rig(device.wait_ready()) as rig:
