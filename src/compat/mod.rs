@@ -49,6 +49,15 @@ pub(crate) fn this_module() -> &'static ThisModule {
     module
 }
 
+#[cfg(before_7_3)]
+pub(crate) use kernel::sync::barrier::smp_wmb;
+
+/// Orders earlier stores before later ones, as other CPUs see them.
+#[cfg(not(before_7_3))]
+pub(crate) fn smp_wmb() {
+    kernel::sync::barrier::smp_mb(kernel::sync::barrier::Write);
+}
+
 #[cfg(not(before_7_3))]
 pub(crate) use pin_init::raw_try_init;
 

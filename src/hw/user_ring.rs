@@ -14,10 +14,7 @@
 
 use kernel::{
     prelude::*,
-    sync::{
-        barrier::smp_wmb,
-        Arc, //
-    },
+    sync::Arc, //
 };
 
 use super::{
@@ -27,6 +24,7 @@ use super::{
     RingView, //
 };
 use crate::{
+    compat::smp_wmb,
     fw::cqe::{
         Cqe,
         CqeStatus,
