@@ -14,7 +14,8 @@ use super::{
         most_crowded,
         Lineage, //
     },
-    rows::KEPT_FOR, //
+    rows::KEPT_FOR,
+    sort::sort_by_key, //
 };
 
 const KEPT: usize = 256;
@@ -69,7 +70,7 @@ impl<E: End> Ends<E> {
         for (_, end) in self.0.iter().filter(|(_, end)| gives_way(end)) {
             owners.push(end.owner(), GFP_KERNEL)?;
         }
-        owners.sort_unstable();
+        sort_by_key(&mut owners, |&it| it);
         let cgroup = most_crowded(&owners, CROWD, |it| &it.0, |_| ());
         let mut processes = cgroup.chunk_by(|a, b| a.1 == b.1);
         let crowd = processes.find(|it| it.len() >= CROWD).unwrap_or(cgroup);

@@ -32,6 +32,7 @@ mod rings;
 mod rows;
 mod sampler;
 mod search;
+mod sort;
 mod subtrees;
 mod text;
 

@@ -7,9 +7,12 @@ use core::cmp::Reverse;
 
 use kernel::prelude::*;
 
-use super::lineage::{
-    most_crowded,
-    Lineage, //
+use super::{
+    lineage::{
+        most_crowded,
+        Lineage, //
+    },
+    sort::sort_by_key, //
 };
 
 const KEPT: usize = 256;
@@ -67,7 +70,7 @@ impl<P: Copy + Ord, R> Records<P, R> {
     /// That process thus keeps its first and its last records.
     fn drop_one(&mut self) -> Option<()> {
         let entries = &mut self.entries;
-        entries.sort_unstable_by_key(|it| (it.lineage, it.process, it.number));
+        sort_by_key(entries, |it| (it.lineage, it.process, it.number));
         let age = |group: &[StoredRecord<P, R>]| Reverse(group.iter().map(|it| it.number).min());
         let cgroup = most_crowded(entries, 1, |it| &it.lineage, age);
         let processes = cgroup.chunk_by(|a, b| a.process == b.process);
@@ -87,7 +90,7 @@ impl<P: Copy + Ord, R> Records<P, R> {
 
     /// Returns the records, oldest first.
     pub(super) fn in_order(&mut self) -> &mut [StoredRecord<P, R>] {
-        self.entries.sort_unstable_by_key(|it| it.number);
+        sort_by_key(&mut self.entries, |it| it.number);
         &mut self.entries
     }
 }
@@ -122,7 +125,7 @@ impl LogBudget {
         if self.logged.len() <= LOGGED_CGROUPS {
             return true;
         }
-        self.logged.sort_unstable();
+        sort_by_key(&mut self.logged, |it| it.0);
         let has_newcomer = |child: &[(Lineage, u32)]| child.iter().any(|it| it.0 == lineage);
         let crowded = most_crowded(&self.logged, 1, |it| &it.0, has_newcomer);
         let loser = crowded.first().map_or(lineage, |it| it.0);

@@ -28,6 +28,7 @@ mod jobs {
     mod records;
     mod rows;
     mod search;
+    mod sort;
     mod subtrees;
     #[cfg(test)]
     #[path = "../../tests/host/src/tests/jobs.rs"]

@@ -512,3 +512,15 @@ mod cause {
         }
     }
 }
+
+#[test]
+fn the_sort_agrees_with_that_of_std() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for len in 0..100 {
+        let mut items: Vec<(u8, usize)> = (0..len).map(|at| (random.u8(..20), at)).collect();
+        let mut expected = items.clone();
+        expected.sort_by_key(|it| it.0);
+        super::sort::sort_by_key(&mut items, |it| it.0);
+        assert_eq!(items, expected);
+    }
+}
