@@ -38,6 +38,8 @@ fn blame_names_no_innocent_in_rare_scenarios() {
     ];
     let trials = Trials::run(&default_tool(), draw::scenario, seeds.into_iter()).unwrap();
     assert_eq!(trials.innocents(), 0, "{trials}");
+    let trials = Trials::run(&default_tool(), draw::slow::scenario, [8142].into_iter()).unwrap();
+    assert_eq!(trials.innocents(), 0, "{trials}");
 }
 
 #[test]

@@ -155,19 +155,26 @@ impl<'a> Flows<'a> {
     }
 }
 
-/// Returns whether some flow is so slow, and busy for such a `share` of the time, that it may be what
+/// Returns whether flows are so slow, and busy for such a `share` of the time, that they may be what
 /// the job waits for. A rank looks idle while it waits for the last part of a message.
 pub fn has_slow_flow(attempt: &Attempt<'_>, idle_ranks: &[RankId], share: f64) -> bool {
     let cluster = attempt.cluster;
     let flows = Flows::new(attempt);
-    let is_slow = |&(end, rate): &(&End, f64)| {
-        let is_to_idle = cluster
-            .far(end)
-            .is_some_and(|it| idle_ranks.contains(&it.rank));
+    let mut busy_by_card: HashMap<PortId, f64> = HashMap::new();
+    for &(end, rate) in &flows.all {
+        let far = cluster.far(end);
+        let is_to_idle = far.is_some_and(|it| idle_ranks.contains(&it.rank));
+        let busy = cluster.busy_share(end).unwrap_or(0.0);
         let factor = if is_to_idle { SLOWER } else { SLOWER * SLOWER };
-        rate * factor < flows.usual_rate && cluster.busy_share(end) >= Some(share)
-    };
-    flows.all.iter().any(is_slow)
+        if rate * factor < flows.usual_rate && busy >= share {
+            return true;
+        }
+        // A rank can wait for one peer after another, so the slowest flows to its card add up.
+        if is_to_idle && rate * SLOWER * SLOWER < flows.usual_rate {
+            *busy_by_card.entry(end.far_port).or_default() += busy;
+        }
+    }
+    busy_by_card.values().any(|&busy| busy >= share)
 }
 
 /// Returns those of `ports` that are not seen to receive at the job's usual rate.
