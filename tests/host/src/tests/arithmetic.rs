@@ -102,6 +102,13 @@ fn a_wide_value_that_falls_adds_nothing_and_goes_on() {
 }
 
 #[test]
+fn the_raw_view_shows_a_zero_that_is_in_doubt() {
+    let mut one = Sampled::new(4);
+    assert_eq!(one.after(&[100, 0]), 100);
+    assert_eq!(one.record.value(0, View::Raw), 0);
+}
+
+#[test]
 fn a_total_stops_at_the_largest_value() {
     let mut one = Sampled::new(4);
     assert_eq!(one.after(&[u64::MAX - 1, 0, 9]), u64::MAX);
@@ -131,6 +138,45 @@ fn a_lone_zero_beside_traffic_adds_nothing_to_a_count_of_more_than_8_bits() {
         two.sample(&[20, 0]);
         assert_eq!(two.sample(&[30, 1005]), [30, 1005]);
     }
+}
+
+#[test]
+fn an_8_bit_count_of_zero_or_all_ones_is_believed_only_beside_traffic() {
+    // Whether a reset is announced, the values after 10 and 200, and the 8-bit total.
+    let cases: [(bool, &[[u64; 2]], u64); 7] = [
+        (false, &[[20, 0]], 256),
+        (false, &[[20, 255]], 255),
+        (false, &[[10, 0]], 200),
+        (false, &[[0, 0], [20, 0], [30, 205]], 205),
+        (false, &[[0, 0], [20, 255]], 255),
+        (true, &[[20, 0], [30, 205]], 205),
+        (true, &[[20, 255]], 255),
+    ];
+    for (is_reset, samples, total) in cases {
+        let mut two = Sampled::of(Table::of(&[TYPES[3], TYPES[0]], [0, 8]));
+        two.sample(&[10, 200]);
+        if is_reset {
+            two.reset_until = two.sequence;
+        }
+        for values in samples {
+            two.sample(values);
+        }
+        assert_eq!(two.sums[1], total, "{is_reset} {samples:?}");
+    }
+}
+
+#[test]
+fn an_8_bit_count_in_the_table_does_not_make_a_wider_zero_believed() {
+    let mut all = Sampled::of(Table::of(&[TYPES[3], TYPES[0], TYPES[1]], [0, 8, 10]));
+    all.sample(&[10, 1, 1000]);
+    all.sample(&[20, 2, 0]);
+    assert_eq!(all.sample(&[30, 3, 1005]), [30, 3, 1005]);
+}
+
+#[test]
+fn a_narrow_count_that_goes_through_zero_has_wrapped_only_from_its_upper_half() {
+    assert_eq!(Sampled::new(2).after(&[32_767, 0, 5]), 32_772);
+    assert_eq!(Sampled::new(2).after(&[32_768, 0, 5]), 65_541);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 //! Answers that have no values add nothing to the port, a set, a job or a peer.
 
-use super::{card::Fate, count_on_all, counts, ms, with_set, Host, NONE};
+use super::{card::Fate, count_on_all, counts, ms, with_set, Host, NONE, WIDE};
 use crate::stats::engine::{Failure, Runtime, Sum, Target, Width};
 
 const WIDTHS: [Width; 4] = [Width::Bits8, Width::Bits16, Width::Bits32, Width::Bits64];
@@ -120,4 +120,47 @@ fn a_last_read_that_gives_nothing_marks_the_sums() {
         let left = host.engine().sets.leave(0).unwrap();
         assert_eq!(left.is_exact, unread == 0, "{fate:?}");
     }
+}
+
+#[test]
+fn a_qp_marks_the_totals_once_and_only_while_they_are_on() {
+    for (keeps_totals, unread) in [(false, 0), (true, 1)] {
+        let (mut host, _) = with_set(1, ms(1), WIDE);
+        host.engine().keeps_totals = keeps_totals;
+        host.card().fates.extend([Fate::Refused; 3]);
+        host.call(|thread| thread.reset(0, || Ok(())).unwrap());
+        host.call(|thread| thread.read_last(&[0]));
+        assert_eq!(host.job.unread(), unread);
+    }
+}
+
+#[test]
+fn a_new_peer_counts_from_the_second_answer_of_zeros() {
+    for (zeros, count) in [(1, 0), (2, 20)] {
+        let (mut host, _) = with_set(0, ms(1), WIDE);
+        let qp = host.add_qp();
+        let next = Sum::new(2).unwrap();
+        host.start_qp(qp, &next);
+        for _ in 0..zeros {
+            host.read(Target::Qp(qp), NONE);
+        }
+        count_on_all(&host, 20);
+        host.read(Target::Qp(qp), NONE);
+        let no_peer = counts(&host.engine().no_peer);
+        assert_eq!([counts(&next), no_peer], [[count; 2], [20 - count; 2]]);
+    }
+}
+
+#[test]
+fn true_zeros_before_a_bind_do_not_confirm_a_blank_answer_at_it() {
+    let (mut host, set) = with_set(0, ms(1), WIDE);
+    let qp = host.add_qp();
+    for _ in 0..2 {
+        host.read(Target::Qp(qp), NONE);
+    }
+    count_on_all(&host, 50);
+    host.card().repeats_zeros = true;
+    host.card().fates.push_back(Fate::Zeros);
+    host.call(move |thread| thread.bind(set, qp).unwrap());
+    assert_eq!(read_all(&mut host, set)[1], [0; 2]);
 }

@@ -8,7 +8,7 @@ use super::{
     card::{Card, Fate},
     count_on_all, counts, ms, with_set, with_set_in, Host, NONE, WIDE,
 };
-use crate::stats::engine::{Runtime, Target, View, Width, BUFFERS};
+use crate::stats::engine::{Presence, Runtime, Target, View, Width, BUFFERS};
 
 #[test]
 fn a_set_of_20_000_is_summed_in_the_firmwares_time_and_the_port_takes_one_command() {
@@ -253,6 +253,14 @@ fn each_event_is_counted_once_across_a_restart() {
     }
 }
 
+#[test]
+fn a_qp_that_a_restart_has_removed_is_never_asked_about() {
+    let (mut host, _) = with_set(2, ms(1), WIDE);
+    restart(&mut host, false);
+    host.engine().set_presence(1, Presence::Stays);
+    assert_eq!(host.read(Target::Qp(1), NONE), NONE);
+}
+
 /// Returns the time of the reads before a reset, and how many QPs the job and the peer then lack.
 fn read_before_reset(host: &mut Host) -> (Duration, [u64; 2]) {
     host.engine().keeps_totals = true;
@@ -300,6 +308,19 @@ fn traffic_during_the_last_reads_marks_every_qp_that_runs() {
     count_on_all(&host, 1);
     host.pass(ms(100));
     assert_eq!(host.job.unread(), 10);
+}
+
+#[test]
+fn a_read_of_the_port_from_before_the_last_answer_shows_no_idle_card() {
+    let (mut host, _) = with_set(1, ms(10), WIDE);
+    count_on_all(&host, 1);
+    host.engine().keeps_totals = true;
+    host.spawn(|thread| thread.read_before_reset());
+    host.pass(ms(15));
+    host.begin(Target::Port, NONE);
+    host.card().fates.push_back(Fate::Refused);
+    host.pass(ms(100));
+    assert_eq!(host.job.unread(), 1);
 }
 
 #[test]

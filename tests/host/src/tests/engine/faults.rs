@@ -85,6 +85,15 @@ fn each_failure_is_counted_once_and_named() {
 }
 
 #[test]
+fn a_refusal_is_named_in_any_buffer() {
+    let (mut host, set) = with_set(2, ms(1), WIDE);
+    host.card().fates = [Fate::Answered, Fate::Refused].into();
+    host.read(Target::Set(set), NONE);
+    let last = host.world.errors.borrow().last;
+    assert_eq!(last, Some((Target::Set(set), Failure::Refused)));
+}
+
+#[test]
 fn a_failed_read_of_the_timer_is_counted() {
     for (fate, timeouts) in [(Fate::Refused, 0), (Fate::Lost, 1)] {
         let (mut host, _) = with_set(1, ms(1), [Width::Bits64, Width::Bits8]);

@@ -133,7 +133,9 @@ fn a_dump_waits_for_a_last_read_and_then_goes_on_without_its_reader() {
 #[test]
 fn a_qp_that_cannot_have_counted_costs_nothing() {
     let mut host = with_qp(true, WIDE);
-    host.add_idle_qp();
+    let idle = host.add_idle_qp();
+    let ask = |host: &mut Host| _ = host.call(move |thread| thread.refresh_qps(&[idle]));
+    assert_eq!(cost(&mut host, ask), 0);
     assert_eq!(cost(&mut host, scrape), 1);
     assert_eq!(cost(&mut host, |host| reset(host, true)), 2);
     assert_eq!(cost(&mut host, |host| reset(host, true)), 0);
@@ -277,6 +279,16 @@ fn a_sum_stops_at_its_maximum() {
 }
 
 #[test]
+fn a_sum_takes_over_the_totals_and_the_marks_of_another() {
+    let [sum, other] = [(); 2].map(|()| Sum::new(2).unwrap());
+    sum.add(0, 1);
+    other.add(0, 2);
+    other.add_unread(4);
+    sum.add_all(&other);
+    assert_eq!((counts(&sum), sum.unread()), ([3, 0], 4));
+}
+
+#[test]
 fn a_gauge_is_in_no_sum_and_a_set_shows_the_highest() {
     let count = Field::new(0, Width::Bits64, Order::Little, 16).unwrap();
     let mut gauge = Field::new(8, Width::Bits32, Order::Little, 16).unwrap();
@@ -319,6 +331,14 @@ fn a_bind_waits_only_for_traffic_that_the_card_may_not_show_yet() {
 }
 
 #[test]
+fn the_bind_of_a_new_qp_does_not_wait_for_the_reset_of_another() {
+    let mut host = with_qp(false, WIDE);
+    reset(&mut host, false);
+    let (set, qp) = (host.create_set(), host.add_idle_qp());
+    assert_eq!(host.call(move |it| it.bind(set, qp).unwrap()), ms(1));
+}
+
+#[test]
 fn an_unbind_waits_until_the_card_shows_all_traffic() {
     let (mut host, _) = with_set(1, ms(1), WIDE);
     count_on_all(&host, 5);
@@ -347,6 +367,18 @@ fn a_reset_waits_for_the_lag_and_the_destroy_after_it_does_not() {
     assert_eq!(time, LAG + ms(2));
     host.pass(LAG);
     assert_eq!(host.call(|thread| thread.read_last(&[0])), ms(1));
+}
+
+#[test]
+fn a_destroy_that_need_not_wait_begins_no_teardown() {
+    let mut host = with_qp(false, WIDE);
+    host.add_qp();
+    count_on_all(&host, 5);
+    reset(&mut host, false);
+    host.pass(LAG);
+    host.engine().keeps_totals = true;
+    assert_eq!(host.call(|thread| thread.read_last(&[0])), ms(1));
+    assert_eq!(host.call(|thread| thread.read_last(&[1])), LAG + ms(1));
 }
 
 #[test]
