@@ -3,11 +3,12 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 from pathlib import Path
 
-from .kernel import QEMU, Kernel
+from .kernel import QEMU, TCG, Kernel
 
 # The one folder that guests can write to. It has the same path in the lab.
 SHARED = Path("/src/build")
@@ -33,6 +34,16 @@ KERNEL_WORDS = (
     " kfence.sample_interval=0 randomize_kstack_offset=off hardened_usercopy=off"
     " cgroup_disable=memory transparent_hugepage=madvise damon_stat.enabled=0"
 )
+
+
+def host_tsc() -> str:
+    """The kernel's word for the rate of the host's TSC, which emulated CPUs share.
+
+    A guest that times the TSC itself on a busy host can end up with a clock that runs far too fast.
+    """
+    # Only x86 has this line, and its figure is twice the TSC's MHz.
+    found = re.search(r"^bogomips\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return f"tsc_early_khz={500 * float(found[1]):.0f}" if found else ""
 
 
 class Machine:
@@ -66,6 +77,8 @@ class Machine:
         # A booting kernel patches its own code, and one of many emulated CPUs can then run a stale
         # breakpoint. So those are started by init.
         append += " maxcpus=1" * (cpus > MIN_CPUS)
+        if TCG[1] in processor:
+            append = f"{host_tsc()} {append}"
         self._add("-append", f"{KERNEL_WORDS} hostname={name} JOB={self._job} {append}")
         self._add("-serial", f"file:{self.log}")
         self._add("-device", "virtio-serial-pci")
