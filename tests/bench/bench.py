@@ -11,7 +11,6 @@ from harness import Device, Driver, sh
 from harness.driver import MODULES, enforce_corrections
 from model import Model
 
-from .results import LAST_RELEASE
 from .rig import Rig, tracing
 
 FIRMWARES = [("serial", 500), ("overlapping", 500)]
@@ -62,16 +61,15 @@ class Bench:
         sh(f"insmod {file}")
         return Device().wait_ready()
 
-    def drivers(self, number, with_last_release=False):
+    def drivers(self, number, names=("c", "rust")):
         """Loads each driver in turn. Ours runs next to each other one, in alternating order."""
-        names = ["c", "rust", *[LAST_RELEASE] * with_last_release]
         for name in reversed(names) if number % 2 else names:
             self.labels = {"driver": name, "round": number}
             yield self.load()
 
-    def turns(self, rounds, with_last_release=False):
+    def turns(self, rounds, names=("c", "rust")):
         for number in range(rounds):
-            yield from self.drivers(number, with_last_release)
+            yield from self.drivers(number, names)
 
     @contextmanager
     def rig(self, device):

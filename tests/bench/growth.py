@@ -8,6 +8,7 @@ from harness import sh
 from harness.jobs import rows, total
 
 from .bench import FIRMWARES, apply_rule, repeat
+from .results import DRIVERS
 from .rig import FIRST_BOUND, SENT, call
 
 ROUNDS = 1
@@ -99,7 +100,7 @@ def automatic_set(bench, rig):
 
 
 def run(bench, rounds):
-    for device in bench.turns(rounds, with_last_release=True):
+    for device in bench.turns(rounds, DRIVERS):
         with bench.rig(device) as rig:
             memory(bench, rig)
         with bench.rig(bench.load()) as rig:

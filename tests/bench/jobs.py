@@ -7,6 +7,7 @@ import time
 from harness import sh
 
 from .bench import FIRMWARES, apply_rule
+from .results import DRIVERS
 
 ROUNDS = 3
 QPS = 4096
@@ -41,7 +42,7 @@ def run(bench, rounds):
     # The drivers run the same job one right after the other, as the host's speed drifts.
     for number in range(rounds):
         for firmware in FIRMWARES:
-            for device in bench.drivers(number, with_last_release=True):
+            for device in bench.drivers(number, DRIVERS):
                 bench.use_firmware(*firmware)
                 start_and_kill(bench, device, "a job")
                 count_by_job(bench, device)

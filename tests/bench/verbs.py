@@ -6,6 +6,7 @@ import time
 from functools import partial
 
 from .bench import repeat
+from .results import DRIVERS
 from .rig import Binding, cycles, seconds
 
 ROUNDS = 11
@@ -39,7 +40,7 @@ def listing(bench, rig):
 
 def run(bench, rounds):
     works = cycles()
-    for device in bench.turns(rounds, with_last_release=True):
+    for device in bench.turns(rounds, DRIVERS):
         binding = Binding(device)
         compare(bench, "probe", binding.bind, LARGE, binding.unbind)
         with bench.rig(device.wait_ready()) as rig:
