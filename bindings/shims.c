@@ -458,9 +458,9 @@ void rdma_rs_xa_init(struct xarray *array)
 	xa_init(array);
 }
 
-int rdma_rs_xa_store_value(struct xarray *array, u32 index)
+int rdma_rs_xa_insert(struct xarray *array, u32 index, void *entry)
 {
-	return xa_err(xa_store(array, index, xa_mk_value(0), GFP_KERNEL));
+	return xa_insert(array, index, entry, GFP_KERNEL);
 }
 
 bool rdma_rs_xa_find(struct xarray *array, u32 *index)

@@ -144,7 +144,7 @@ fn totals(jobs: &Jobs, text: &mut Text) -> Result {
 fn qps(jobs: &Jobs, text: &mut Text) -> Result {
     refresh(jobs, text)?;
     for qp_num in jobs.qp_numbers() {
-        let Some(label) = jobs.history.ledger.lock().qps.get(&qp_num).map(Qp::label) else {
+        let Some(label) = jobs.history.ledger.lock().qps.get(qp_num).map(Qp::label) else {
             continue;
         };
         text.put(fmt!("qp {}", label))?;

@@ -4,7 +4,6 @@
 
 use kernel::{
     prelude::*,
-    rbtree::RBTree,
     sync::Arc, //
 };
 
@@ -27,7 +26,8 @@ use super::{
 use crate::{
     os::{
         self,
-        Cgroup, //
+        Cgroup,
+        XArray, //
     },
     stats::{
         Stats,
@@ -67,7 +67,7 @@ fn now() -> Now {
 
 /// The QPs and their rows. Every method may sleep, and none waits for the card.
 pub(super) struct Ledger {
-    pub(super) qps: RBTree<u32, Qp>,
+    pub(super) qps: XArray<Qp>,
     /// The last number that was given to a run.
     pub(super) runs: u32,
     pub(super) jobs: Rows<OwnerKey, OwnerLabel>,
@@ -78,7 +78,7 @@ pub(super) struct Ledger {
 impl Ledger {
     pub(super) fn new() -> Result<Self> {
         Ok(Self {
-            qps: RBTree::new(),
+            qps: XArray::new()?,
             runs: 0,
             jobs: Rows::new(Sum::new(0)?),
             subtrees: Subtrees::default(),
@@ -102,9 +102,19 @@ impl Ledger {
         Ok((row.label.owner.clone(), row.totals.sum.clone()))
     }
 
+    /// Adds a QP that has joined its owner's row. Without memory, the QP leaves that row again.
+    pub(super) fn insert(&mut self, qp_num: u32, qp: Qp) -> Result {
+        let key = qp.owner.key;
+        let result = self.qps.insert(qp_num, qp);
+        if result.is_err() {
+            self.jobs.leave(key, now());
+        }
+        result
+    }
+
     /// Moves a QP to the row of its present peer, unless the QP is already there.
     pub(super) fn join_peer(&mut self, qp_num: u32, stats: &Stats) {
-        let Some(qp) = self.qps.get_mut(&qp_num) else {
+        let Some(qp) = self.qps.get_mut(qp_num) else {
             return;
         };
         let peer = qp.hardware.connection().peer();
@@ -125,13 +135,13 @@ impl Ledger {
 
     /// Removes a QP that has stopped counting. Its rows keep what it had counted at its last read.
     pub(super) fn remove(&mut self, qp_num: u32) {
-        let Some(qp) = self.qps.remove(&qp_num) else {
+        let Some(qp) = self.qps.remove(qp_num) else {
             return;
         };
         let now = now();
         self.jobs.leave(qp.owner.key, now);
-        if let Some(peer) = qp.peer {
-            self.peers.leave(*peer, now);
+        if let Some(peer) = &qp.peer {
+            self.peers.leave(**peer, now);
         }
         self.expire_rows();
     }
@@ -148,13 +158,8 @@ impl Ledger {
         }
     }
 
-    /// Returns the lowest number of a QP, from `first` on.
-    pub(super) fn next_qp(&self, first: u32) -> Option<u32> {
-        Some(*self.qps.cursor_lower_bound(&first)?.current().0)
-    }
-
     /// Returns a QP if the monitor should look for its failure.
     pub(super) fn watched(&mut self, qp_num: u32) -> Option<&mut Qp> {
-        self.qps.get_mut(&qp_num).filter(|qp| qp.is_watched())
+        self.qps.get_mut(qp_num).filter(|qp| qp.is_watched())
     }
 }

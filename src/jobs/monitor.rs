@@ -179,7 +179,7 @@ impl Monitor {
     pub(super) fn qp_numbers(&self) -> impl Iterator<Item = u32> + '_ {
         let next = |first| {
             os::reschedule();
-            self.history.ledger.lock().next_qp(first)
+            self.history.ledger.lock().qps.find(first)
         };
         core::iter::successors(next(0), move |last| next(last + 1))
     }
@@ -273,7 +273,7 @@ impl Monitor {
             Some(qp.hardware.query_handle())
         })??;
         let has_failed = self.queries.has_failed(query);
-        if let Some(qp) = self.history.ledger.lock().qps.get_mut(&qp_num) {
+        if let Some(qp) = self.history.ledger.lock().qps.get_mut(qp_num) {
             qp.queries -= 1;
         }
         self.answers.signal();
@@ -286,7 +286,7 @@ impl Monitor {
         loop {
             let seen = self.answers.count();
             let ledger = self.history.ledger.lock();
-            if ledger.qps.get(&qp_num).is_none_or(|qp| qp.queries == 0) {
+            if ledger.qps.get(qp_num).is_none_or(|qp| qp.queries == 0) {
                 return ledger;
             }
             drop(ledger);
@@ -306,7 +306,7 @@ impl Monitor {
             .ledger
             .lock()
             .qps
-            .get(&qp_num)
+            .get(qp_num)
             .is_some_and(Qp::is_lost)
         {
             return;
@@ -347,7 +347,7 @@ impl Monitor {
         let mut failures = self.history.failures.lock();
         let mut guard = self.history.ledger.lock();
         let ledger = &mut *guard;
-        let Some(qp) = ledger.qps.get_mut(&qp_num) else {
+        let Some(qp) = ledger.qps.get_mut(qp_num) else {
             return;
         };
         let Some(cause) = judge(qp) else {
@@ -400,7 +400,7 @@ impl Monitor {
     fn ask_about_unexplained(&self) {
         while self.card.is_running() {
             let ledger = self.history.ledger.lock();
-            let Some(position) = self.search.lock().next(|first| ledger.next_qp(first)) else {
+            let Some(position) = self.search.lock().next(|first| ledger.qps.find(first)) else {
                 return;
             };
             drop(ledger);

@@ -6,7 +6,6 @@ use core::cell::OnceCell;
 
 use kernel::{
     prelude::*,
-    rbtree::RBTreeNodeReservation,
     sync::{
         atomic::{
             Atomic,
@@ -96,7 +95,6 @@ impl ObservedQp {
     ) -> Result<Self> {
         let ErrorEvents { jobs, last } = events;
         let qp_num = hardware.qp_num();
-        let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
         let mut ledger = jobs.history.ledger.lock();
         let (owner, sum) = ledger.join_job(kern_name)?;
         jobs.stats.count_for_job(qp_num, sum);
@@ -115,7 +113,7 @@ impl ObservedQp {
             pending: None,
             cause: None,
         };
-        ledger.qps.insert(node.into_node(qp_num, qp));
+        ledger.insert(qp_num, qp)?;
         drop(ledger);
         Ok(Self { jobs, qp_num })
     }
@@ -126,7 +124,7 @@ impl ObservedQp {
             .ledger
             .lock()
             .qps
-            .get_mut(&self.qp_num)
+            .get_mut(self.qp_num)
             .map(visit)
     }
 
@@ -171,7 +169,7 @@ impl ObservedQp {
     /// Notes that a modify has succeeded or failed, or that a destroy has failed.
     pub(crate) fn on_settled(&self) {
         let ledger = &mut *self.jobs.history.ledger.lock();
-        let Some(qp) = ledger.qps.get_mut(&self.qp_num).filter(|qp| !qp.is_lost()) else {
+        let Some(qp) = ledger.qps.get_mut(self.qp_num).filter(|qp| !qp.is_lost()) else {
             return;
         };
         self.jobs.have_runs_changed.store(true, Relaxed);
@@ -200,7 +198,7 @@ impl ObservedQp {
     /// Notes that the QP has had its last read, and is about to be destroyed.
     pub(crate) fn on_destroying(&self) {
         let ledger = &mut *self.jobs.lock_after_queries(self.qp_num);
-        let Some(qp) = ledger.qps.get_mut(&self.qp_num) else {
+        let Some(qp) = ledger.qps.get_mut(self.qp_num) else {
             return;
         };
         if core::mem::replace(&mut qp.phase, RunPhase::Destroying) != RunPhase::Destroying {
@@ -210,7 +208,7 @@ impl ObservedQp {
 
     /// Records the end of the QP's connection, if it has one and belongs to a process.
     fn record_end(&self, ledger: &Ledger) {
-        let Some(qp) = ledger.qps.get(&self.qp_num) else {
+        let Some(qp) = ledger.qps.get(self.qp_num) else {
             return;
         };
         if qp.hardware.connection().peer().is_none() || qp.owner.pid() == 0 {

@@ -137,7 +137,7 @@ impl Stats {
     /// Returns what a QP has counted from its creation to its last read, and its gauges then.
     pub(crate) fn qp_totals(&self, qp: u32) -> Result<KVec<u64>> {
         let mut totals = KVec::from_elem(0, self.qp_columns().len(), GFP_KERNEL)?;
-        if let Some(qp) = self.reader.lock().sets.qps.get(&qp) {
+        if let Some(qp) = self.reader.lock().sets.qps.get(qp) {
             for (index, total) in totals.iter_mut().enumerate() {
                 *total = qp.record.value(index, View::Total);
             }
@@ -148,7 +148,7 @@ impl Stats {
     /// Returns whether the reads of a QP have shown a timeout that came after its last packet.
     pub(crate) fn qp_has_timed_out(&self, qp: u32) -> bool {
         let engine = self.reader.lock();
-        let Some(qp) = engine.sets.qps.get(&qp) else {
+        let Some(qp) = engine.sets.qps.get(qp) else {
             return false;
         };
         // After a reset, a timeout may be that of an earlier connection.

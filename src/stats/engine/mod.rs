@@ -266,7 +266,7 @@ impl<F: Firmware> Engine<F> {
             };
             let note_growth = |_| self.port_grew = sequence;
             self.errors.values_fell += self.port.add(&self.port_fields, &sample, note_growth);
-        } else if let Some(qp) = target.qp().and_then(|qp| self.sets.qps.get_mut(&qp)) {
+        } else if let Some(qp) = target.qp().and_then(|qp| self.sets.qps.get_mut(qp)) {
             let falls = qp.sample(&self.sets.fields, block, sequence, &self.no_peer);
             self.errors.values_fell += falls.map_err(|_| Failure::NoRoom)?;
         }
@@ -275,7 +275,7 @@ impl<F: Firmware> Engine<F> {
 
     fn end(&mut self, now: Duration, command: &StatsRead, failure: Option<Failure>) {
         let number = command.target.and_then(Target::qp);
-        if let Some(qp) = number.and_then(|qp| self.sets.qps.get_mut(&qp)) {
+        if let Some(qp) = number.and_then(|qp| self.sets.qps.get_mut(qp)) {
             qp.ended = command.sequence;
             qp.failure = failure;
         } else if command.target == Some(Target::Port) {
@@ -422,7 +422,7 @@ impl<F: Firmware> Engine<F> {
 
     /// Returns whether a refresh or the sweep may ask about a QP now.
     fn may_ask(&self, number: u32) -> bool {
-        let qp = self.sets.qps.get(&number);
+        let qp = self.sets.qps.get(number);
         qp.is_some_and(|qp| qp.presence == Presence::Stays)
             && self.commands.find(Target::Qp(number)).is_none()
     }
@@ -451,7 +451,7 @@ impl<F: Firmware> Engine<F> {
         let is_due = |number: &u32| {
             let is_old = |qp: &Qp| qp.sampled.max(qp.ended) < self.sweep_began;
             self.is_wanted(*number)
-                && self.sets.qps.get(number).is_some_and(is_old)
+                && self.sets.qps.get(*number).is_some_and(is_old)
                 && self.may_ask(*number)
         };
         let from = |first| {

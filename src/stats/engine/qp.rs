@@ -18,7 +18,7 @@ use super::{
     Sum, //
 };
 
-/// Values of [`Qp::runs_until`]. An enum would take a QP's tree node past 128 bytes.
+/// Values of [`Qp::runs_until`]. An enum would take a QP past 96 bytes, the size of its slab objects.
 const NEVER_RAN: u64 = 0;
 const STILL_RUNS: u64 = u64::MAX;
 

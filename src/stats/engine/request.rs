@@ -98,7 +98,7 @@ impl<F: Firmware> Engine<F> {
     /// Returns whether the present values satisfy `request`.
     pub(super) fn is_served(&mut self, request: &Request) -> bool {
         if let Target::Qp(number) = request.target {
-            let qp = self.sets.qps.get(&number);
+            let qp = self.sets.qps.get(number);
             return qp.is_none_or(|qp| qp.sampled > request.sequence || !qp.is_present());
         }
         let refresh = self.refresh(request.target);
@@ -107,7 +107,7 @@ impl<F: Firmware> Engine<F> {
 
     /// Posts the read that a verb waits for. A read that has failed is not repeated.
     fn ask_for_verb(&mut self, now: Duration, request: &Request, qp: u32) -> Result<(), Failure> {
-        match self.sets.qps.get(&qp) {
+        match self.sets.qps.get(qp) {
             Some(qp) if qp.ended > request.sequence => qp.failure.map_or(Ok(()), Err),
             // On a silent card, one command in flight is enough to notice that the card is back.
             _ if now >= self.deadline(now, request) => Err(Failure::Silent),
@@ -144,7 +144,7 @@ impl<F: Firmware> Engine<F> {
         self.errors.last = Some((target, failure));
         if let Target::Qp(qp) = target {
             self.errors.qp_read_failures += 1;
-            let qp = self.sets.qps.get_mut(&qp);
+            let qp = self.sets.qps.get_mut(qp);
             if let Some(membership) = qp.and_then(|qp| qp.membership.as_mut()) {
                 membership.is_exact = false;
             }

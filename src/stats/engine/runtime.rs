@@ -191,7 +191,7 @@ pub(crate) trait Runtime {
     /// Reads those of `qps` that may have counted something since their last read.
     fn refresh_qps(&self, qps: &[u32]) {
         let is_stale = |engine: &Engine<_>, qp| {
-            let qp = engine.sets.qps.get(&qp);
+            let qp = engine.sets.qps.get(qp);
             qp.is_some_and(|qp| qp.presence == Presence::Stays && qp.may_have_counted())
         };
         self.read_qps(qps, is_stale, None);

@@ -22,6 +22,10 @@ use crate::os::XArray;
 /// The id of a pseudo-set of all QPs. It can be refreshed, but has no sum.
 pub(crate) const EVERY_QP: u32 = 0;
 
+/// An entry of [`Set::members`]. It takes no memory, and has the alignment that an XArray needs.
+#[repr(align(4))]
+struct Member;
+
 /// A set of QPs, and the sum of what they counted as its members.
 pub(crate) struct Set {
     sum: Arc<Sum>,
@@ -30,7 +34,7 @@ pub(crate) struct Set {
     /// How fresh `shown` is.
     pub(crate) refresh: Refresh,
     /// The QP numbers of the members.
-    members: XArray,
+    members: XArray<Member>,
     /// How many members there are.
     pub(crate) len: usize,
     /// The QP number at which the running refresh continues, or `None` once it has visited all.
@@ -55,7 +59,7 @@ pub(crate) struct Sets {
     pub(super) fields: KVec<Field>,
     sets: RBTree<u32, Set>,
     /// The QPs, by number.
-    pub(crate) qps: RBTree<u32, Qp>,
+    pub(crate) qps: XArray<Qp>,
     /// Ids count up, or a reader could take a new set for an old one whose counters have fallen.
     last_id: u32,
 }
@@ -67,7 +71,7 @@ impl Sets {
         Ok(Self {
             fields,
             sets,
-            qps: RBTree::new(),
+            qps: XArray::new()?,
             last_id: 0,
         })
     }
@@ -99,14 +103,14 @@ impl Sets {
     /// Returns the lowest number of a member of set `id`, from `first` on.
     pub(crate) fn next_member(&self, id: u32, first: u32) -> Option<u32> {
         if id == EVERY_QP {
-            return Some(*self.qps.cursor_lower_bound(&first)?.current().0);
+            return self.qps.find(first);
         }
         self.sets.get(&id)?.members.find(first)
     }
 
     /// Adds a QP that is in no set. The set gets its counts only after `begin_counting`.
     pub(super) fn join(&mut self, id: u32, number: u32) -> Result {
-        let qp = self.qps.get_mut(&number).ok_or(EINVAL)?;
+        let qp = self.qps.get_mut(number).ok_or(EINVAL)?;
         let set = self.sets.get_mut(&id).ok_or(EINVAL)?;
         let counts = KVec::from_elem(0, self.fields.len(), GFP_KERNEL)?;
         let membership = Membership {
@@ -117,7 +121,7 @@ impl Sets {
             is_exact: true,
         };
         let membership = KBox::new(membership, GFP_KERNEL)?;
-        set.members.insert(number)?;
+        set.members.insert(number, Member)?;
         set.len += 1;
         qp.membership = Some(membership);
         Ok(())
@@ -125,7 +129,7 @@ impl Sets {
 
     /// Takes a QP out of its set, which keeps what it has counted up to its last sample.
     pub(crate) fn leave(&mut self, number: u32) -> Option<KBox<Membership>> {
-        let qp = self.qps.get_mut(&number)?;
+        let qp = self.qps.get_mut(number)?;
         let mut left = qp.membership.take()?;
         left.is_exact &= !qp.has_doubt();
         if let Some(set) = self.sets.get_mut(&left.set) {
@@ -144,7 +148,7 @@ impl Sets {
         };
         let mut next = self.next_member(id, set.next?);
         while let Some(number) = next {
-            if self.qps.get(&number).is_some_and(needs_sample) {
+            if self.qps.get(number).is_some_and(needs_sample) {
                 break;
             }
             next = self.next_member(id, number + 1);
@@ -176,7 +180,7 @@ impl Sets {
     pub(super) fn for_each_qp(&mut self, mut visit: impl FnMut(u32, &mut Qp)) {
         let mut next = self.next_member(EVERY_QP, 0);
         while let Some(number) = next {
-            if let Some(qp) = self.qps.get_mut(&number) {
+            if let Some(qp) = self.qps.get_mut(number) {
                 visit(number, qp);
             }
             next = self.next_member(EVERY_QP, number + 1);
@@ -191,7 +195,7 @@ impl Sets {
         let totals = set.shown.iter_mut().zip(set.sum.values());
         for (index, ((shown, total), field)) in totals.zip(self.fields.iter()).enumerate() {
             let raw_values = || {
-                let members = set.members.indices().filter_map(|qp| self.qps.get(&qp));
+                let members = set.members.indices().filter_map(|qp| self.qps.get(qp));
                 members.map(|qp| qp.record.value(index, View::Raw))
             };
             *shown = match view {

@@ -78,27 +78,35 @@ impl Cgroup {
     }
 }
 
-pub(crate) struct XArray(std::collections::BTreeSet<u32>);
+pub(crate) struct XArray<T>(std::collections::BTreeMap<u32, T>);
 
-impl XArray {
+impl<T> XArray<T> {
     pub(crate) fn new() -> Result<Self, std::convert::Infallible> {
         Ok(Self(Default::default()))
     }
 
-    pub(crate) fn insert(&mut self, index: u32) -> Result<(), std::convert::Infallible> {
-        self.0.insert(index);
+    pub(crate) fn insert(&mut self, index: u32, value: T) -> Result<(), std::convert::Infallible> {
+        assert!(self.0.insert(index, value).is_none(), "{index} is busy");
         Ok(())
     }
 
-    pub(crate) fn remove(&mut self, index: u32) {
-        self.0.remove(&index);
+    pub(crate) fn remove(&mut self, index: u32) -> Option<T> {
+        self.0.remove(&index)
+    }
+
+    pub(crate) fn get(&self, index: u32) -> Option<&T> {
+        self.0.get(&index)
+    }
+
+    pub(crate) fn get_mut(&mut self, index: u32) -> Option<&mut T> {
+        self.0.get_mut(&index)
     }
 
     pub(crate) fn find(&self, first: u32) -> Option<u32> {
-        self.0.range(first..).next().copied()
+        Some(*self.0.range(first..).next()?.0)
     }
 
     pub(crate) fn indices(&self) -> impl Iterator<Item = u32> + '_ {
-        self.0.iter().copied()
+        self.0.keys().copied()
     }
 }

@@ -138,18 +138,6 @@ pub(crate) mod rbtree {
         pub(crate) fn keys(&self) -> impl Iterator<Item = &K> {
             self.0.keys()
         }
-
-        pub(crate) fn cursor_lower_bound(&self, key: &K) -> Option<Cursor<'_, K, V>> {
-            self.0.range(key..).next().map(Cursor)
-        }
-    }
-
-    pub(crate) struct Cursor<'a, K, V>((&'a K, &'a V));
-
-    impl<K, V> Cursor<'_, K, V> {
-        pub(crate) fn current(&self) -> (&K, &V) {
-            self.0
-        }
     }
 }
 

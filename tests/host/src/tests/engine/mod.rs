@@ -304,7 +304,7 @@ impl Host {
 
     fn qp(&self, number: u32) -> Counts {
         let engine = self.engine();
-        let record = &engine.sets.qps.get(&number).unwrap().record;
+        let record = &engine.sets.qps.get(number).unwrap().record;
         [0, 1].map(|index| record.value(index, View::Total))
     }
 

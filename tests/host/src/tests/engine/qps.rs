@@ -307,7 +307,7 @@ fn a_gauge_is_in_no_sum_and_a_set_shows_the_highest() {
         assert_eq!(host.set(set), [2 * round, levels[0].max(levels[1])]);
         assert_eq!(counts(&host.job), [2 * round, 0]);
         let engine = host.engine();
-        let record = &engine.sets.qps.get(&0).unwrap().record;
+        let record = &engine.sets.qps.get(0).unwrap().record;
         assert_eq!(record.value(1, View::Total), levels[0]);
     }
 }
@@ -398,7 +398,7 @@ fn a_peer_is_left_with_a_late_read_if_the_qp_is_followed() {
 fn a_qp_is_not_read_after_a_refusal_after_zeros_or_once_it_leaves() {
     let mut host = with_qp(false, WIDE);
     count_on_all(&host, 5);
-    let is_read = |host: &Host| host.engine().sets.qps.get(&0).unwrap().is_read();
+    let is_read = |host: &Host| host.engine().sets.qps.get(0).unwrap().is_read();
     for fate in [
         Fate::Answered,
         Fate::Refused,
@@ -417,7 +417,7 @@ fn a_qp_is_not_read_after_a_refusal_after_zeros_or_once_it_leaves() {
 #[test]
 fn a_qp_knows_whether_it_was_ever_reset() {
     let mut host = with_qp(true, WIDE);
-    let was_reset = |host: &Host| host.engine().sets.qps.get(&0).unwrap().was_reset();
+    let was_reset = |host: &Host| host.engine().sets.qps.get(0).unwrap().was_reset();
     assert!(!was_reset(&host));
     reset(&mut host, false);
     assert!(was_reset(&host));
