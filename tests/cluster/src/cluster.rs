@@ -66,7 +66,7 @@ pub struct Card {
     pub busy_until: Time,
     pub tx_port: usize,
     pub rx_port: usize,
-    pub pauses: Pauses,
+    pub mac: MacCounts,
     pub link: Link,
     pub link_lost_at: Vec<Time>,
     pub qps: Vec<usize>,
@@ -74,11 +74,13 @@ pub struct Card {
     pub ends: Records,
 }
 
-/// The pause frames that a card has sent and received. A message may cause a part of one.
+/// What a card's port has counted. A message may cause a part of a pause frame.
 #[derive(Clone, Copy, Default)]
-pub struct Pauses {
-    pub tx: f64,
-    pub rx: f64,
+pub struct MacCounts {
+    pub tx_pauses: f64,
+    pub rx_pauses: f64,
+    /// The bytes of the long messages.
+    pub rx_bytes: f64,
 }
 
 /// What is wrong with a card's way to the others.
@@ -90,6 +92,8 @@ pub struct Link {
     pub rx_loss: f64,
     /// The share of the time for which the card pauses the link while data comes.
     pub paused: f64,
+    /// The share of the link that other traffic to the card takes.
+    pub other_traffic: f64,
     pub has_small_mtu: bool,
     pub is_on_wrong_rail: bool,
     /// Whether a peer's ARP may find another card under its address.
@@ -153,7 +157,7 @@ impl<'a> Cluster<'a> {
             busy_until: Time::ZERO,
             tx_port: 2 * card,
             rx_port: 2 * card + 1,
-            pauses: Pauses::default(),
+            mac: MacCounts::default(),
             link: Link::default(),
             link_lost_at: Vec::new(),
             qps: Vec::new(),

@@ -166,6 +166,7 @@ impl Cluster<'_> {
             }
             CardFault::Congested(share) => {
                 self.ports[self.cards[id].rx_port].slow_to(share);
+                self.cards[id].link.other_traffic = 1.0 - share;
                 culprit.fault = Some("congested");
             }
             CardFault::Pauses(share) => {

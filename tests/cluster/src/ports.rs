@@ -149,10 +149,11 @@ impl Cluster<'_> {
             self.qps[far].counts.ecn_marks += marks;
             self.qps[id].counts.cnps += marks.min(most_cnps);
         } else {
-            self.cards[self.qps[id].card].pauses.rx += bits * queued / PAUSE_BITS;
+            self.cards[self.qps[id].card].mac.rx_pauses += bits * queued / PAUSE_BITS;
         }
         let receiver = &mut self.cards[self.qps[far].card];
         let paused = receiver.link.paused;
-        receiver.pauses.tx += bits * paused / (1.0 - paused) / PAUSE_BITS;
+        receiver.mac.tx_pauses += bits * paused / (1.0 - paused) / PAUSE_BITS;
+        receiver.mac.rx_bytes += bits / 8.0;
     }
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::{
-    cluster::{Cluster, Time},
+    cluster::{Cluster, MacCounts, Time},
     launcher::Exit,
     rank::State,
     rings::{self, Spans, TICK_MS},
@@ -176,9 +176,15 @@ impl<'a> Writer<'a> {
         if self.cluster.scenario.is_root && !losses.is_empty() {
             line.json("link_lost_at", serde_json::json!(losses));
         }
-        let before = self.samples[0].pauses[rail];
-        line.number("new_tx_pauses", card.pauses.tx as u64 - before.tx as u64);
-        line.number("new_rx_pauses", card.pauses.rx as u64 - before.rx as u64);
+        let first = &self.samples[0];
+        let rise = |count: fn(&MacCounts) -> f64| {
+            count(&card.mac) as u64 - count(&first.macs[rail]) as u64
+        };
+        line.number("new_tx_pauses", rise(|it| it.tx_pauses));
+        line.number("new_rx_pauses", rise(|it| it.rx_pauses));
+        let room = (self.cluster.now - first.time).as_micros() as u64 * card.speed_mbps / 8;
+        let of_others = (card.link.other_traffic * room as f64) as u64;
+        line.number("new_rx_bytes", rise(|it| it.rx_bytes) + of_others);
 
         let mut lines = vec![line];
         let addresses = card.other_addresses.iter().chain([&card.address]);

@@ -9,7 +9,7 @@ use std::{
 };
 
 use crate::{
-    cluster::{Cluster, Pauses, Time},
+    cluster::{Cluster, MacCounts, Time},
     rank::Rank,
     scenario::Activity,
     snapshot,
@@ -30,7 +30,7 @@ pub struct Sample {
     /// In the order of the host's ranks.
     pub activities: Vec<Option<Activity>>,
     /// In the order of the host's cards.
-    pub pauses: Vec<Pauses>,
+    pub macs: Vec<MacCounts>,
 }
 
 /// What a listing shows of a QP.
@@ -101,7 +101,7 @@ fn take_sample(cluster: &Cluster, host: usize, earlier: &[Sample]) -> Sample {
     }
     let cards = (0..cluster.scenario.cards).map(|rail| cluster.card_of(host, rail));
     Sample {
-        pauses: cards.map(|it| cluster.cards[it].pauses).collect(),
+        macs: cards.map(|it| cluster.cards[it].mac).collect(),
         time: cluster.now,
         qps,
         activities: ranks.map(Rank::activity).collect(),

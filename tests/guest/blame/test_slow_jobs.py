@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Jobs that move but are slow, and what `blame` names from one snapshot."""
 
+import json
 import threading
 
 import pytest
@@ -103,6 +104,21 @@ def test_a_receiver_whose_packets_are_marked_is_mentioned(rig):
         trial = watch(rig, job, {"host3": "congested"}, seconds=3)
     trial.require(*NOTICED, "unnoticed")
     assert "host3" in blame(trial.snapshots)
+
+
+@long
+def test_a_snapshot_has_the_bytes_that_other_jobs_send_to_a_card(rig):
+    """`blame` holds them against the link's speed, which no emulated link comes near."""
+    sender, receiver = rig.nodes[:2]
+    with start(rig, compute_ms=0) as job:
+        own = json.loads(rig.tool(f"snapshot --json -i 2 --job {job.pattern}", [sender]))
+        other = json.loads(rig.tool("snapshot --json -i 10 --job none", [receiver]))
+    assert other["qps"] == []
+    sent_mbps = 8 * sum(it["bytes"] for it in own["progress"]) / own["host"]["sampled_ms"] / 1000
+    seconds = (other["host"]["end"] - other["host"]["start"]) / 1000
+    received_mbit = 8 * other["cards"][0]["new_rx_bytes"] / 1e6
+    # The reported firmware refreshes the count every 5 s.
+    assert 0 < sent_mbps * (seconds - 5) / 2 < received_mbit < LINK_MBPS * (seconds + 6)
 
 
 @long

@@ -34,6 +34,8 @@ const COMMAND_DATA: usize = 0x888;
 const COMMAND_END: usize = COMMAND_DATA + identity::SIZE;
 const INTERRUPT_BLOCKS: usize = 0x2000;
 
+/// The check sequence at the end of an Ethernet frame, which the wire leaves out.
+const FCS_BYTES: u64 = 4;
 const RUNNING: u8 = 1;
 const GENERATION_STEP: u8 = 0x10;
 /// How many packets one call of [`Card::work`] moves, so that registers stay responsive.
@@ -238,6 +240,7 @@ impl Card {
             return;
         }
         self.asic.port.record(bytes);
+        self.asic.port.octets_received += bytes.len() as u64 + FCS_BYTES;
         if let Some(time) = pause_frame::parse(bytes) {
             return self.asic.port.flow_control.obey(time, self.asic.now);
         }

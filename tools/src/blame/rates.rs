@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashMapExt};
 
 use super::{
     attempt::{Attempt, State},
-    cluster::{Cluster, End, PortId, RankId},
+    cluster::{time, Cluster, End, PortId, RankId},
     flows::{Kind, Trouble, Way},
 };
 use crate::model::snapshot::{runs_of, timer_ms};
@@ -28,8 +28,23 @@ const BYTES_IN_A_MS_FOR_MBPS: f64 = 125.0;
 const LONG_TIMER_MS: i64 = 1000;
 /// A flow meets congestion if one in so many of its packets is marked.
 const PACKETS_FOR_A_MARK: u32 = 100;
+/// A link is full if it carries this share of its speed.
+const FULL_SHARE: f64 = 0.5;
+/// Firmware may refresh a port's counts only this often, so their rise can be that of a longer time.
+const PORT_LAG_MS: i64 = 5000;
 
 impl<'a> Cluster<'a> {
+    /// Returns whether a card has received so much, from anyone, that little room is left on its link.
+    pub fn is_full(&self, port: PortId) -> bool {
+        let Some((snapshot, card)) = self[port].seen else {
+            return false;
+        };
+        let watched_ms = (time(snapshot.host.end) - time(snapshot.host.start)).max(0);
+        let rate = card.new_rx_bytes as f64 / (watched_ms + PORT_LAG_MS) as f64;
+        let speed = card.speed_mbps as f64 * BYTES_IN_A_MS_FOR_MBPS;
+        speed != 0.0 && rate >= FULL_SHARE * speed
+    }
+
     /// Returns the bytes that a QP sends in a millisecond while it has any to send. One that waits for a
     /// receive or for its timer has no rate.
     pub fn rate(&self, end: &End) -> Option<f64> {

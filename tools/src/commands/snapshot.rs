@@ -22,6 +22,7 @@ use crate::{
         background::side_by_side,
         cards,
         devices::{self, Found},
+        ethtool::MacCounts,
         names::Names,
         procfs,
         rings::Recorder,
@@ -83,11 +84,11 @@ fn take_samples(root: &Root, found: &mut Found, first: Sample, interval: Duratio
     }
 }
 
-/// Returns the pause frames that each device's port has sent and received, by the device's name.
-fn pause_frames(found: &Found) -> BTreeMap<String, [u64; 2]> {
+/// Returns the counts of each device's port, by the device's name.
+fn mac_counts(found: &Found) -> BTreeMap<String, MacCounts> {
     let devices = found.devices.iter();
     devices
-        .filter_map(|it| Some((it.name.clone(), it.pause_frames()?)))
+        .filter_map(|it| Some((it.name.clone(), it.mac_counts()?)))
         .collect()
 }
 
@@ -105,11 +106,11 @@ pub(super) fn watch(context: &mut Context, samples_rings: bool) -> Result<Snapsh
     let root = &context.root.clone();
     let mut found = devices::find(root, &context.options.device)?;
     let first = take_sample(root, &mut found);
-    let first_pauses = pause_frames(&found);
+    let first_counts = mac_counts(&found);
     let recorder = samples_rings.then(|| Recorder::start(&found.devices));
     let mut samples = take_samples(root, &mut found, first, context.options.interval);
     let recording = recorder.map(Recorder::stop);
-    let last_pauses = pause_frames(&found);
+    let last_counts = mac_counts(&found);
 
     let mut snapshot = Snapshot::default();
     let mut functions = Vec::new();
@@ -122,18 +123,18 @@ pub(super) fn watch(context: &mut Context, samples_rings: bool) -> Result<Snapsh
                     card: Name::new(&name),
                     address: Name::new(&address),
                 }));
-                let new_pauses =
-                    |way: usize| match (first_pauses.get(&name), last_pauses.get(&name)) {
-                        (Some(first), Some(last)) => last[way].saturating_sub(first[way]),
-                        _ => 0,
-                    };
+                let new_counts = match (first_counts.get(&name), last_counts.get(&name)) {
+                    (Some(&first), Some(last)) => last.since(first),
+                    _ => MacCounts::default(),
+                };
                 snapshot.cards.push(Card {
                     name: Name::new(&name),
                     guid: port.guid,
                     has_link: port.has_link,
                     speed_mbps: port.speed_mbps,
-                    new_tx_pauses: new_pauses(0),
-                    new_rx_pauses: new_pauses(1),
+                    new_tx_pauses: new_counts.tx_pauses,
+                    new_rx_pauses: new_counts.rx_pauses,
+                    new_rx_bytes: new_counts.rx_bytes,
                     ..Card::default()
                 });
                 functions.push(device.function.clone());

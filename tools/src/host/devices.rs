@@ -87,11 +87,10 @@ impl Device {
         File::open(self.folder().join("rings"))
     }
 
-    /// Returns how many pause frames its Ethernet port has sent and received, if that is in the
-    /// device's namespace.
-    pub fn pause_frames(&self) -> Option<[u64; 2]> {
+    /// Returns the counts of the device's Ethernet port, if that is in the device's namespace.
+    pub fn mac_counts(&self) -> Option<ethtool::MacCounts> {
         let netdev = names_in(&self.folder().join("device/net")).pop()?;
-        ethtool::pause_frames(self.netlink.0.as_fd(), &netdev)
+        ethtool::mac_counts(self.netlink.0.as_fd(), &netdev)
     }
 
     pub fn port(&self) -> Result<Port> {

@@ -45,9 +45,27 @@ fn ask(socket: BorrowedFd<'_>, netdev: &str, header: &[u32], length: usize) -> i
     Ok(data.split_off(start))
 }
 
-/// Returns how many pause frames a port of the socket's namespace has sent and received, for the
-/// link and for a priority.
-pub fn pause_frames(socket: BorrowedFd<'_>, netdev: &str) -> Option<[u64; 2]> {
+/// What a port's MAC has counted, for all functions and protocols.
+#[derive(Clone, Copy, Default)]
+pub struct MacCounts {
+    /// The pause frames for the link and for a priority.
+    pub tx_pauses: u64,
+    pub rx_pauses: u64,
+    pub rx_bytes: u64,
+}
+
+impl MacCounts {
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            tx_pauses: self.tx_pauses.saturating_sub(earlier.tx_pauses),
+            rx_pauses: self.rx_pauses.saturating_sub(earlier.rx_pauses),
+            rx_bytes: self.rx_bytes.saturating_sub(earlier.rx_bytes),
+        }
+    }
+}
+
+/// Returns the counts of a port of the socket's namespace.
+pub fn mac_counts(socket: BorrowedFd<'_>, netdev: &str) -> Option<MacCounts> {
     let [low, high] = match cfg!(target_endian = "little") {
         true => [1 << SS_STATS, 0],
         false => [0, 1 << SS_STATS],
@@ -68,9 +86,13 @@ pub fn pause_frames(socket: BorrowedFd<'_>, netdev: &str) -> Option<[u64; 2]> {
         let place = names.chunks(NAME_BYTES).position(is_wanted)?;
         Some(u64::from_ne_bytes(*values[8 * place..].first_chunk()?))
     };
-    let frames = |way| {
+    let pauses = |way| {
         let link = value(format!("frames_{way}_pause\0"))?;
         Some(link.saturating_add(value(format!("frames_{way}_pripause\0"))?))
     };
-    Some([frames("tx")?, frames("rx")?])
+    Some(MacCounts {
+        tx_pauses: pauses("tx")?,
+        rx_pauses: pauses("rx")?,
+        rx_bytes: value("octets_rx_ok\0".to_owned())?,
+    })
 }

@@ -5,7 +5,7 @@
 pub mod background;
 pub mod cards;
 pub mod devices;
-mod ethtool;
+pub mod ethtool;
 pub mod input;
 pub mod memory;
 pub mod names;

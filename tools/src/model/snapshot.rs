@@ -79,6 +79,8 @@ pub struct Card {
     /// How many pause frames its Ethernet port sent and received during the watch.
     pub new_tx_pauses: u64,
     pub new_rx_pauses: u64,
+    /// How many bytes of any job or protocol that port received during the watch.
+    pub new_rx_bytes: u64,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]

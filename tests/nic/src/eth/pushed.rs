@@ -5,7 +5,7 @@
 use super::layout::Block;
 use crate::asic::Asic;
 use crate::counters::{Key, Stat, Stat::*};
-use crate::flow_control::Pauses;
+use crate::flow_control::FlowControl;
 use std::time::{Duration, Instant};
 
 /// Both blocks start with 256 bytes of configuration, and their status follows.
@@ -66,21 +66,31 @@ pub(super) fn port_status(asic: &mut Asic, address: u64, link_downs: u16) {
     asic.post(address.wrapping_add(STATUS), &block.0);
 }
 
-/// The counts of pause frames in `ionic_port_info.stats`. The rest of that stays 0.
+/// The words of `ionic_port_info.stats` that the model counts: `frames_tx_pripause`,
+/// `frames_tx_pri_0`, `tx_pripause_0_1us_count`, the same three for `rx`, and `octets_rx_ok`.
+const PORT_WORDS: [u64; 7] = [41, 55, 71, 15, 63, 79, 4];
+
+/// `ionic_port_info.stats`. All but [`PORT_WORDS`] stay 0.
 #[derive(Default)]
 pub(super) struct PortStats {
-    /// What was last written, for the frames sent and received.
-    written: [Pauses; 2],
+    /// What was last written.
+    written: [u64; PORT_WORDS.len()],
     /// When the counts that have changed since will be written.
     pub(super) due: Option<Instant>,
 }
 
 impl PortStats {
     pub(super) fn push(&mut self, asic: &mut Asic, address: u64) {
-        /// The words of `frames_*_pripause`, `frames_*_pri_0` and `*_pripause_0_1us_count`.
-        const WORDS: [[u64; 3]; 2] = [[41, 55, 71], [15, 63, 79]];
-
-        let counts = [asic.port.flow_control.sent, asic.port.flow_control.received];
+        let FlowControl { sent, received, .. } = asic.port.flow_control;
+        let counts = [
+            sent.frames,
+            sent.frames,
+            sent.time.as_micros() as u64,
+            received.frames,
+            received.frames,
+            received.time.as_micros() as u64,
+            asic.port.octets_received,
+        ];
         if counts != self.written {
             let lag = Duration::from_millis(asic.settings.port_stats_lag_ms.into());
             self.due.get_or_insert(asic.now + lag);
@@ -88,18 +98,13 @@ impl PortStats {
         if self.due.take_if(|due| *due <= asic.now).is_none() {
             return;
         }
-        self.written = counts;
-        for (words, Pauses { frames, time }) in WORDS.into_iter().zip(counts) {
-            for (word, value) in words
-                .into_iter()
-                .zip([frames, frames, time.as_micros() as u64])
-            {
-                asic.post(
-                    address.wrapping_add(PORT_STATS + 8 * word),
-                    &value.to_le_bytes(),
-                );
+        for ((word, count), written) in PORT_WORDS.into_iter().zip(counts).zip(self.written) {
+            if count != written {
+                let address = address.wrapping_add(PORT_STATS + 8 * word);
+                asic.post(address, &count.to_le_bytes());
             }
         }
+        self.written = counts;
     }
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The link's speed, and pause frames.
+//! The link's speed, pause frames, and the port's counts.
 
 use super::driver::Driver;
 use crate::card::REGISTERS;
@@ -11,6 +11,7 @@ use std::time::Duration;
 
 /// Offsets in `struct ionic_port_info`.
 const SPEED: u64 = 260;
+const OCTETS_RX_OK: u64 = 608;
 const FRAMES_TX_PRI_0: u64 = 1016;
 const FRAMES_RX_PRI_0: u64 = 1080;
 const TX_PRIPAUSE_0_1US_COUNT: u64 = 1144;
@@ -66,6 +67,15 @@ fn a_card_obeys_pause_frames_and_counts_each_microsecond_once() {
     assert!(!driver.card.asic.port.is_paused());
     assert_eq!(number(&driver, info + FRAMES_RX_PRI_0), 2);
     assert_eq!(number(&driver, info + RX_PRIPAUSE_0_1US_COUNT), 16_000);
+}
+
+#[test]
+fn the_port_counts_the_octets_of_each_frame_with_its_check_sequence() {
+    let (mut driver, info) = plugged_in();
+    driver.card.receive(&[0; 60]);
+    driver.card.receive(&[0; 1514]);
+    driver.run_for(Duration::from_millis(1));
+    assert_eq!(number(&driver, info + OCTETS_RX_OK), 64 + 1518);
 }
 
 #[test]

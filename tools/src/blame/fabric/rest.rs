@@ -27,7 +27,9 @@ struct Left<'a, 'f> {
 impl<'a> Fabric<'a, '_> {
     pub fn rest(&self, rail: &[PortId]) -> Finding {
         let left = Left::new(self, rail);
-        if left.are_paths_sure() {
+        if let Some(port) = self.full_receiver() {
+            self.card_finding(port)
+        } else if left.are_paths_sure() {
             self.paths_finding()
         } else if left.is_rail_sure() {
             self.finding(

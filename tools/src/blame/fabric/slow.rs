@@ -55,6 +55,15 @@ impl Fabric<'_, '_> {
         slow.peek().is_some() && slow.all(|it| is_paused || self.cluster.is_marked(it.witness))
     }
 
+    /// Returns the card that all slow flows lead to, if its link is full. A slow path or a slow sender
+    /// would leave room on that link.
+    pub(super) fn full_receiver(&self) -> Option<PortId> {
+        let port = self.troubles.first()?.witness.far_port;
+        let is_target = self.troubles.iter().all(|it| it.witness.far_port == port);
+        let is_full = self.are_all(Kind::Slow) && self.cluster.is_full(port);
+        (is_target && is_full && !self.has_fast_flow(port)).then_some(port)
+    }
+
     /// Returns whether packets of several cards arrive at `port` with marks of congestion.
     pub(super) fn has_marks_from_several(&self, port: PortId) -> bool {
         let marked = self

@@ -15,13 +15,14 @@ const NO_COMMON_END: &str =
     "More than one story fits. A test of each card against one that works would decide.";
 const FEW_PATHS: &str =
     "Few connections show it. In rare cases, bad paths in the fabric break just those.";
+const FULL: &str = "What it receives, with other jobs' traffic, fills most of its link.";
 
 fn card_summary(fault: Fault, direction: Option<Direction>) -> &'static str {
     match (fault, direction) {
         (Fault::Unreachable, _) => {
             "it has never reached a peer, so its cable, rail or GID may be the wrong one"
         }
-        (Fault::Congested, _) => "what is sent to it is held up, and marked for congestion",
+        (Fault::Congested, _) => "what is sent to it is held up by congestion",
         (Fault::SlowLink, Some(Direction::Tx)) => "it sends slowly",
         (Fault::SlowLink, Some(Direction::Rx)) => "it receives slowly",
         (Fault::SlowLink, _) => "its link is slow",
@@ -76,11 +77,11 @@ impl<'a, 't> Fabric<'a, 't> {
     pub fn card_finding(&self, port: PortId) -> Finding {
         let direction = self.direction(port);
         let is_marked = |trouble: &Trouble<'a>| self.cluster.is_marked(trouble.witness);
+        let is_full = self.cluster.is_full(port);
+        let is_congested = is_full || self.at(port).any(is_marked);
         let fault = match fault_of(self.at(port)) {
             Fault::Drops if self.has_never_passed(port) => Fault::Unreachable,
-            Fault::SlowLink if direction == Some(Direction::Rx) && self.at(port).any(is_marked) => {
-                Fault::Congested
-            }
+            Fault::SlowLink if direction == Some(Direction::Rx) && is_congested => Fault::Congested,
             fault => fault,
         };
         let peers = counted(self.peer_counts[&port], "other card");
@@ -90,6 +91,9 @@ impl<'a, 't> Fabric<'a, 't> {
             finding.because([format!("It is the common end of the troubles of {peers}.")]);
         if fault == Fault::Drops && !self.has_many_paths() {
             finding.evidence.push(FEW_PATHS.to_owned());
+        }
+        if fault == Fault::Congested && is_full {
+            finding.evidence.push(FULL.to_owned());
         }
         self.with_evidence(finding, self.at(port))
     }
