@@ -38,15 +38,24 @@ fn blame_names_no_innocent_in_rare_scenarios() {
     ];
     let trials = Trials::run(&default_tool(), draw::scenario, seeds.into_iter()).unwrap();
     assert_eq!(trials.innocents(), 0, "{trials}");
-    let trials = Trials::run(&default_tool(), draw::slow::scenario, [8142].into_iter()).unwrap();
+    let seeds = [8142, 75418, 76535];
+    let trials = Trials::run(&default_tool(), draw::slow::scenario, seeds.into_iter()).unwrap();
     assert_eq!(trials.innocents(), 0, "{trials}");
+}
+
+/// In each of these seeds, too few flows are slow to tell the card from their paths.
+#[test]
+fn blame_names_a_card_whose_link_is_full_of_other_traffic() {
+    let seeds = [70021, 70039, 70068];
+    let trials = Trials::run(&default_tool(), draw::slow::scenario, seeds.into_iter()).unwrap();
+    assert_eq!(trials.share(Outcome::Right), 1.0, "{trials}");
 }
 
 #[test]
 fn blame_names_no_innocent_in_a_slow_job_and_holds_its_level() {
     let trials = trials_of(draw::slow::scenario);
     assert_eq!(trials.innocents(), 0);
-    assert!(trials.share(Outcome::Right) >= 0.83);
+    assert!(trials.share(Outcome::Right) >= 0.86);
     assert!(trials.share(Outcome::Few) >= 0.96);
 }
 

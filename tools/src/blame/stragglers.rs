@@ -20,6 +20,8 @@ const LEAST_COST: f64 = 0.08;
 const ROUNDS_UNSEEN: f64 = 0.5;
 /// Chance does not put a rank this many standard deviations above the others.
 const DEVIATIONS: f64 = 5.0;
+/// A rank is only a candidate unless its cost is this many times the least that is noticed.
+const SURE_MARGIN: f64 = 1.5;
 /// A job has paused, as for a checkpoint, if this share of its time has not repeated.
 const PAUSE_SHARE: f64 = 0.05;
 /// With more hosts than this holding the others up, the job's work is uneven.
@@ -104,15 +106,21 @@ fn shares_of(attempt: &Attempt<'_>) -> BTreeMap<RankId, Shares> {
     all
 }
 
+/// Returns the least cost that stands out from the job's jitter, and from the ends of the snapshot.
+fn least_cost(shares: &BTreeMap<RankId, Shares>) -> f64 {
+    let median = |figure: fn(&Shares) -> f64| quantile(shares.values().map(figure).collect(), 0.5);
+    let rounds = median(|it| it.rounds as f64).max(1.0);
+    let by_chance = DEVIATIONS * median(|it| it.jitter);
+    by_chance.max(LEAST_COST + ROUNDS_UNSEEN / rounds)
+}
+
 /// Returns the ranks that can be holding the others up, and the share of the time that this costs.
 fn slowest(attempt: &Attempt<'_>, shares: &BTreeMap<RankId, Shares>) -> Option<(Vec<RankId>, f64)> {
     let all = |figure: fn(&Shares) -> f64| shares.values().map(figure).collect::<Vec<f64>>();
     let usual = quantile(all(|it| it.often_idle), 0.25);
     let cost = all(|it| it.often_idle).into_iter().reduce(f64::max)? - usual;
-    let rounds = quantile(all(|it| it.rounds as f64), 0.5).max(1.0);
-    let by_chance = DEVIATIONS * quantile(all(|it| it.jitter), 0.5);
     let has_paused = quantile(all(|it| it.paused), 0.5) > PAUSE_SHARE;
-    if cost < by_chance.max(LEAST_COST + ROUNDS_UNSEEN / rounds) || has_paused {
+    if cost < least_cost(shares) || has_paused {
         return None;
     }
 
@@ -181,6 +189,10 @@ pub fn straggler(attempt: &Attempt<'_>) -> Option<Finding> {
             seen_at,
         ),
     };
+    if cost < SURE_MARGIN * least_cost(&shares) {
+        finding.doubt =
+            Some("The job's steps vary nearly as much. Further snapshots would decide.");
+    }
     // Among few hosts there are too few flows to show that one is slow.
     if attempt.hosts.len() <= MOST_HOSTS || has_slow_flow(attempt, &by_host.concat(), cost / 2.0) {
         finding.doubt = Some("It may be waiting for a slow connection itself. A test of its host's links would decide.");
