@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Loading and removing the driver."""
 
+import os
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -24,13 +26,17 @@ def hold_idle(device, model, jobs):
 
 
 def hold_busy(device, model, jobs):
+    """A server whose client writes to it."""
     port = next(ports)
     command = f"ib_write_bw -x {device.gid_index()} -p {port} -F -t 4 --run_infinitely"
     job = jobs.enter_context(local.start(command))
     wait_listening(job, port, local)
+    server = int(sh("pidof ib_write_bw"))
     sent = model.tally()["tx_rdma_ucast_pkts"]
     jobs.enter_context(local.start(f"{command} {device.address}"))
     wait_until(lambda: model.tally()["tx_rdma_ucast_pkts"] > sent + 100, "traffic")
+    # Our driver flushes the client's requests. The client then exits, and the server would follow.
+    os.kill(server, signal.SIGSTOP)
     return job
 
 
