@@ -38,7 +38,7 @@ fn blame_names_no_innocent_in_rare_scenarios() {
     ];
     let trials = Trials::run(&default_tool(), draw::scenario, seeds.into_iter()).unwrap();
     assert_eq!(trials.innocents(), 0, "{trials}");
-    let seeds = [8142, 75418, 76535];
+    let seeds = [8142, 75418, 76535, 87923];
     let trials = Trials::run(&default_tool(), draw::slow::scenario, seeds.into_iter()).unwrap();
     assert_eq!(trials.innocents(), 0, "{trials}");
 }

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::model::{
     name::Name,
-    snapshot::{Card, Process, ProcessState, Progress, Qp, QpRecord, Snapshot},
+    snapshot::{Card, Process, ProcessState, Progress, Qp, QpRecord, Snapshot, PSN_MASK},
 };
 
 macro_rules! id {
@@ -148,6 +148,15 @@ impl End {
 /// Returns a time as a signed number that is far from any overflow.
 pub fn time(ms: impl Into<u64>) -> i64 {
     ms.into().min(NEVER as u64) as i64
+}
+
+/// On a fast link the PSN wraps within seconds, and equal messages often bring it back to where it
+/// was. The count of packets then stands in for its rise.
+fn without_wraps(mut qp: Qp) -> Qp {
+    if qp.new_rx_packets > PSN_MASK {
+        qp.received = qp.new_rx_packets;
+    }
+    qp
 }
 
 #[derive(Default)]
@@ -342,7 +351,7 @@ impl<'a> Cluster<'a> {
             let last_seen = time(qp.ended_at.max(qp.failed_at));
             rank.left_at = rank.left_at.max(if has_ended { last_seen } else { NEVER });
             self.ports[port.0 as usize].ends.push(End {
-                qp: Qp::from(&qp),
+                qp: without_wraps(Qp::from(&qp)),
                 rank: RankId(id as u32),
                 port,
                 far_port: port,

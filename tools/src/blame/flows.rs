@@ -78,7 +78,7 @@ impl Trouble<'_> {
     /// Returns among how many packets the connection has had its losses.
     pub fn packets(&self) -> u64 {
         let qp = &self.witness.qp;
-        u64::from(new_requests(qp)) + u64::from(qp.sent) * u64::from(self.way == Way::Either)
+        u64::from(qp.received) + u64::from(qp.sent) * u64::from(self.way == Way::Either)
     }
 
     /// Returns the card that faces `port`.
@@ -98,16 +98,6 @@ impl Trouble<'_> {
             (Way::In, true) | (Way::Out, false) => Some(Direction::Rx),
             (Way::Either, _) => None,
         }
-    }
-}
-
-/// Returns how many packets of requests a QP has received during its snapshot. On a fast link the PSN
-/// wraps within seconds.
-pub fn new_requests(qp: &Qp) -> u32 {
-    if qp.new_rx_packets > PSN_MASK {
-        qp.new_rx_packets
-    } else {
-        qp.received
     }
 }
 

@@ -576,6 +576,18 @@ fn a_psn_that_wraps_during_the_snapshot_clears_no_card() {
 }
 
 #[test]
+fn a_psn_that_has_wrapped_to_where_it_was_is_no_lost_request() {
+    let mut job = Job::new();
+    let sender = job.qp(0, 1);
+    sender.sq_psn += 1 << 18;
+    sender.tx_packets += 1 << 18;
+    job.qp(1, 0).new_rx_packets = 1 << 24;
+    assert_eq!(job.says(), "");
+    job.qp(1, 0).new_rx_packets = 0;
+    assert_eq!(job.says(), "drops? h0 h1 paths");
+}
+
+#[test]
 fn a_crash_is_blamed_if_it_came_too_early_to_be_a_part_of_a_cancel() {
     for (asked_ago_ms, expected) in [
         ([8000, 8010, 8020], "killed h2"),

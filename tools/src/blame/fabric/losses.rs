@@ -7,7 +7,6 @@ use crate::{
     blame::{
         cluster::{End, PortId},
         finding::Direction,
-        flows::new_requests,
     },
     model::snapshot::Stall,
 };
@@ -25,7 +24,7 @@ impl Fabric<'_, '_> {
         if has_losses {
             0.0
         } else {
-            new_requests(&receiver.qp).into()
+            receiver.qp.received.into()
         }
     }
 
